@@ -1,0 +1,59 @@
+# Each target installs what it lacks. Those that start a lab use sudo when not run as root.
+
+GO        ?= go
+PREFIX    ?= /usr/local
+# Extra flags for go test, such as TESTFLAGS='-v -run Takeover'.
+TESTFLAGS ?=
+
+# Suites with targets of their own are left out of "make test".
+PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)')
+# The suites that start a lab, and so run on both data paths.
+SUITES   ?= $(shell $(GO) list ./... | grep -E '/palisade/(sanity|test/)' | grep -Ev '/test/(e2e|chaos|bench)(/|$$)')
+
+GO_BUILD = $(GO) build -trimpath
+GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
+
+.PHONY: build install demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
+.NOTPARALLEL:
+
+build: deps-build
+	$(GO_BUILD) -o bin/ ./cmd/...
+
+install: build
+	@run=; mkdir -p '$(DESTDIR)$(PREFIX)/bin' 2>/dev/null && test -w '$(DESTDIR)$(PREFIX)/bin' || run=scripts/as-root; \
+	$$run install -v -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/palisade bin/palisade-lab
+
+demo: deps-lab build
+	@scripts/as-root bin/palisade-lab demo
+
+test: deps-lab test-bin
+	PALISADE_TEST_BIN='$(CURDIR)/bin/test' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -race $(TESTFLAGS) $(PACKAGES)
+
+test-bin: deps-build
+	$(GO_BUILD) -race -tags failpoints -o bin/test/ ./cmd/palisade
+	$(GO_BUILD) -o bin/test/ ./cmd/palisade-lab
+
+# No race detector here: the nodes may be emulated.
+test-kernel: deps-lab deps-guests test-kernel-bin
+	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=krbd $(GO_TEST) -p 1 $(TESTFLAGS) $(SUITES)
+
+test-kernel-bin: deps-build
+	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/...
+
+lint: deps-build
+	$(GO) vet -trimpath ./...
+	$(GO) vet -trimpath -tags failpoints ./...
+	scripts/golangci-lint run
+	scripts/golangci-lint run --build-tags failpoints
+
+clean:
+	rm -rf bin dist
+
+deps-build:
+	@scripts/install-packages gcc libc6-dev librados-dev librbd-dev
+
+deps-lab: deps-build
+	@scripts/install-packages ceph-mon ceph-mgr ceph-osd ceph-common iproute2 util-linux e2fsprogs xfsprogs kmod
+
+deps-guests:
+	@scripts/install-packages qemu-system-x86 busybox-static cpio xz-utils zstd

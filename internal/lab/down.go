@@ -1,0 +1,94 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/lab/netns"
+	"github.com/palisade-csi/palisade/internal/lab/proc"
+	"github.com/palisade-csi/palisade/internal/lab/reclaim"
+)
+
+// Down takes down the lab in dir, if there is one. It works on a lab that is half up, or half down.
+func Down(ctx context.Context, dir string) error {
+	l, err := locate(dir)
+	if errors.Is(err, ErrNotUp) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer l.folder.Close()
+	// A damaged manifest must not stop the cleanup, but a folder named run that is no lab's is left alone.
+	if err := l.load(); errors.Is(err, ErrNotUp) && !netns.Exists(l.namespace(switchHost)) {
+		return nil
+	} else if errors.Is(err, os.ErrPermission) {
+		return err
+	}
+	return l.Down(ctx)
+}
+
+// Down removes every process, mount, device and namespace of the lab, and its data. The logs stay.
+// It runs to its end even if ctx is done.
+func (l *Lab) Down(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+	defer cancel()
+	if os.Geteuid() != 0 {
+		return errors.New("taking a lab down needs root: use sudo")
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, node := range l.nodes {
+		node.Disconnect()
+	}
+
+	var namespaces []string
+	entries, _ := os.ReadDir(l.path("netns"))
+	for _, entry := range entries {
+		namespaces = append(namespaces, l.namespace(entry.Name()))
+	}
+	if err := evict(ctx, reclaim.Owner{Dir: l.path(), FSID: l.FSID}, namespaces...); err != nil {
+		return err
+	}
+	entries, _ = os.ReadDir(l.dir)
+	for _, entry := range entries {
+		link := filepath.Join(l.dir, entry.Name())
+		if target, _ := os.Readlink(link); target == filepath.Join("run", strings.TrimSuffix(entry.Name(), ".sock"), "csi.sock") {
+			_ = os.Remove(link)
+		}
+	}
+	if err := os.RemoveAll(l.path()); err != nil {
+		return err
+	}
+	if l.leash != nil {
+		_, _ = l.leash.WriteString("down\n") // dismisses the watchdog
+		_ = l.leash.Close()
+		l.leash = nil
+	}
+	return nil
+}
+
+// evict kills everything in some network namespaces, then takes back the owner's mounts and devices.
+func evict(ctx context.Context, owner reclaim.Owner, namespaces ...string) error {
+	// Again and again, for the children that were being forked.
+	for {
+		var doomed []proc.Process
+		for _, ns := range namespaces {
+			doomed = append(doomed, proc.InNamespace(ns)...)
+		}
+		if len(doomed) == 0 {
+			return owner.All(ctx)
+		}
+		if err := proc.SignalAll(syscall.SIGKILL, doomed...); err != nil {
+			return err
+		}
+		// A process that waits for krbd cannot die until the mapping goes.
+		if err := errors.Join(owner.DropRBD(ctx), proc.Kill(ctx, doomed...)); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+)
+
+// The data paths.
+const (
+	Fuse = "fuse"
+	KRBD = "krbd"
+)
+
+// Options describe a lab. Only Dir is required.
+type Options struct {
+	// Dir holds the lab's sockets, logs and data. It is made if it is missing.
+	Dir string
+	// BinDir holds palisade and palisade-lab. By default they are beside this program, or on PATH.
+	BinDir string
+
+	Nodes       int // default 3
+	Controllers int // default 1
+	OSDs        int // default 1
+
+	// Mounter is Fuse (the default) or KRBD.
+	Mounter string
+	// Guests makes each node a QEMU guest. KRBD implies it where the host has no rbd module.
+	Guests bool
+	// IPv6Only binds Ceph to IPv6 alone, and Msgr2Only to the msgr2 protocol alone.
+	IPv6Only, Msgr2Only bool
+
+	// TakeoverAfter is the controllers' --takeover-after; zero leaves their default.
+	TakeoverAfter time.Duration
+	// DriverArgs go to every driver process, ControllerArgs and NodeArgs to those of one kind.
+	DriverArgs, ControllerArgs, NodeArgs []string
+
+	// DownOnExit takes the lab down when the calling process ends, however it ends.
+	DownOnExit bool
+	// Progress is told of each step of Up.
+	Progress func(step string) `json:"-"`
+}
+
+// TestOptions returns the options that make gives a suite: the programs in $PALISADE_TEST_BIN, the data path in
+// $PALISADE_TEST_MOUNTER, and guests if $PALISADE_TEST_GUESTS is set. The lab goes down with the test process.
+func TestOptions(dir string) (Options, error) {
+	bin := os.Getenv("PALISADE_TEST_BIN")
+	if bin == "" {
+		return Options{}, errors.New(`PALISADE_TEST_BIN is not set: use "make test", or "make test-bin" and set it to the full path of bin/test`)
+	}
+	return Options{
+		Dir:        dir,
+		BinDir:     bin,
+		Mounter:    os.Getenv("PALISADE_TEST_MOUNTER"),
+		Guests:     os.Getenv("PALISADE_TEST_GUESTS") != "",
+		DriverArgs: []string{"--log-level=debug"},
+		DownOnExit: true,
+	}, nil
+}
+
+func (o *Options) complete() error {
+	o.Nodes, o.Controllers, o.OSDs = cmp.Or(o.Nodes, 3), cmp.Or(o.Controllers, 1), cmp.Or(o.OSDs, 1)
+	o.Mounter = cmp.Or(o.Mounter, Fuse)
+	if o.Progress == nil {
+		o.Progress = func(string) {}
+	}
+	switch {
+	case o.Dir == "":
+		return errors.New("the lab needs a folder: give --dir")
+	case o.Mounter != Fuse && o.Mounter != KRBD:
+		return fmt.Errorf("unknown mounter %q: use fuse or krbd", o.Mounter)
+	case o.TakeoverAfter < 0:
+		return fmt.Errorf("takeover-after is %s: it cannot be negative", o.TakeoverAfter)
+	}
+	return errors.Join(checkCount("nodes", o.Nodes, 32), checkCount("controllers", o.Controllers, 8), checkCount("osds", o.OSDs, 8))
+}
+
+func checkCount(name string, n, most int) error {
+	if n < 1 || n > most {
+		return fmt.Errorf("%s is %d: it must be from 1 to %d", name, n, most)
+	}
+	return nil
+}
+
+func (o *Options) findProgram(name string) (string, error) {
+	if o.BinDir != "" {
+		path, err := filepath.Abs(filepath.Join(o.BinDir, name))
+		if err != nil {
+			return "", err
+		}
+		return exec.LookPath(path)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), name)); err == nil {
+		return path, nil
+	}
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	return "", fmt.Errorf(`%s is neither in %s nor on PATH: "make build" builds it`, name, filepath.Dir(self))
+}
