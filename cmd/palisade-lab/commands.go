@@ -1,18 +1,21 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/internal/lab/agent"
 )
 
 func upCommand() *cobra.Command {
@@ -57,7 +60,7 @@ func upCommand() *cobra.Command {
 }
 
 func execCommand() *cobra.Command {
-	var dir string
+	var dir, node string
 	cmd := &cobra.Command{
 		Use:   "exec --dir DIR -- COMMAND...",
 		Short: "Run a command on the lab's network, where ceph, rbd, rados and palisade need no flags",
@@ -69,12 +72,29 @@ func execCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if node != "" {
+				return runOnNode(cmd.Context(), l, node, argv)
+			}
 			return runInForeground(l.Command(cmd.Context(), argv...))
 		},
 	}
 	dirFlag(cmd, &dir)
+	cmd.Flags().StringVar(&node, "node", "", "run it on this `node` instead, with no input and no Ceph settings")
 	cmd.Flags().SetInterspersed(false)
 	return cmd
+}
+
+func runOnNode(ctx context.Context, l *lab.Lab, node string, argv []string) error {
+	if !slices.Contains(l.NodeNames(), node) {
+		return fmt.Errorf("unknown node %q: this lab has %s", node, strings.Join(l.NodeNames(), ", "))
+	}
+	stdout, err := l.Node(node).Run(ctx, argv...)
+	fmt.Print(stdout)
+	if exit := new(agent.ExitError); errors.As(err, &exit) {
+		fmt.Fprint(os.Stderr, exit.Stderr)
+		return exitStatus(exit.Code)
+	}
+	return err
 }
 
 // runInForeground passes signals on to the child, and its exit status back.

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,19 +16,36 @@ import (
 
 func agentCommand() *cobra.Command {
 	var address string
+	var forwards []string
 	cmd := &cobra.Command{
 		Use:    "agent",
-		Short:  "Serve file I/O and commands on a node",
+		Short:  "Serve file I/O and commands on a node, and carry sockets into and out of a guest",
 		Hidden: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			listener, err := agent.Listen(cmd.Context(), address)
-			if err != nil {
-				return err
+			if address == "" && len(forwards) == 0 {
+				return errors.New("agent needs --listen or --forward")
 			}
-			return agent.Serve(listener)
+			failed := make(chan error)
+			for _, forward := range forwards {
+				from, to, _ := strings.Cut(forward, "=")
+				listener, err := agent.Listen(cmd.Context(), from)
+				if err != nil {
+					return err
+				}
+				go func() { failed <- agent.Forward(cmd.Context(), listener, to) }()
+			}
+			if address != "" {
+				listener, err := agent.Listen(cmd.Context(), address)
+				if err != nil {
+					return err
+				}
+				go func() { failed <- agent.Serve(listener) }()
+			}
+			return <-failed
 		},
 	}
 	cmd.Flags().StringVar(&address, "listen", "", "unix:PATH or tcp:HOST:PORT")
+	cmd.Flags().StringArrayVar(&forwards, "forward", nil, "FROM=TO, each like --listen")
 	return cmd
 }
 

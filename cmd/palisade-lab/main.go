@@ -47,7 +47,8 @@ func run() int {
 
 // interruptible turns the signals that would end the program into a done context, so that it can clean up.
 func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe on standard output must not end it either
+	return signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 }
 
 func dirFlag(cmd *cobra.Command, dir *string) {

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/palisade-csi/palisade/internal/lab/guest"
 	"github.com/palisade-csi/palisade/internal/lab/proc"
 )
 
@@ -62,6 +63,9 @@ func (l *Lab) StartDriver(ctx context.Context, d Driver) error {
 	if !driverName.MatchString(d.Name) || slices.Contains(reserved, d.Name) || l.daemon(d.Name).Alive() {
 		return fmt.Errorf("driver name %q is taken, or does not match %s", d.Name, driverName)
 	}
+	if d.Host != "" && (!slices.Contains(l.hosts(), d.Host) || l.isGuest(d.Host)) {
+		return fmt.Errorf("driver %s cannot run on %q: the lab has no such host, or it is a guest", d.Name, d.Host)
+	}
 	if d.Key == (Key{}) {
 		like := Controller
 		if d.Node {
@@ -95,10 +99,10 @@ func (l *Lab) StopDriver(ctx context.Context, name string) error {
 
 // DriverAlive reports whether a driver's process has yet to exit, as it does at a failpoint.
 func (l *Lab) DriverAlive(ctx context.Context, name string) (bool, error) {
-	if l.isNode(name) && l.Options.Guests {
+	if l.isGuest(name) && l.daemon(machineOf(name)).Alive() {
 		return l.Node(name).Alive(ctx, l.daemon(name))
 	}
-	return l.daemon(name).Alive(), nil
+	return !l.isGuest(name) && l.daemon(name).Alive(), nil
 }
 
 // AwaitReady waits until a driver says that it has reached Ceph.
@@ -130,7 +134,11 @@ func (l *Lab) startDriver(ctx context.Context, name string) error {
 		return l.startDaemon(ctx, name, name, l.controllerCommand(name, nil)...)
 	}
 	argv := append(l.nodeArgs(name, l.Options.Mounter), "--topology=zone="+l.Node(name).Zone+",hostname="+name)
-	p, err := l.Node(name).Start(ctx, l.path(), l.LogPath(name), l.driverEnv(name, toolPath()), argv)
+	path := toolPath()
+	if l.isGuest(name) {
+		path = "/usr/sbin:/usr/bin"
+	}
+	p, err := l.Node(name).Start(ctx, l.path(), l.LogPath(name), l.driverEnv(name, path), argv)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", name, err)
 	}
@@ -153,8 +161,12 @@ func (l *Lab) controllerCommand(name string, env []string) []string {
 }
 
 func (l *Lab) nodeArgs(name, mounter string) []string {
+	socket := inside(name, "csi.sock")
+	if l.isGuest(name) {
+		socket = guest.CSISocket
+	}
 	return slices.Concat([]string{
-		l.path("bin", "palisade"), "node", "--endpoint=unix://" + inside(name, "csi.sock"),
+		l.path("bin", "palisade"), "node", "--endpoint=unix://" + socket,
 		"--cluster-file=" + l.ClusterFile(), "--credentials-dir=" + l.CredentialsDir(name),
 		"--node-id=" + name, "--mounter=" + mounter,
 		"--state-dir=" + l.path(name, "disk", "state"), "--boot-id-file=" + l.path(name, "boot_id"),

@@ -109,7 +109,7 @@ func (l *Lab) setFrozen(ctx context.Context, host string, frozen bool) error {
 
 func (l *Lab) freezable(host string) []proc.Process {
 	if l.isGuest(host) {
-		return []proc.Process{l.daemon(host + ".machine")}
+		return []proc.Process{l.daemon(machineOf(host))}
 	}
 	return slices.DeleteFunc(proc.InNamespace(l.namespace(host)), func(p proc.Process) bool {
 		return p.Executable() != l.path("bin", "palisade")

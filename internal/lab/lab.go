@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/palisade-csi/palisade/internal/lab/guest"
 )
 
 // ClusterID is the lab's cluster in the cluster file.
@@ -62,6 +64,7 @@ type Lab struct {
 type manifest struct {
 	Options Options
 	FSID    string
+	Image   guest.Image
 }
 
 // Open returns the lab that is up in dir.

@@ -74,6 +74,9 @@ func (l *Lab) plugIn(ctx context.Context, host string) error {
 	if err := netns.Do(l.namespace(host), shortenBackoff); err != nil {
 		return err
 	}
+	if l.isGuest(host) {
+		return nil // the addresses are the guest's
+	}
 	return l.ip(ctx, host, l.interfaceSetup(host)...)
 }
 

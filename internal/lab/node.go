@@ -58,20 +58,31 @@ func (l *Lab) boot(ctx context.Context, name string) error {
 	if err := l.newBootID(name); err != nil {
 		return err
 	}
-	machine := name + ".machine"
-	if err := l.startDaemon(ctx, name, machine, l.path("bin", "palisade-lab"), "agent", "--listen=unix:"+inside(name, "agent.sock")); err != nil {
+	var err error
+	if l.Options.Guests {
+		err = l.bootGuest(ctx, name)
+	} else {
+		err = l.startDaemon(ctx, name, machineOf(name), l.path("bin", "palisade-lab"), "agent", "--listen=unix:"+inside(name, "agent.sock"))
+	}
+	if err != nil {
 		return err
 	}
 	node := l.Node(name)
 	node.Disconnect()
-	err := poll(ctx, name+" to boot", func() (bool, error) {
-		if !l.daemon(machine).Alive() {
-			return false, fmt.Errorf("%s stopped as it booted", name)
-		}
-		return node.Ping(ctx) == nil, nil
-	})
-	if err != nil {
-		return l.withLog(machine, err)
+	if err := l.awaitMachine(ctx, name, func() bool { return node.Ping(ctx) == nil }); err != nil {
+		return err
 	}
 	return errors.Join(node.Mkdir(ctx, node.Scratch), node.Mkdir(ctx, node.StateDir))
+}
+
+// machineOf names the process that a node cannot outlive: QEMU, or else the agent. A guest's log is its console.
+func machineOf(node string) string { return node + ".machine" }
+
+func (l *Lab) awaitMachine(ctx context.Context, name string, ready func() bool) error {
+	return l.withLog(machineOf(name), poll(ctx, name+" to boot", func() (bool, error) {
+		if !l.daemon(machineOf(name)).Alive() {
+			return false, fmt.Errorf("%s stopped as it booted", name)
+		}
+		return ready(), nil
+	}))
 }

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/palisade-csi/palisade/internal/lab/guest"
 )
 
 // preflight names everything that the machine lacks, settles whether nodes are guests, and finds the lab's programs.
@@ -25,7 +28,9 @@ func (o *Options) preflight(ctx context.Context) (programs []string, err error) 
 		"ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux", "mkfs.ext4": "e2fsprogs",
 	}
 	if o.Guests {
-		return nil, errors.New("guests are not built yet")
+		maps.Copy(packageOf, map[string]string{
+			guest.QEMU: "qemu-system-x86", "busybox": "busybox-static", "cpio": "cpio", "depmod": "kmod", "xz": "xz-utils",
+		})
 	} else if o.Mounter == Fuse {
 		if !available(ctx, "/dev/fuse", "fuse") {
 			err = errors.Join(err, errors.New("the lab needs FUSE, but /dev/fuse cannot be opened: in a container, run it privileged"))

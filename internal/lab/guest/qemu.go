@@ -1,0 +1,72 @@
+package guest
+
+import (
+	"context"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+)
+
+// QEMU is the program that runs a guest.
+const QEMU = "qemu-system-x86_64"
+
+// The management link joins a guest to its host namespace alone, so a cut leaves it working. The ports are init.sh's.
+const (
+	HostAddress  = "192.0.2.1"
+	GuestAddress = "192.0.2.2"
+	AgentAddress = GuestAddress + ":7000"
+	CSIAddress   = GuestAddress + ":7001"
+	// CSISocket is where the plugin in a guest must listen.
+	CSISocket = "/run/csi.sock"
+)
+
+// The tap devices that must exist in QEMU's namespace. They are eth0 and eth1 in the guest.
+const (
+	DataTap       = "data"
+	ManagementTap = "management"
+)
+
+// Under emulation, fixed addresses let QEMU reuse translated code from one process to the next, and the checks of the
+// timers fail on a busy host.
+const kernelArgs = "console=ttyS0 panic=-1 loglevel=5 mitigations=off nokaslr norandmaps no_timer_check tsc=reliable " +
+	"nowatchdog cryptomgr.notests init_on_alloc=0 audit=0 apparmor=0 pci=noacpi rodata=off " +
+	"sysctl.kernel.hung_task_timeout_secs=0"
+
+// Command returns QEMU's command line for a node. It runs in the lab's DIR/run, and names no other path of the lab.
+func (i Image) Command(node string) []string {
+	argv := append(i.machine(), "-initrd", i.Initramfs, "-append", kernelArgs+" NODE="+node, "-name", node,
+		"-drive", "file="+node+"/guest/disk.img,format=raw,if=none,id=disk,cache=unsafe",
+		"-device", "virtio-blk-pci,drive=disk")
+	for _, tap := range []string{DataTap, ManagementTap} {
+		argv = append(argv, "-netdev", "tap,script=no,downscript=no,id="+tap+",ifname="+tap, "-device", "virtio-net-pci,romfile=,netdev="+tap)
+	}
+	for _, share := range []string{"usr,path=/usr,readonly=on", "etc,path=/etc,readonly=on", "bin,path=bin,readonly=on", "lab,path=.."} {
+		argv = append(argv, "-virtfs", "local,security_model=none,multidevs=remap,mount_tag="+share)
+	}
+	return argv
+}
+
+func (i Image) machine() []string {
+	// Westmere has what Ceph's checksums and ciphers use, and none of the wide vectors that are slow to emulate.
+	cpu := []string{"-accel", "tcg,tb-size=512", "-cpu", "Westmere"}
+	if i.KVM {
+		cpu = []string{"-accel", "kvm", "-cpu", "host"}
+	}
+	return slices.Concat([]string{QEMU}, cpu,
+		[]string{"-m", "1024", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", i.Kernel})
+}
+
+// bootsOnKVM tries it, as some virtual machines have a /dev/kvm on which a stock kernel hangs.
+// With no initramfs the kernel boots, panics for want of a root and so ends QEMU.
+func (i Image) bootsOnKVM(ctx context.Context) bool {
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	if !regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpus) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 8*time.Second)
+	defer cancel()
+	i.KVM = true
+	console, err := run(ctx, "", nil, append(i.machine(), "-append", kernelArgs)...)
+	return err == nil && regexp.MustCompile(`Unable to mount root fs`).Match(console)
+}
