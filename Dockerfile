@@ -1,0 +1,36 @@
+# The driver's image, and with --target lab-ceph the small Ceph that the chart runs for labs.
+# BASE_IMAGE is any Debian or Ubuntu with Ceph 16 or later; GO_IMAGE only has to hold /usr/local/go.
+ARG BASE_IMAGE=docker.io/library/debian:13-slim
+ARG GO_IMAGE=docker.io/library/golang:1.26
+
+FROM ${GO_IMAGE} AS go
+
+FROM ${BASE_IMAGE} AS runtime
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      librbd1 e2fsprogs xfsprogs util-linux mount kmod \
+ && apt-get clean && rm -rf /var/lib/apt/lists/*
+
+FROM runtime AS lab-ceph
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ceph-mon ceph-osd ceph-mgr \
+ && apt-get clean && rm -rf /var/lib/apt/lists/*
+
+# Built on the runtime stage, so that the driver links against the librbd it will run with.
+FROM runtime AS toolchain
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      ca-certificates gcc libc6-dev librbd-dev librados-dev \
+ && apt-get clean && rm -rf /var/lib/apt/lists/*
+COPY --from=go /usr/local/go /usr/local/go
+ENV PATH=/usr/local/go/bin:$PATH GOPATH=/go GOTOOLCHAIN=local
+
+FROM toolchain AS build
+WORKDIR /src
+COPY . .
+ARG VERSION=dev
+RUN go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=${VERSION}" -o /palisade ./cmd/palisade
+
+FROM runtime AS driver
+COPY --from=build /palisade /usr/local/bin/palisade
+ENTRYPOINT ["/usr/local/bin/palisade"]

@@ -1,0 +1,107 @@
+{{- define "palisade.name" -}}
+{{ ternary .Release.Name (printf "%s-palisade" .Release.Name) (contains "palisade" .Release.Name) | trunc 40 | trimSuffix "-" }}
+{{- end }}
+
+{{/* These two take (list $ COMPONENT). */}}
+{{- define "palisade.selector" -}}
+app.kubernetes.io/name: palisade
+app.kubernetes.io/instance: {{ (first .).Release.Name }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "palisade.metadata" -}}
+name: {{ include "palisade.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace }}
+labels:
+  {{- include "palisade.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "palisade.image" -}}
+image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+{{- end }}
+
+{{- define "palisade.snapshots" -}}
+{{- $enabled := toString .Values.snapshots.enabled }}
+{{- if or (eq $enabled "true") (and (eq $enabled "auto") (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1")) }}true{{ end }}
+{{- end }}
+
+{{- define "palisade.statePool" -}}
+{{ .Values.ceph.statePool | default .Values.ceph.pool }}
+{{- end }}
+
+{{- define "palisade.secret" -}}
+{{ ternary (printf "%s-lab-key" (include "palisade.name" .)) .Values.ceph.secret .Values.lab.enabled }}
+{{- end }}
+
+{{- define "palisade.commonArgs" -}}
+- --kubernetes
+- --driver-name={{ .Values.driverName }}
+{{- with .Values.instance }}
+- --instance={{ . }}
+{{- end }}
+- --cluster-file=/etc/palisade/cluster/config.json
+- --credentials-dir=/etc/palisade/credentials
+- {{ printf "--cluster-id=%s" .Values.ceph.clusterID | quote }}
+- --state-pool={{ include "palisade.statePool" . }}
+- --log-level={{ .Values.log.level }}
+- --log-format={{ .Values.log.format }}
+{{- end }}
+
+{{- define "palisade.cephMounts" -}}
+- {name: cluster, mountPath: /etc/palisade/cluster, readOnly: true}
+- {name: credentials, mountPath: /etc/palisade/credentials, readOnly: true}
+{{- end }}
+
+{{- define "palisade.cephVolumes" -}}
+- name: cluster
+  configMap:
+    {{- with .Values.ceph.configMap.name }}
+    name: {{ . }}
+    items: [{key: {{ $.Values.ceph.configMap.key }}, path: config.json}]
+    {{- else }}
+    name: {{ include "palisade.name" . }}-cluster
+    {{- end }}
+- name: credentials
+  secret:
+    secretName: {{ include "palisade.secret" . }}
+{{- end }}
+
+{{/* Liveness does not depend on Ceph: a restart would not bring it back. */}}
+{{- define "palisade.probes" -}}
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 3
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "palisade.unprivileged" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The lab's node, as JSON. Its data is on that host, so a later install must choose the same one. */}}
+{{- define "palisade.labHost" -}}
+{{- $earlier := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-lab-node" (include "palisade.name" .)) }}
+{{- $name := .Values.lab.node | default (dig "data" "node" "" $earlier) }}
+{{- $address := .Values.lab.address }}
+{{- range (lookup "v1" "Node" "" "").items }}
+  {{- if and (not $name) (not .spec.taints) }}{{ $name = .metadata.name }}{{ end }}
+  {{- if eq $name .metadata.name }}
+    {{- range .status.addresses }}
+      {{- if and (not $address) (eq .type "InternalIP") (not (contains ":" .address)) }}{{ $address = .address }}{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if not (and $name $address) }}
+  {{- fail (printf "found no node %s with an IPv4 address for the lab Ceph: set lab.node and lab.address" ($name | default "without taints")) }}
+{{- end }}
+{{- dict "name" $name "address" $address | toJson }}
+{{- end }}

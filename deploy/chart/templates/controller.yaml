@@ -1,0 +1,89 @@
+{{- $sidecars := dict
+  "provisioner" (list "--timeout=150s" "--retry-interval-max=30s" "--default-fstype=ext4" "--extra-create-metadata")
+  "attacher" (list "--timeout=60s" "--retry-interval-max=10s" "--default-fstype=ext4" "--worker-threads=100")
+  "resizer" (list "--timeout=150s" "--retry-interval-max=30s" "--handle-volume-inuse-error=false") }}
+{{- if include "palisade.snapshots" . }}
+  {{- $_ := set $sidecars "snapshotter" (list "--timeout=150s" "--retry-interval-max=30s" "--extra-create-metadata") }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "palisade.metadata" (list . "controller") | nindent 2 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  # No surge: with a replica on every node, an extra one would have nowhere to run.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      {{- include "palisade.selector" (list . "controller") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "palisade.selector" (list . "controller") | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: palisade
+    spec:
+      serviceAccountName: {{ include "palisade.name" . }}-controller
+      priorityClassName: {{ .Values.controller.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.controller.nodeSelector }}
+      tolerations: {{ toJson .Values.controller.tolerations }}
+      securityContext: {{ toJson .Values.controller.podSecurityContext }}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  {{- include "palisade.selector" (list . "controller") | nindent 18 }}
+      containers:
+        - name: palisade
+          {{- include "palisade.image" . | nindent 10 }}
+          args:
+            - controller
+            - --endpoint=unix:///csi/csi.sock
+            - --http-address=:{{ .Values.controller.httpPort }}
+            - --failover={{ .Values.failover.enabled }}
+            {{- include "palisade.commonArgs" . | nindent 12 }}
+            {{- range .Values.controller.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .Values.controller.httpPort }}}
+          {{- include "palisade.probes" . | nindent 10 }}
+          {{- include "palisade.unprivileged" . | nindent 10 }}
+          resources: {{ toJson .Values.controller.resources }}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+            {{- include "palisade.cephMounts" . | nindent 12 }}
+        {{- range $name, $args := $sidecars }}
+        - name: {{ $name }}
+          image: {{ get $.Values.sidecars $name }}
+          imagePullPolicy: {{ $.Values.imagePullPolicy }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election
+            - --leader-election-retry-period=2s
+            {{- toYaml $args | nindent 12 }}
+          {{- include "palisade.unprivileged" $ | nindent 10 }}
+          resources: {{ toJson $.Values.sidecars.resources }}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+        {{- end }}
+      volumes:
+        - {name: socket, emptyDir: {}}
+        {{- include "palisade.cephVolumes" . | nindent 8 }}
+{{- if gt (int .Values.controller.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "palisade.metadata" (list . "controller") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "palisade.selector" (list . "controller") | nindent 6 }}
+{{- end }}

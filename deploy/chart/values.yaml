@@ -1,0 +1,122 @@
+# The name that StorageClasses and PVs refer to. It cannot change once volumes exist.
+driverName: palisade.rbd.csi
+# Tells apart the nodes of Kubernetes clusters that share one Ceph. Empty means the UID of kube-system.
+instance: ""
+
+image:
+  repository: localhost/palisade
+  # Empty means the chart's appVersion.
+  tag: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+log:
+  level: info
+  format: text
+
+# The Ceph to use, unless lab.enabled is set.
+ceph:
+  # A name of your choice. It is part of every volume's id, so it cannot change later.
+  clusterID: ceph
+  # For example ["10.0.0.1:6789", "10.0.0.2:6789"].
+  monitors: []
+  # In place of monitors: a ConfigMap in this namespace that holds ceph-csi's cluster file.
+  configMap:
+    name: ""
+    key: config.json
+  # A Secret in this namespace with the keys userID and userKey.
+  secret: palisade-ceph
+  # The pool of the chart's StorageClasses.
+  pool: rbd
+  # The pool for node records and the fence ledger. Empty means ceph.pool.
+  statePool: ""
+
+# A small Ceph on one host, with no redundancy. For trials and tests only.
+lab:
+  enabled: false
+  image:
+    repository: localhost/palisade-lab-ceph
+    tag: ""
+  # The node that runs it. Empty means the node of an earlier install, or else the first that takes pods.
+  node: ""
+  # The monitor's address. Empty means that node's InternalIP.
+  address: ""
+  # The driver's Ceph key. Empty means a generated one, which upgrades keep.
+  key: ""
+  # Where on the host the data is. Uninstalling leaves it there.
+  directory: /var/lib/palisade-lab
+  # The size of the sparse file in that directory that holds the volumes.
+  size: 50G
+  # An empty disk to hold the volumes in place of that file, such as /dev/sdb.
+  device: ""
+  resources:
+    requests: {cpu: 100m, memory: 1Gi}
+
+failover:
+  enabled: true
+
+# Node labels that become topology domains, named by their last part. Every node must have them all.
+domainLabels: [kubernetes.io/hostname]
+
+controller:
+  replicas: 2
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+  extraArgs: []
+  httpPort: 9818
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+
+node:
+  kubeletDir: /var/lib/kubelet
+  # auto, krbd or fuse.
+  mounter: auto
+  # The host's kernel modules, from which the plugin loads rbd. Empty mounts none.
+  modulesDir: /lib/modules
+  # Mount the host's /etc/selinux into the plugin. Set it where SELinux is enforcing.
+  selinux: false
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  extraArgs: []
+  # On the host's network, so it must be free on every node.
+  httpPort: 9819
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+sidecars:
+  provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+  attacher: registry.k8s.io/sig-storage/csi-attacher:v4.13.1
+  resizer: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+  snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+storageClasses:
+  enabled: true
+  # The class that lets the pods of one node share a ReadWriteOnce volume.
+  name: palisade
+  # The class with "exclusivity: pod". Empty leaves it out.
+  exclusiveName: palisade-exclusive
+  # Make the first class the cluster's default. "auto" does so with the lab Ceph.
+  default: auto
+  reclaimPolicy: Delete
+  # More parameters for both classes.
+  parameters: {}
+
+snapshots:
+  # "auto" runs the snapshotter and makes the class if the cluster has the snapshot CRDs.
+  enabled: auto
+  className: palisade
+
+rbac:
+  # Let the sidecars read Secrets in every namespace. Only classes that name Secrets, as ceph-csi's do, need it.
+  readSecrets: false
+  # Grant the node plugin OpenShift's privileged SecurityContextConstraints.
+  openshift: false

@@ -1,0 +1,9 @@
+# A Ceph that Rook runs; install into Rook's namespace. Untested: these values render, but have not run beside Rook.
+ceph:
+  clusterID: rook-ceph
+  configMap:
+    name: rook-ceph-csi-config
+    key: csi-cluster-config-json
+  # Rook's node key may not remove blocklist entries, so both plugins use the provisioner's.
+  secret: rook-csi-rbd-provisioner
+  pool: replicapool
