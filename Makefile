@@ -2,6 +2,9 @@
 
 GO        ?= go
 PREFIX    ?= /usr/local
+# "make image" builds $(IMAGE):$(TAG) and $(IMAGE)-lab-ceph:$(TAG).
+IMAGE     ?= localhost/palisade
+TAG       ?= dev
 # Extra flags for go test, such as TESTFLAGS='-v -run Takeover'.
 TESTFLAGS ?=
 
@@ -13,6 +16,7 @@ SUITES   ?= $(shell $(GO) list ./... | grep -E '/palisade/(sanity|test/)' | grep
 GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
+.PHONY: image manifests test-e2e
 .PHONY: build install demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
 
@@ -40,11 +44,22 @@ test-kernel: deps-lab deps-guests test-kernel-bin
 test-kernel-bin: deps-build
 	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/...
 
+test-e2e:
+	scripts/as-root test/e2e/prepare.sh
+	$(GO_TEST) -tags e2e -v $(TESTFLAGS) ./test/e2e
+
+image:
+	scripts/build-images '$(IMAGE)' '$(TAG)'
+
+manifests:
+	test/e2e/prepare.sh kubernetes
+	deploy/manifests/generate >deploy/manifests/palisade.yaml
+
 lint: deps-build
 	$(GO) vet -trimpath ./...
-	$(GO) vet -trimpath -tags failpoints ./...
+	$(GO) vet -trimpath -tags failpoints,e2e ./...
 	scripts/golangci-lint run
-	scripts/golangci-lint run --build-tags failpoints
+	scripts/golangci-lint run --build-tags failpoints,e2e
 
 clean:
 	rm -rf bin dist

@@ -1,0 +1,107 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// outage is long enough for every Lease and heartbeat to be overdue.
+const outage = 16 * time.Second
+
+// fences returns the blocklist's entries that last for years. Ceph's own, such as for a restarted manager, do not.
+func (s *suite) fences(t *testing.T) []string {
+	t.Helper()
+	var addresses []string
+	for line := range strings.Lines(s.inLabCeph(t, "ceph", "osd", "blocklist", "ls")) {
+		address, expiry, _ := strings.Cut(line, " ")
+		if year, _, _ := strings.Cut(expiry, "-"); year > strconv.Itoa(time.Now().Year()+1) {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}
+
+func (w writer) expectUndisturbed(t *testing.T, since time.Time) {
+	t.Helper()
+	for _, e := range w.journal(t) {
+		if e.at.After(since) && e.event != "ack" {
+			t.Fatalf("writer %s was disturbed: %v", w.Name, e)
+		}
+	}
+}
+
+// expectNoFailover returns a check that from now on no client has been fenced and no node declared failed.
+func (s *suite) expectNoFailover(t *testing.T) func(*testing.T) {
+	t.Helper()
+	start, before := time.Now(), s.fences(t)
+	return func(t *testing.T) {
+		t.Helper()
+		s.awaitWriters(t)
+		for _, address := range s.fences(t) {
+			if !slices.Contains(before, address) {
+				t.Errorf("client %s was fenced", address)
+			}
+		}
+		events, err := s.api.Events.List(t.Context())
+		must(t, err)
+		for _, event := range events {
+			if slices.Contains([]string{"NodeFailed", "FailedOver"}, event.Reason) && event.LastTimestamp.After(start) {
+				t.Errorf("%s: %s", event.Reason, event.Message)
+			}
+		}
+	}
+}
+
+// expectCalm is expectNoFailover, and also checks that no writer has restarted or seen an error.
+func (s *suite) expectCalm(t *testing.T) func(*testing.T) {
+	t.Helper()
+	start, noFailover := time.Now(), s.expectNoFailover(t)
+	return func(t *testing.T) {
+		t.Helper()
+		noFailover(t)
+		for _, w := range s.writers {
+			w.expectUndisturbed(t, start)
+		}
+	}
+}
+
+func (s *suite) falseAlarms(t *testing.T) {
+	holder := s.nodes[1]
+	s.gatherOn(t, holder)
+	calm := s.expectCalm(t)
+	s.kubectl(t, "cordon", holder.Name)
+
+	// The hardest case of both: the holder's Lease and its heartbeat stop together, though the node is alive.
+	t.Log("a kubelet restart during a Ceph outage")
+	s.kubectl(t, "exec", "-n", system, "palisade-lab-ceph-0", "--", "bash", "-c",
+		`for p in /proc/[0-9]*; do [[ $(<$p/comm) != ceph-* ]] || kill -STOP ${p#/proc/}; done`)
+	must(t, holder.Stop("kubelet"))
+	time.Sleep(outage)
+	s.kubectl(t, "delete", "-n", system, "pod/palisade-lab-ceph-0", "--grace-period=1")
+	s.awaitWriters(t)
+	must(t, holder.Start("kubelet"))
+	s.awaitPod(t, system, "palisade-lab-ceph-0")
+	calm(t)
+
+	t.Log("an API server outage")
+	must(t, s.ControlPlane.Stop("kube-apiserver"))
+	time.Sleep(outage)
+	must(t, s.ControlPlane.Start("kube-apiserver"))
+	s.controllerNodes(t)
+	calm(t)
+
+	t.Log("a drain")
+	noFailover, start := s.expectNoFailover(t), time.Now()
+	s.kubectl(t, "drain", holder.Name, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout="+patience.String())
+	for _, w := range s.writers {
+		w.await(t, start, "record off "+holder.Name, func(e entry) bool { return e.event == "ack" && e.node != holder.Name })
+	}
+	s.kubectl(t, "uncordon", holder.Name)
+	s.awaitHealthy(t)
+	noFailover(t)
+}

@@ -1,0 +1,46 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestManifestsAreGeneratedFromTheChart(t *testing.T) {
+	generated, err := exec.Command("../../deploy/manifests/generate").Output()
+	must(t, err)
+	stored, err := os.ReadFile("../../deploy/manifests/palisade.yaml")
+	must(t, err)
+	if string(generated) != string(stored) {
+		t.Error(`deploy/manifests/palisade.yaml is out of date: run "make manifests"`)
+	}
+}
+
+func TestChartValues(t *testing.T) {
+	const monitors, values = " --set=ceph.monitors={192.0.2.1:6789}", "--values=../../deploy/values/"
+	for _, test := range []struct {
+		arguments, want string
+		refused         bool
+	}{
+		{values + "openshift.yaml" + monitors, `{"runAsNonRoot":true,"seccompProfile"`, false},
+		{values + "k3s.yaml --set=node.kubeletDir=/k" + monitors, "--registration-dir=/k/plugins_registry", false},
+		{values + "talos.yaml" + monitors, "kind: DaemonSet", false},
+		{values + "kind.yaml --set=lab.node=n,lab.address=192.0.2.1", `"monitors":["192.0.2.1:6789"]`, false},
+		{values + "rook.yaml", "key: csi-cluster-config-json", false},
+		{"--set=snapshots.enabled=true" + monitors, "kind: VolumeSnapshotClass", false},
+		{"", "set exactly one of", true},
+		{"--set=lab.enabled=true" + monitors, "set lab.node and lab.address", true},
+		{"--set=node.mounter=nbd" + monitors, "/node/mounter", true},
+		{"--set=failovr.enabled=false" + monitors, "failovr", true},
+	} {
+		arguments := append([]string{"template", "palisade", chart}, strings.Fields(test.arguments)...)
+		out, err := exec.Command(filepath.Join(cacheDir(t), "kubernetes", "bin", "helm"), arguments...).CombinedOutput()
+		if (err != nil) != test.refused || !strings.Contains(string(out), test.want) {
+			t.Errorf("helm template %s: want %q and refused = %t, got %v: %.500s", test.arguments, test.want, test.refused, err, out)
+		}
+	}
+}

@@ -1,0 +1,186 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/palisade-csi/palisade/test/e2e/cluster"
+)
+
+// controllerNodes returns the node of the leading attacher, and that of the other replica.
+func (s *suite) controllerNodes(t *testing.T) (leader, follower *cluster.Host) {
+	t.Helper()
+	start := time.Now()
+	eventually(t, func() error {
+		lease, err := s.api.Leases.In(system).Get(t.Context(), "external-attacher-leader-palisade-rbd-csi")
+		if err != nil {
+			return err
+		}
+		if lease.Spec.RenewTime == nil || lease.Spec.RenewTime.Time.Before(start) {
+			return fmt.Errorf("no attacher leads: %v", lease.Spec)
+		}
+		pod, err := s.api.Pods.In(system).Get(t.Context(), *lease.Spec.HolderIdentity)
+		if err == nil {
+			leader = s.host(pod.Spec.NodeName)
+		}
+		return err
+	})
+	if leader == s.nodes[1] {
+		return leader, s.nodes[2]
+	}
+	return leader, s.nodes[1]
+}
+
+// awaitFailover waits until every writer writes on another node, and returns when the last one began to.
+func (s *suite) awaitFailover(t *testing.T, victim *cluster.Host, after time.Time) (last time.Time) {
+	t.Helper()
+	for _, w := range s.writers {
+		ack := w.await(t, after, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
+		if ack.at.After(last) {
+			last = ack.at
+		}
+		w.checkJournal(t)
+	}
+	node, err := s.api.Nodes.Get(t.Context(), victim.Name)
+	must(t, err)
+	if !tainted(node) {
+		t.Errorf("%s has no taint of ours, only %v", victim.Name, node.Spec.Taints)
+	}
+	return last
+}
+
+// awaitNoVolumeMounts waits until nothing of any volume is mounted on the node.
+func (s *suite) awaitNoVolumeMounts(t *testing.T, node *cluster.Host) {
+	t.Helper()
+	eventually(t, func() error {
+		mounts, err := node.Mounts()
+		for _, m := range mounts {
+			if strings.Contains(m.Mountpoint, "csi/") {
+				return fmt.Errorf("%s still has %s mounted", node.Name, m.Mountpoint)
+			}
+		}
+		return err
+	})
+}
+
+// awaitReturn waits until a node that failed has cleaned up and lost its taints.
+func (s *suite) awaitReturn(t *testing.T, node *cluster.Host) {
+	t.Helper()
+	s.awaitNoVolumeMounts(t, node)
+	s.awaitHealthy(t)
+	s.awaitWriters(t)
+}
+
+func (s *suite) nodeKilled(t *testing.T) {
+	leader, victim := s.controllerNodes(t)
+	s.gatherOn(t, victim)
+	s.prefer(t, leader)
+	start := time.Now()
+	must(t, victim.Kill())
+	s.report(t, "failover after a node is killed", s.awaitFailover(t, victim, start).Sub(start))
+
+	for _, object := range []string{"Pod/files-0", "PersistentVolumeClaim/files", "Node/" + victim.Name} {
+		s.awaitEvent(t, object, "Fenced", victim.Address)
+		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "both silent")
+	}
+	must(t, victim.Boot())
+	s.awaitReturn(t, victim)
+	s.awaitEvent(t, "Node/"+victim.Name, "NodeRestored")
+}
+
+func (s *suite) leaderKilled(t *testing.T) {
+	victim, _ := s.controllerNodes(t)
+	s.gatherOn(t, victim)
+	start := time.Now()
+	must(t, victim.Kill())
+	s.report(t, "failover after the node of the leading controller is killed", s.awaitFailover(t, victim, start).Sub(start))
+	must(t, victim.Boot())
+	s.awaitReturn(t, victim)
+}
+
+// nodeCutOff leaves the old writers running, with writes in flight that arrive once the network heals.
+func (s *suite) nodeCutOff(t *testing.T) {
+	_, victim := s.controllerNodes(t)
+	s.prefer(t, victim)
+	stays := s.startWriter(t, claim{Name: "stays"}, true)
+	s.gatherOn(t, victim)
+	stays.awaitAck(t, time.Now())
+	stayer := s.pod(t, stays.pod())
+
+	start := time.Now()
+	must(t, victim.Cut())
+	s.report(t, "failover after a node is cut off", s.awaitFailover(t, victim, start).Sub(start))
+	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "kubectl delete node "+victim.Name)
+
+	// A fence hits one mapping, so the pod that stayed writes on.
+	must(t, victim.Heal())
+	stays.awaitAck(t, time.Now())
+	stays.expectUndisturbed(t, start)
+	if s.pod(t, stays.pod()).UID != stayer.UID {
+		t.Error("the pod that opted out was replaced")
+	}
+	s.kubectl(t, "delete", "statefulset/stays", "pvc/stays", "--wait=false")
+	s.awaitReturn(t, victim)
+}
+
+// kubeletStopped leaves the old writers running with a good link to Ceph. Its victim is the node that was cut off,
+// which so shows that it takes volumes again without a reboot.
+func (s *suite) kubeletStopped(t *testing.T) {
+	_, victim := s.controllerNodes(t)
+	s.gatherOn(t, victim)
+	start := time.Now()
+	must(t, victim.Stop("kubelet"))
+	eventually(t, func() error {
+		node, err := s.api.Nodes.Get(t.Context(), victim.Name)
+		unknown := func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+		}
+		if err == nil && !slices.ContainsFunc(node.Status.Conditions, unknown) {
+			return fmt.Errorf("%s is still Ready", victim.Name)
+		}
+		return err
+	})
+	notReady := time.Now()
+	s.report(t, "failover after NotReady, when only the kubelet stopped", s.awaitFailover(t, victim, start).Sub(notReady))
+	for _, w := range s.writers {
+		w.await(t, start, "error on "+victim.Name, func(e entry) bool { return e.event == "error" && e.node == victim.Name })
+	}
+	must(t, victim.Start("kubelet"))
+	s.awaitReturn(t, victim)
+}
+
+// powerLoss boots the nodes before the control plane, and the node with Ceph only once the others are running.
+func (s *suite) powerLoss(t *testing.T) {
+	s.gatherOn(t, s.nodes[2])
+	for _, host := range s.Hosts() {
+		must(t, host.Kill())
+	}
+	start := time.Now()
+	for _, host := range []*cluster.Host{s.nodes[2], s.ControlPlane, s.nodes[1]} {
+		must(t, host.Boot())
+	}
+	for _, node := range s.nodes[1:] {
+		eventually(t, func() error {
+			processes, err := node.Processes()
+			if !slices.ContainsFunc(processes, func(p string) bool { return strings.Contains(p, "palisade node") }) {
+				return fmt.Errorf("%s runs no node plugin (%w)", node.Name, err)
+			}
+			return nil
+		})
+	}
+	cephBoots := time.Now()
+	must(t, s.nodes[0].Boot())
+	for _, w := range s.writers {
+		w.awaitAck(t, start)
+	}
+	s.report(t, "all pods writing after a power loss, from when Ceph's node boots", time.Since(cephBoots))
+	s.awaitHealthy(t)
+	s.awaitWriters(t)
+}

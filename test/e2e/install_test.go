@@ -1,0 +1,99 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+const withLab = "--set=lab.enabled=true"
+
+// install also shows that the chart does without the snapshot CRDs, and that the lab's class is the default.
+func (s *suite) install(t *testing.T) {
+	s.prefer(t, s.nodes[1])
+	start := time.Now()
+	s.helm(t, withLab)
+	s.writers = []writer{
+		s.startWriter(t, claim{Name: "files"}, false),
+		// Kubernetes would start a second pod on this one at once. Only the fence keeps the first from writing on.
+		s.startWriter(t, claim{Name: "shared-block", Block: true, Access: "ReadWriteMany"}, false),
+	}
+	s.report(t, "from helm install with the lab Ceph to a pod writing", s.writers[0].awaitAck(t, start).at.Sub(start))
+	s.awaitWriters(t)
+	s.awaitHealthy(t)
+}
+
+// upgrade replaces every pod of the driver under the running writers, and gains the snapshotter on the way.
+func (s *suite) upgrade(t *testing.T) {
+	calm := s.expectCalm(t)
+	before, err := s.api.Pods.In(system).List(t.Context())
+	must(t, err)
+	s.kubectl(t, "create", "-f", filepath.Join(s.cache, "snapshot-crds"))
+	s.kubectl(t, "wait", "--for=condition=Established", "crd", "--all")
+	s.kubectl(t, "create", "-f", "testdata/snapshot-controller.yaml")
+
+	s.helm(t, withLab, "--set=log.format=json")
+	s.kubectl(t, "rollout", "status", "-n", system, "daemonset/palisade-node", "deployment/palisade-controller")
+	s.awaitHealthy(t)
+	for _, old := range before {
+		now, err := s.api.Pods.In(system).Get(t.Context(), old.Name)
+		if kept := err == nil && now.UID == old.UID && ready(now); kept != (old.Name == "palisade-lab-ceph-0") {
+			t.Errorf("pod %s: kept = %t, but an upgrade replaces every pod except the lab Ceph's", old.Name, kept)
+		}
+	}
+	calm(t)
+}
+
+func (s *suite) scaleWriters(t *testing.T, replicas int) {
+	t.Helper()
+	s.kubectl(t, "scale", "statefulsets", "--all", fmt.Sprint("--replicas=", replicas))
+	s.awaitAttachments(t, replicas*len(s.writers))
+}
+
+func (s *suite) uninstall() error {
+	_, err := s.Helm("uninstall", "palisade", "--namespace", system)
+	return err
+}
+
+// awaitNothingLeft waits until no node has a process, a mount or a taint of the driver's.
+func (s *suite) awaitNothingLeft(t *testing.T) {
+	t.Helper()
+	for _, node := range s.nodes {
+		eventually(t, func() error {
+			processes, err := node.Processes()
+			for _, process := range processes {
+				if program, _, _ := strings.Cut(process, " "); slices.Contains([]string{"palisade", "exe", "ceph-mon", "ceph-osd"}, filepath.Base(program)) {
+					return fmt.Errorf("%s still runs %q", node.Name, process)
+				}
+			}
+			return err
+		})
+		s.awaitNoVolumeMounts(t, node)
+		object, err := s.api.Nodes.Get(t.Context(), node.Name)
+		must(t, err)
+		if tainted(object) {
+			t.Errorf("%s is still tainted", node.Name)
+		}
+	}
+}
+
+func (s *suite) reinstall(t *testing.T) {
+	if err := s.uninstall(); err == nil || !strings.Contains(err.Error(), "(claim default/files)") {
+		t.Fatalf("uninstalling with volumes in use must fail and name them, but: %v", err)
+	}
+	s.awaitWriters(t)
+
+	s.scaleWriters(t, 0)
+	must(t, s.uninstall())
+	s.awaitNothingLeft(t)
+
+	s.helm(t, withLab)
+	s.scaleWriters(t, 1)
+	s.awaitWriters(t)
+	s.awaitHealthy(t)
+}

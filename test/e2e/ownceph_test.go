@@ -1,0 +1,92 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// The OSDs keep their data in memory: the one that is killed is not needed again.
+const cephConfig = `[global]
+fsid = 5b7d3f0e-6c1a-4e57-9a0b-2f4c8d1e7a36
+mon_host = %s
+keyring = %s
+log_file = /var/log/$name.log
+admin_socket = ""
+mon_data = /var/lib/ceph-mon
+osd_data = /var/lib/ceph-osd
+osd_objectstore = memstore
+osd_pool_default_pg_autoscale_mode = off
+mon_data_avail_crit = 1
+`
+
+// startCeph runs a monitor and an OSD on each node, with Ceph's default timers and three replicas.
+// It returns the monitors and the file with the driver's key.
+func (s *suite) startCeph(t *testing.T) (monitors []string, keyFile string) {
+	t.Helper()
+	script, err := filepath.Abs("testdata/own-ceph.sh")
+	must(t, err)
+	config := filepath.Join(s.Dir, "ceph.conf")
+	var addresses []string
+	for _, node := range s.nodes {
+		addresses, monitors = append(addresses, node.Address), append(monitors, node.Address+":6789")
+	}
+	must(t, os.WriteFile(config, fmt.Appendf(nil, cephConfig, strings.Join(addresses, ","), filepath.Join(s.Dir, "keyring")), 0o600))
+	_, err = s.nodes[0].Run(append([]string{"bash", script, s.Dir, "plan"}, addresses...)...)
+	must(t, err)
+
+	var daemons errgroup.Group
+	for i, node := range s.nodes {
+		daemons.Go(func() error {
+			if err := node.Install("ceph-mon", "bash", script, s.Dir, "mon", strconv.Itoa(i)); err != nil {
+				return err
+			}
+			return node.Install("ceph-osd", "bash", script, s.Dir, "osd", strconv.Itoa(i), node.Address)
+		})
+	}
+	must(t, daemons.Wait())
+	_, err = s.nodes[0].Run("timeout", "180", "bash", script, s.Dir, "pool")
+	must(t, err)
+	return monitors, filepath.Join(s.Dir, "userKey")
+}
+
+// cephNodeKilled installs the chart for a Ceph that the nodes themselves run, and kills one of them.
+func (s *suite) cephNodeKilled(t *testing.T) {
+	s.scaleWriters(t, 0)
+	must(t, s.uninstall())
+	s.awaitNothingLeft(t)
+
+	monitors, keyFile := s.startCeph(t)
+	s.kubectl(t, "create", "secret", "generic", "palisade-ceph", "-n", system, "--from-literal=userID=palisade", "--from-file="+keyFile)
+	s.helm(t, "--set=ceph.clusterID=own,ceph.monitors={"+strings.Join(monitors, ",")+"}")
+	s.awaitHealthy(t)
+	_, victim := s.controllerNodes(t)
+	s.prefer(t, victim)
+	s.writers = []writer{
+		s.startWriter(t, claim{Name: "own-files", Class: "palisade"}, false),
+		s.startWriter(t, claim{Name: "own-shared-block", Class: "palisade", Block: true, Access: "ReadWriteMany"}, false),
+	}
+	s.awaitWriters(t)
+	s.gatherOn(t, victim)
+
+	start := time.Now()
+	must(t, victim.Kill())
+	s.report(t, "failover after a node with one of three monitors and OSDs is killed", s.awaitFailover(t, victim, start).Sub(start))
+
+	// The dead node cannot come back to lose its taint, so uninstalling has to remove it.
+	s.scaleWriters(t, 0)
+	must(t, s.uninstall())
+	node, err := s.api.Nodes.Get(t.Context(), victim.Name)
+	must(t, err)
+	if tainted(node) {
+		t.Errorf("%s is still tainted after the uninstall", victim.Name)
+	}
+}

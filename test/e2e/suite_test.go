@@ -1,0 +1,178 @@
+//go:build e2e
+
+// Package e2e installs the chart on a real Kubernetes and breaks things. Run it with "make test-e2e".
+// The tests assert outcomes, and print times. With PALISADE_E2E_HOLD set, a failed run keeps its cluster until interrupted.
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/test/e2e/cluster"
+)
+
+const (
+	driverName = "palisade.rbd.csi"
+	system     = "palisade-system"
+	chart      = "../../deploy/chart"
+	patience   = 3 * time.Minute
+)
+
+func TestMain(m *testing.M) {
+	if err := cluster.Isolate(); err != nil {
+		log.Fatal(err)
+	}
+	os.Exit(m.Run())
+}
+
+// The steps share one cluster and run in order. Each leaves it healthy, so any can be left out but the first.
+func TestKubernetes(t *testing.T) {
+	s := newSuite(t)
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"Install", s.install},
+		{"Upgrade", s.upgrade},
+		{"Volumes", s.volumes},
+		{"NodeKilled", s.nodeKilled},
+		{"LeaderKilled", s.leaderKilled},
+		{"NodeCutOff", s.nodeCutOff},
+		{"KubeletStopped", s.kubeletStopped},
+		{"FalseAlarms", s.falseAlarms},
+		{"PowerLoss", s.powerLoss},
+		{"Reinstall", s.reinstall},
+		{"CephNodeKilled", s.cephNodeKilled},
+	} {
+		if !t.Run(step.name, step.run) {
+			s.describeFailure(t)
+			return
+		}
+	}
+}
+
+type suite struct {
+	cluster.Cluster
+	cache string
+	api   *kube.Client
+	// nodes are node-1 and node-2 in zone a, and node-3 in zone b.
+	nodes []*cluster.Host
+	// writers run through all the steps.
+	writers []writer
+	figures []string
+}
+
+// cacheDir returns where prepare.sh keeps the programs and images.
+func cacheDir(t *testing.T) string {
+	userCache, err := os.UserCacheDir()
+	must(t, err)
+	return cmp.Or(os.Getenv("PALISADE_E2E_CACHE"), filepath.Join(userCache, "palisade", "e2e"))
+}
+
+func newSuite(t *testing.T) *suite {
+	s := &suite{cache: cacheDir(t)}
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-interrupted
+		log.Fatal("interrupted; taking the cluster down: ", s.Close())
+	}()
+	t.Cleanup(func() {
+		if t.Failed() && os.Getenv("PALISADE_E2E_HOLD") != "" {
+			log.Printf("holding: nsenter -n -t %d env KUBECONFIG=%s %s/kubernetes/bin/kubectl", os.Getpid(), s.Kubeconfig(), s.cache)
+			time.Sleep(time.Hour)
+		}
+		fmt.Print("\n", strings.Join(s.figures, "\n"), "\n\n")
+		must(t, s.Close())
+	})
+
+	must(t, s.Start(s.cache))
+	config, err := clientcmd.BuildConfigFromFlags("", s.Kubeconfig())
+	must(t, err)
+	config.Timeout = 10 * time.Second
+	s.api, err = kube.New(config)
+	must(t, err)
+
+	const zone, controller = "topology.kubernetes.io/zone=", ",e2e/controller=true"
+	s.nodes = []*cluster.Host{s.NewNode(zone + "a"), s.NewNode(zone + "a" + controller), s.NewNode(zone + "b" + controller)}
+	var joins errgroup.Group
+	joins.Go(func() error { return s.nodes[0].Join("palisade", "palisade-lab-ceph", "snapshot-controller") })
+	for _, node := range s.nodes[1:] {
+		joins.Go(func() error {
+			return node.Join("palisade", "csi-provisioner", "csi-attacher", "csi-resizer", "csi-snapshotter")
+		})
+	}
+	must(t, joins.Wait())
+	return s
+}
+
+func (s *suite) host(name string) *cluster.Host {
+	return s.Hosts()[slices.IndexFunc(s.Hosts(), func(h *cluster.Host) bool { return h.Name == name })]
+}
+
+// report prints a time, now and again at the end.
+func (s *suite) report(t *testing.T, what string, took time.Duration) {
+	t.Helper()
+	figure := fmt.Sprintf("%6.1f s  %s", took.Seconds(), what)
+	t.Log(figure)
+	s.figures = append(s.figures, figure)
+}
+
+func (s *suite) kubectl(t *testing.T, arguments ...string) string {
+	t.Helper()
+	out, err := s.Kubectl("", arguments...)
+	must(t, err)
+	return out
+}
+
+// helm installs or upgrades the release.
+func (s *suite) helm(t *testing.T, arguments ...string) {
+	t.Helper()
+	_, err := s.Helm(append([]string{"upgrade", "--install", "palisade", chart, "--namespace", system, "--create-namespace",
+		"--values", "testdata/values.yaml"}, arguments...)...)
+	must(t, err)
+}
+
+func (s *suite) describeFailure(t *testing.T) {
+	for _, arguments := range []string{
+		"get nodes,volumeattachments", "get pods,pvc -A -o wide", "events -A --types=Warning",
+		"logs -n " + system + " -l app.kubernetes.io/name=palisade --prefix --tail=30 --ignore-errors",
+	} {
+		out, err := s.Kubectl("", append(strings.Fields(arguments), "--request-timeout=20s")...)
+		t.Logf("kubectl %s: %v\n%s", arguments, err, out[max(0, len(out)-16000):])
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually waits until check returns nil.
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(300 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %s: %v", patience, err)
+		}
+	}
+}
