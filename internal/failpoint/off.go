@@ -1,0 +1,8 @@
+//go:build !failpoints
+
+// Package failpoint lets tests kill or pause the driver between two steps.
+// It does nothing unless the driver is built with the tag "failpoints".
+package failpoint
+
+// Reach marks the named point between two steps.
+func Reach(string) {}

@@ -1,0 +1,39 @@
+//go:build failpoints
+
+// Package failpoint lets tests kill or pause the driver between two steps.
+// It does nothing unless the driver is built with the tag "failpoints".
+package failpoint
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// Reach obeys the file of that name in $PALISADE_FAILPOINT_DIR. On "kill" it
+// removes the file and kills the process. On "pause" it creates NAME.reached
+// and waits until the file is removed.
+func Reach(name string) {
+	dir := os.Getenv("PALISADE_FAILPOINT_DIR")
+	if dir == "" {
+		return
+	}
+	path := filepath.Join(dir, name)
+	order, _ := os.ReadFile(path)
+	switch string(bytes.TrimSpace(order)) {
+	case "kill":
+		_ = os.Remove(path)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	case "pause":
+		_ = os.WriteFile(path+".reached", nil, 0o600)
+		for {
+			if _, err := os.Stat(path); err != nil {
+				return
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+}

@@ -1,0 +1,184 @@
+package volume
+
+import (
+	"math/bits"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Exclusivity says whether the one writer of a ReadWriteOnce volume is a node or a pod.
+type Exclusivity string
+
+// The values of the exclusivity parameter.
+const (
+	PerNode Exclusivity = "node"
+	PerPod  Exclusivity = "pod"
+)
+
+// The RBD image features that a class may name.
+const (
+	Layering      = "layering"
+	DeepFlatten   = "deep-flatten"
+	ExclusiveLock = "exclusive-lock"
+	ObjectMap     = "object-map"
+	FastDiff      = "fast-diff"
+)
+
+const defaultObjectSize = 4 * MiB
+
+var allFeatures = []string{DeepFlatten, ExclusiveLock, FastDiff, Layering, ObjectMap}
+
+// Class is the checked parameters of a StorageClass.
+type Class struct {
+	ClusterID        string
+	Pool             string
+	DataPool         string
+	ConstrainedPools []Placement
+	PinTo            string
+	NamePrefix       string
+	Features         []string
+	Striping         Striping
+	RetainFor        time.Duration
+	Node             NodeOptions
+	Claim            Claim
+}
+
+// Striping is how an image is cut into objects. Zero means Ceph's default.
+type Striping struct {
+	ObjectSize uint64 `json:"objectSize,omitempty"`
+	Unit       uint64 `json:"unit,omitempty"`
+	Count      uint64 `json:"count,omitempty"`
+}
+
+// Claim names a volume as Kubernetes knows it, where the provisioner says.
+type Claim struct {
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	PV        string `json:"pv,omitempty"`
+}
+
+// ParseClass checks the parameters of a StorageClass.
+func ParseClass(parameters map[string]string) (Class, error) {
+	class := Class{Features: allFeatures, Node: DefaultNodeOptions(), Claim: Claim{
+		Namespace: parameters[sidecarPrefix+"pvc/namespace"],
+		Name:      parameters[sidecarPrefix+"pvc/name"],
+		PV:        parameters[sidecarPrefix+"pv/name"],
+	}}
+	if err := apply(parameters, class.setters()); err != nil {
+		return Class{}, err
+	}
+	if class.Pool == "" && len(class.ConstrainedPools) == 0 {
+		return Class{}, ErrInvalid.Errorf("parameter pool is required, unless topologyConstrainedPools is set")
+	}
+	return class, class.Striping.check()
+}
+
+func (c *Class) setters() map[string]setter {
+	const noEncryption = "Palisade does not encrypt volumes; use encrypted OSDs, or encrypt inside the pod"
+	var checkedOnly string
+	setters := c.Node.setters()
+	setters["clusterID"] = word(&c.ClusterID)
+	setters["pool"] = word(&c.Pool)
+	setters["dataPool"] = word(&c.DataPool)
+	setters["volumeNamePrefix"] = word(&c.NamePrefix)
+	setters["imageFormat"] = oneOf(&checkedOnly, "2")
+	setters["imageFeatures"] = c.setFeatures
+	setters["objectSize"] = number(&c.Striping.ObjectSize, 4096, 32*MiB)
+	setters["stripeUnit"] = number(&c.Striping.Unit, 512, 32*MiB)
+	setters["stripeCount"] = number(&c.Striping.Count, 1, 1024)
+	setters["retainFor"] = c.setRetention
+	setters["pinTo"] = func(name, value string) error { return word(&c.PinTo)(name, Domain(value)) }
+	setters["topologyConstrainedPools"] = func(name, value string) (err error) {
+		c.ConstrainedPools, err = parseConstrainedPools(name, value)
+		return err
+	}
+	setters["encrypted"] = func(name, value string) error {
+		if on, err := ParseBool(name, value); err != nil || !on {
+			return err
+		}
+		return unsupported(noEncryption)(name+`: "true"`, value)
+	}
+	setters["encryptionType"] = unsupported(noEncryption)
+	setters["encryptionKMSID"] = unsupported(noEncryption)
+	// These two steer the logs of rbd-nbd, which never runs here.
+	setters["cephLogDir"] = func(string, string) error { return nil }
+	setters["cephLogStrategy"] = oneOf(&checkedOnly, "remove", "compress", "preserve")
+	return setters
+}
+
+func (c *Class) setFeatures(name, value string) error {
+	c.Features = SplitList(strings.ToLower(value))
+	for _, feature := range c.Features {
+		if feature == "journaling" {
+			return unsupported("krbd cannot map it; allowed are "+strings.Join(allFeatures, ", "))(name+": journaling", value)
+		}
+		if !slices.Contains(allFeatures, feature) {
+			return unknown(name+" entry", feature, allFeatures)
+		}
+	}
+	return nil
+}
+
+// ImageFeatures returns the features of a new image: those of the class, and those that Palisade needs.
+func (c Class) ImageFeatures(shared bool) []string {
+	// Without deep-flatten, a clone that has snapshots could never leave its parent.
+	features := []string{DeepFlatten, Layering}
+	if shared {
+		return features
+	}
+	features = append(features, ExclusiveLock)
+	if slices.Contains(c.Features, ObjectMap) || slices.Contains(c.Features, FastDiff) {
+		features = append(features, FastDiff, ObjectMap) // librbd ties these two together
+	}
+	return features
+}
+
+func (c *Class) setRetention(name, value string) error {
+	const longest = 3650
+	text := strings.ToLower(strings.ReplaceAll(value, " ", ""))
+	duration, err := time.ParseDuration(text)
+	if count, inDays := strings.CutSuffix(text, "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(count, 10, 12)
+		duration = time.Duration(days) * 24 * time.Hour
+	}
+	if err != nil || duration < 0 || duration > longest*24*time.Hour {
+		return ErrInvalid.Errorf("%s is %.32q: allowed are durations such as 30m, 24h or 7d, up to %dd", name, value, longest)
+	}
+	c.RetainFor = duration
+	return nil
+}
+
+func (s Striping) check() error {
+	objectSize := s.ObjectSize
+	if objectSize == 0 {
+		objectSize = defaultObjectSize
+	}
+	switch {
+	case bits.OnesCount64(objectSize) != 1:
+		return ErrInvalid.Errorf("objectSize is %d: allowed are powers of two from 4096 to %d", objectSize, 32*MiB)
+	case (s.Unit == 0) != (s.Count == 0):
+		return ErrInvalid.Errorf("stripeUnit and stripeCount must be set together")
+	case s.Unit != 0 && objectSize%s.Unit != 0:
+		return ErrInvalid.Errorf("stripeUnit is %d: allowed are powers of two up to objectSize (%d)", s.Unit, objectSize)
+	}
+	return nil
+}
+
+// SnapshotClass is the checked parameters of a VolumeSnapshotClass.
+type SnapshotClass struct {
+	ClusterID  string
+	NamePrefix string
+}
+
+// ParseSnapshotClass checks the parameters of a VolumeSnapshotClass.
+func ParseSnapshotClass(parameters map[string]string) (SnapshotClass, error) {
+	var class SnapshotClass
+	err := apply(parameters, map[string]setter{
+		"clusterID":          word(&class.ClusterID),
+		"snapshotNamePrefix": word(&class.NamePrefix),
+	})
+	return class, err
+}

@@ -1,0 +1,151 @@
+package volume
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Mounter is a data path.
+type Mounter string
+
+// The values of the mounter parameter and flag.
+const (
+	AutoMounter Mounter = "auto"
+	KRBD        Mounter = "krbd"
+	FUSE        Mounter = "fuse"
+)
+
+// ParseMounter reads the name of a data path.
+func ParseMounter(name, value string) (Mounter, error) {
+	switch mounter := Mounter(strings.ToLower(Clean(value))); mounter {
+	case AutoMounter, KRBD, FUSE:
+		return mounter, nil
+	case "rbd":
+		return KRBD, nil
+	}
+	return "", ErrInvalid.Errorf("%s is %.32q: allowed are auto, krbd (or rbd) and fuse", name, value)
+}
+
+// NodeOptions are the class parameters that act on the node.
+type NodeOptions struct {
+	Exclusivity      Exclusivity `json:"exclusivity"`
+	Mounter          Mounter     `json:"mounter"`
+	TryOtherMounters bool        `json:"tryOtherMounters,omitempty"`
+	MapOptions       []string    `json:"mapOptions,omitempty"`
+	ForceUnmap       bool        `json:"forceUnmap,omitempty"`
+	MkfsOptions      string      `json:"mkfsOptions,omitempty"`
+}
+
+// DefaultNodeOptions returns the options of a class that sets none.
+func DefaultNodeOptions() NodeOptions { return NodeOptions{Exclusivity: PerNode, Mounter: AutoMounter} }
+
+// With returns the options as a PV's volume attributes override them. Attributes that are not node options pass.
+func (o NodeOptions) With(attributes map[string]string) (NodeOptions, error) {
+	setters := o.setters()
+	own := maps.Clone(attributes)
+	maps.DeleteFunc(own, func(name, _ string) bool { return setters[name] == nil })
+	err := apply(own, setters)
+	return o, err
+}
+
+// MapOption returns the value of a map option, and whether it is set.
+func (o NodeOptions) MapOption(name string) (string, bool) {
+	for _, option := range slices.Backward(o.MapOptions) {
+		if key, value, _ := strings.Cut(option, "="); key == name {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func (o *NodeOptions) setters() map[string]setter {
+	return map[string]setter{
+		"exclusivity":      oneOf(&o.Exclusivity, string(PerNode), string(PerPod)),
+		"tryOtherMounters": boolean(&o.TryOtherMounters),
+		"mounter": func(name, value string) (err error) {
+			o.Mounter, err = ParseMounter(name, value)
+			return err
+		},
+		"mapOptions": func(name, value string) (err error) {
+			if o.MapOptions, err = krbdOptions(name, value); err != nil {
+				return err
+			}
+			return CheckMapOptions(o.MapOptions)
+		},
+		"unmapOptions": func(name, value string) error {
+			options, err := krbdOptions(name, value)
+			if i := slices.IndexFunc(options, func(option string) bool { return option != "force" }); i >= 0 {
+				return unknown(name+" entry", options[i], []string{"force"})
+			}
+			o.ForceUnmap = len(options) > 0
+			return err
+		},
+		"mkfsOptions": func(_, value string) error {
+			o.MkfsOptions = strings.Join(strings.Fields(value), " ")
+			_, err := MkfsArguments("", value)
+			return err
+		},
+	}
+}
+
+// krbdOptions picks krbd's options out of "krbd:a,b;nbd:c". No prefix means krbd.
+func krbdOptions(name, text string) ([]string, error) {
+	var options []string
+	for section := range strings.SplitSeq(text, ";") {
+		mounter, list, prefixed := strings.Cut(section, ":")
+		if !prefixed || strings.ContainsAny(mounter, "=,") {
+			mounter, list = "krbd", section
+		}
+		switch strings.ToLower(Clean(mounter)) {
+		case "krbd":
+			options = append(options, SplitList(list)...)
+		case "nbd": // applies only where rbd-nbd maps the image, which is never
+		default:
+			return nil, ErrInvalid.Errorf("%s has the prefix %.32q: allowed are krbd: and nbd:", name, mounter)
+		}
+	}
+	return options, nil
+}
+
+const positive = `[1-9][0-9]{0,8}`
+
+// allowedMapOptions holds the pattern of each option's value; "" is for a bare flag.
+var allowedMapOptions = map[string]string{
+	"abort_on_full": "", "exclusive": "", "lock_on_read": "", "noshare": "", "notrim": "", "rxbounce": "",
+	"crc": "", "nocrc": "", "tcp_nodelay": "", "notcp_nodelay": "",
+	"cephx_require_signatures": "", "cephx_sign_messages": "",
+	"alloc_size": positive, "lock_timeout": positive, "mount_timeout": positive,
+	"osd_idle_ttl": positive, "osdkeepalive": positive, "queue_depth": positive,
+	"compression_hint":  "none|compressible|incompressible",
+	"ms_mode":           "legacy|crc|secure|prefer-crc|prefer-secure",
+	"read_from_replica": "no",
+}
+
+var unsafeMapOptions = map[string]string{
+	"share":               "a fence would then hit every volume on the node",
+	"osd_request_timeout": "a write that timed out may still land later",
+	"crush_location":      "it serves reads from replicas, which can miss a fence",
+}
+
+// CheckMapOptions lets through only options that are safe in the kernel's map string.
+func CheckMapOptions(options []string) error {
+	for _, option := range options {
+		key, value, hasValue := strings.Cut(option, "=")
+		if reason, unsafe := unsafeMapOptions[key]; unsafe {
+			return unsupported(reason)("mapOptions: "+key, value)
+		}
+		pattern, allowed := allowedMapOptions[key]
+		switch {
+		case !allowed:
+			return unknown("mapOptions entry", key, slices.Sorted(maps.Keys(allowedMapOptions)))
+		case pattern == "" && hasValue:
+			return ErrInvalid.Errorf("mapOptions: %s takes no value", key)
+		case !regexp.MustCompile(`^(` + pattern + `)$`).MatchString(value):
+			allowed := strings.NewReplacer(positive, "whole numbers from 1", "|", ", ").Replace(pattern)
+			return ErrInvalid.Errorf("mapOptions: %s is %.32q: allowed are %s", key, value, allowed)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package volume
+
+import "time"
+
+// Content says whether a volume may be formatted.
+type Content string
+
+// Content only ever moves down this list.
+const (
+	Blank      Content = "blank"
+	Formatting Content = "formatting"
+	Used       Content = "used"
+)
+
+// Spec is what a volume was created with.
+type Spec struct {
+	// Name is the CSI name. Pool and Image are the names in Ceph.
+	Name  string `json:"name"`
+	Pool  string `json:"pool"`
+	Image string `json:"image"`
+	// Size follows the volume as it grows.
+	Size int64 `json:"size"`
+	// Shared volumes allow writers on many nodes, and have no RBD lock.
+	Shared    bool          `json:"shared,omitempty"`
+	Layout    Layout        `json:"layout"`
+	Source    Source        `json:"source,omitzero"`
+	Topology  Segment       `json:"topology"`
+	RetainFor time.Duration `json:"retainFor,omitempty"`
+	Node      NodeOptions   `json:"node"`
+	Claim     Claim         `json:"claim,omitzero"`
+}
+
+// Layout is how an image is stored.
+type Layout struct {
+	Features []string `json:"features"`
+	DataPool string   `json:"dataPool,omitempty"`
+	Striping Striping `json:"striping,omitzero"`
+}
+
+// Source is the id of the snapshot or volume that a volume was copied from, if any.
+type Source struct {
+	Snapshot string `json:"snapshot,omitempty"`
+	Volume   string `json:"volume,omitempty"`
+}
+
+// String names the volume for people.
+func (s Spec) String() string { return s.Pool + "/" + s.Image }
+
+// Allows refuses a way of using the volume that its image was not made for.
+func (s Spec) Allows(access Access) error {
+	if access.Mode == MultiNodeWriter && !s.Shared {
+		return ErrInvalid.Errorf("access_mode is %s, but volume %s was not created as ReadWriteMany: "+
+			"allowed are the single-node and read-only modes; clone it into a ReadWriteMany block claim", access.Mode, s)
+	}
+	return nil
+}
+
+// SnapshotState is where a snapshot is in its life.
+type SnapshotState string
+
+// A deleted snapshot stays in Ceph until its clones have left it.
+const (
+	SnapshotCreating SnapshotState = "creating"
+	SnapshotReady    SnapshotState = "ready"
+	SnapshotDeleted  SnapshotState = "deleted"
+)
+
+// Snapshot is one RBD snapshot of a volume.
+type Snapshot struct {
+	Token string `json:"token"`
+	// Name is the CSI name of the snapshot or, with ForClone, of the clone that it was taken for.
+	Name     string        `json:"name"`
+	ForClone bool          `json:"forClone,omitempty"`
+	RBDName  string        `json:"rbdName"`
+	State    SnapshotState `json:"state"`
+	Size     int64         `json:"size,omitempty"`
+	Created  time.Time     `json:"created,omitzero"`
+	Content  Content       `json:"content,omitempty"`
+}
