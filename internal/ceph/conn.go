@@ -1,0 +1,119 @@
+package ceph
+
+/*
+#cgo LDFLAGS: -lrados
+#include <stdlib.h>
+#include <rados/librados.h>
+*/
+import "C"
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/ceph/go-ceph/rados"
+
+	"github.com/palisade-csi/palisade/internal/fence"
+)
+
+// FenceDuration is how long a blocklist entry lasts. A fenced client can write again when it ends.
+const FenceDuration = 10 * 365 * 24 * time.Hour
+
+type purpose int
+
+const (
+	// control connections read, and write records. They never take an RBD lock.
+	control purpose = iota
+	// maintenance connections change images. They take RBD locks, so others may blocklist them.
+	maintenance
+	// data connections carry one volume's I/O.
+	data
+)
+
+var commonOptions = map[string]string{
+	"keyring":                      "/dev/null",
+	"log_file":                     "",
+	"log_to_stderr":                "false",
+	"err_to_stderr":                "false",
+	"admin_socket":                 "",
+	"client_mount_timeout":         "10",
+	"ms_max_backoff":               "2",
+	"mon_client_ping_interval":     "3",
+	"mon_client_ping_timeout":      "9",
+	"rbd_cache":                    "false",
+	"rbd_read_from_replica_policy": "default",
+	"rbd_blocklist_on_break_lock":  "true",
+	"rbd_blocklist_expire_seconds": strconv.Itoa(int(FenceDuration.Seconds())),
+	"rbd_move_to_trash_on_remove":  "false",
+}
+
+// A data connection has no timeout: a write that timed out might still land.
+var purposeOptions = map[purpose]map[string]string{
+	control:     {"rados_osd_op_timeout": "15", "rados_mon_op_timeout": "15"},
+	maintenance: {"rados_osd_op_timeout": "30", "rados_mon_op_timeout": "30"},
+}
+
+// conn is one Ceph client.
+type conn struct {
+	rados   *rados.Conn
+	login   Login
+	address fence.Address
+
+	blocklisted atomic.Bool
+	suspect     atomic.Bool
+}
+
+func (c *conn) connect(use purpose, extra map[string]string) error {
+	doing := "connect to Ceph"
+	handle, err := rados.NewConnWithUser(c.login.User)
+	if err != nil {
+		return c.explain(err, doing)
+	}
+	options := map[string]string{"mon_host": strings.Join(c.login.Cluster.Monitors, ","), "key": string(c.login.Key)}
+	maps.Copy(options, commonOptions)
+	maps.Copy(options, purposeOptions[use])
+	maps.Copy(options, extra)
+	for name, value := range options {
+		if err := handle.SetConfigOption(name, value); err != nil {
+			return c.explain(err, "set the Ceph option "+name)
+		}
+	}
+	if err := handle.Connect(); err != nil {
+		return c.explainConnect(err)
+	}
+	c.rados = handle
+	if c.address, err = addressOf(handle); err != nil {
+		handle.Shutdown()
+		return c.explain(err, doing)
+	}
+	return nil
+}
+
+// explainConnect covers the odd errnos of a failed connect: a monitor name
+// that does not resolve gives ENOENT, which must not read as "no such volume".
+func (c *conn) explainConnect(err error) error {
+	explained := c.explain(err, "connect to Ceph")
+	if c.suspect.Load() {
+		return explained
+	}
+	return unavailable("cannot connect to %s; check that the monitors' names resolve: %s", c.login.Cluster, err)
+}
+
+// addressOf fills a gap in go-ceph v0.30.
+func addressOf(handle *rados.Conn) (fence.Address, error) {
+	var text *C.char
+	if err := result(C.rados_getaddrs(C.rados_t(handle.Cluster()), &text)); err != nil {
+		return "", err
+	}
+	defer C.free(unsafe.Pointer(text))
+	address, err := fence.ParseAddress(C.GoString(text))
+	if err != nil {
+		return "", fmt.Errorf("own address: %w", err)
+	}
+	return address, address.CheckSingle()
+}

@@ -1,0 +1,105 @@
+package ceph
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"path/filepath"
+	"strings"
+
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Key is a cephx secret in base64. It prints and logs as a placeholder.
+type Key string
+
+func (Key) String() string { return "(hidden)" }
+
+// GoString hides the key from %#v.
+func (k Key) GoString() string { return k.String() }
+
+// LogValue hides the key from slog.
+func (k Key) LogValue() slog.Value { return slog.StringValue(k.String()) }
+
+// Bytes returns the key as the kernel wants it, or nil if it is not a cephx key.
+func (k Key) Bytes() []byte {
+	const header = 12 // type, creation time and length
+	raw, err := base64.StdEncoding.DecodeString(string(k))
+	if err != nil || len(raw) <= header || int(binary.LittleEndian.Uint16(raw[header-2:])) != len(raw)-header {
+		return nil
+	}
+	return raw
+}
+
+// Login is all that it takes to connect to a cluster.
+type Login struct {
+	Cluster Cluster
+	User    string
+	Key     Key
+}
+
+// Secrets are the keys and values of a Kubernetes Secret.
+type Secrets map[string]string
+
+// Login returns the login for a cluster: from secrets if a request sent any, or else the driver's own.
+func (c Config) Login(clusterID string, secrets Secrets) (Login, error) {
+	cluster, err := c.Cluster(clusterID)
+	if err != nil {
+		return Login{}, err
+	}
+	if len(secrets) > 0 {
+		login, err := secrets.login(cluster)
+		if err != nil {
+			return Login{}, volume.ErrInvalid.Errorf("secrets: %w", err)
+		}
+		return login, nil
+	}
+	own, err := readSecrets(filepath.Join(c.CredentialsDir, cluster.ID))
+	if err == nil && len(own) == 0 {
+		own, err = readSecrets(c.CredentialsDir)
+	}
+	var login Login
+	if err == nil {
+		login, err = own.login(cluster)
+	}
+	if err != nil {
+		return Login{}, volume.ErrRefused.Errorf("the driver's credentials in %s: %w", c.CredentialsDir, err)
+	}
+	return login, nil
+}
+
+// login shows neither value in its errors, as people do swap the two.
+func (s Secrets) login(cluster Cluster) (Login, error) {
+	user, key := volume.Clean(s["userID"]), volume.Clean(s["userKey"])
+	if user == "" && key == "" {
+		user, key = volume.Clean(s["adminID"]), volume.Clean(s["adminKey"])
+	}
+	login := Login{Cluster: cluster, User: strings.TrimPrefix(user, "client."), Key: Key(key)}
+	switch {
+	case user == "" || key == "":
+		return Login{}, errors.New("userID and userKey are required (or adminID and adminKey)")
+	case !volume.IsWord(login.User):
+		return Login{}, errors.New("userID must be a Ceph user's name: letters, digits, '_', '.' and '-'")
+	case login.Key.Bytes() == nil:
+		return Login{}, errors.New(`userKey must be a cephx key, as "ceph auth get-key" prints it`)
+	}
+	return login, nil
+}
+
+func readSecrets(dir string) (Secrets, error) {
+	secrets := Secrets{}
+	for _, name := range []string{"userID", "userKey", "adminID", "adminKey"} {
+		text, err := readText(filepath.Join(cmp.Or(dir, "."), name))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		secrets[name] = text
+	}
+	return secrets, nil
+}

@@ -1,0 +1,77 @@
+package ceph
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/ceph/go-ceph/rados"
+
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Blocklisted is the errno that Ceph answers a blocklisted client with.
+const Blocklisted = syscall.ESHUTDOWN
+
+type coded interface {
+	error
+	ErrorCode() int
+}
+
+// errnoOf digs the errno out of a go-ceph error, or returns 0.
+func errnoOf(err error) syscall.Errno {
+	if operation, ok := errors.AsType[rados.OperationError](err); ok { // it has no Unwrap
+		err = operation.OpError
+		for _, step := range operation.StepErrors {
+			if err == nil {
+				err = step
+			}
+		}
+	}
+	if cephErr, ok := errors.AsType[coded](err); ok {
+		return syscall.Errno(max(cephErr.ErrorCode(), -cephErr.ErrorCode()))
+	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno
+}
+
+// result turns the return value of a C call into an error.
+func result[T ~int | ~int32 | ~int64](code T) error {
+	if code < 0 {
+		return syscall.Errno(-code)
+	}
+	return nil
+}
+
+// explain gives a go-ceph error its context and kind, and retires a connection
+// that is of no more use. What it returns matches its errno in errors.Is.
+func (c *conn) explain(err error, doing string) error {
+	if err == nil {
+		return nil
+	}
+	errno := errnoOf(err)
+	switch errno {
+	case 0:
+		return fmt.Errorf("%s: %w", doing, err)
+	case Blocklisted:
+		c.blocklisted.Store(true)
+		return volume.ErrUnavailable.Errorf("%s: Ceph has blocklisted this connection, %s (%w)", doing, c.address, errno)
+	case syscall.ETIMEDOUT, syscall.ENOTCONN, syscall.ENXIO:
+		c.suspect.Store(true)
+		return volume.ErrUnavailable.Errorf("%s: no answer from %s: %w", doing, c.login.Cluster, errno)
+	case syscall.EPERM, syscall.EACCES:
+		c.suspect.Store(true) // caps are fixed at login, so mended ones need a new connection
+		return volume.ErrDenied.Errorf("%s: Ceph refuses client.%s (%w): it needs the right key, "+
+			"with the caps mon 'profile rbd' and osd 'profile rbd' for this pool", doing, c.login.User, errno)
+	case syscall.EDQUOT, syscall.ENOSPC:
+		return volume.ErrExhausted.Errorf("%s: the pool is full or at its quota: %w", doing, errno)
+	case syscall.ENOENT:
+		return volume.ErrNotFound.Errorf("%s: %w", doing, errno)
+	}
+	return fmt.Errorf("%s: %w", doing, errno)
+}
+
+func (c Cluster) String() string {
+	return fmt.Sprintf("Ceph cluster %q (monitors %s)", c.ID, strings.Join(c.Monitors, ", "))
+}

@@ -1,0 +1,201 @@
+package ceph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const maxAttempts = 3
+
+// Session is one piece of work's hold on connections and pools. It is for one
+// goroutine, and its calls block: only Run keeps to the deadline.
+type Session struct {
+	ctx     context.Context
+	client  *Client
+	secrets Secrets
+	conns   map[linkKey]*Link
+	pools   []*Pool
+	wait    *waiting
+}
+
+type linkKey struct {
+	cluster string
+	use     purpose
+	own     bool
+}
+
+// waiting is what a session was last busy with, for the error at its deadline.
+type waiting struct {
+	mu      sync.Mutex
+	cluster *Cluster
+	conn    *conn
+	note    atomic.Pointer[string]
+}
+
+// Run calls work with a session, and returns by the end of ctx whatever Ceph does.
+//
+// A call into librados cannot be cancelled, so work may go on after Run has
+// returned UNAVAILABLE: a timeout means "unknown". Work runs again on a new
+// connection if Ceph blocklisted the one it had, so it must be idempotent.
+func Run[T any](ctx context.Context, client *Client, secrets Secrets, work func(*Session) (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	var none T
+	select {
+	case client.slots <- struct{}{}:
+	case <-ctx.Done():
+		return none, unavailable("no turn before the deadline: %d calls are waiting for Ceph", maxSessions)
+	}
+	wait, done := &waiting{}, make(chan outcome, 1)
+	go func() {
+		defer func() { <-client.slots }()
+		for attempt := 1; ; attempt++ {
+			session := &Session{ctx: ctx, client: client, secrets: secrets, conns: map[linkKey]*Link{}, wait: wait}
+			value, err := guarded(session, work)
+			if blocklisted := session.close(); err == nil || !blocklisted || attempt == maxAttempts || ctx.Err() != nil {
+				done <- outcome{value, err}
+				return
+			}
+		}
+	}()
+	select {
+	case out := <-done:
+		if ctx.Err() != nil && errors.Is(out.err, ctx.Err()) {
+			return none, wait.expired()
+		}
+		return out.value, out.err
+	case <-ctx.Done():
+		return none, wait.expired()
+	}
+}
+
+// Do is Run for work that has no result.
+func Do(ctx context.Context, client *Client, secrets Secrets, work func(*Session) error) error {
+	_, err := Run(ctx, client, secrets, func(s *Session) (struct{}, error) { return struct{}{}, work(s) })
+	return err
+}
+
+func guarded[T any](session *Session, work func(*Session) (T, error)) (value T, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return work(session)
+}
+
+func (w *waiting) expired() error {
+	if note := w.note.Load(); note != nil {
+		return unavailable("out of time while waiting for %s", *note)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.cluster == nil {
+		return unavailable("out of time before Ceph was asked")
+	}
+	if w.conn != nil {
+		w.conn.suspect.Store(true)
+	}
+	return unavailable("no answer from %s before the deadline", w.cluster)
+}
+
+func (w *waiting) on(cluster *Cluster, conn *conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cluster, w.conn = cluster, conn
+}
+
+// Context ends when nobody waits for the session any more.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// Client returns the client that the session runs on.
+func (s *Session) Client() *Client { return s.client }
+
+// Awaiting names what the session waits for until done is called, where that is not Ceph.
+func (s *Session) Awaiting(what string) (done func()) {
+	s.wait.note.Store(&what)
+	return func() {
+		if s.ctx.Err() == nil {
+			s.wait.note.Store(nil)
+		}
+	}
+}
+
+// Sleep pauses, unless the session ends first.
+func (s *Session) Sleep(duration time.Duration, awaiting string) error {
+	defer s.Awaiting(awaiting)()
+	select {
+	case <-time.After(duration):
+		return nil
+	case <-s.ctx.Done():
+		return s.ctx.Err()
+	}
+}
+
+// Login returns the login that the session uses for a cluster.
+func (s *Session) Login(cluster string) (Login, error) { return s.client.Login(cluster, s.secrets) }
+
+// Link connects to a cluster for reading and for records, with the request's secrets if it sent any.
+func (s *Session) Link(cluster string) (*Link, error) {
+	return s.link(linkKey{cluster: cluster, use: control, own: len(s.secrets) == 0})
+}
+
+// HomeLink connects to the home cluster with the driver's own key.
+func (s *Session) HomeLink() (*Link, error) { return s.link(linkKey{use: control, own: true}) }
+
+// MaintenanceLink connects to a cluster for changing images. Announce is called
+// until it has once succeeded for the connection, to put its address on record.
+func (s *Session) MaintenanceLink(cluster string, announce func(*Link) error) (*Link, error) {
+	link, err := s.link(linkKey{cluster: cluster, use: maintenance, own: len(s.secrets) == 0})
+	if err != nil {
+		return nil, err
+	}
+	link.announceMu.Lock()
+	defer link.announceMu.Unlock()
+	if !link.announced {
+		if err := announce(link); err != nil {
+			return nil, err
+		}
+		link.announced = true
+	}
+	return link, nil
+}
+
+func (s *Session) link(key linkKey) (*Link, error) {
+	if link := s.conns[key]; link != nil {
+		return link, nil
+	}
+	secrets := s.secrets
+	if key.own {
+		secrets = nil
+	}
+	login, err := s.client.Login(key.cluster, secrets)
+	if err != nil {
+		return nil, err
+	}
+	s.wait.on(&login.Cluster, nil)
+	shared, err := s.client.acquire(s.ctx, login, key.use)
+	if err != nil {
+		return nil, err
+	}
+	s.conns[key] = &Link{sharedConn: shared, session: s}
+	return s.conns[key], nil
+}
+
+func (s *Session) close() (blocklisted bool) {
+	for _, pool := range s.pools {
+		pool.io.Destroy()
+	}
+	for _, link := range s.conns {
+		blocklisted = blocklisted || link.blocklisted.Load()
+		s.client.release(link.sharedConn)
+	}
+	return blocklisted
+}

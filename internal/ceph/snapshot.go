@@ -1,0 +1,76 @@
+package ceph
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/ceph/go-ceph/rbd"
+)
+
+// Snapshot is an RBD snapshot.
+type Snapshot struct {
+	Name    string
+	Size    int64
+	Created time.Time
+}
+
+// TakeSnapshot makes the snapshot unless it exists, and describes it.
+func (p *Pool) TakeSnapshot(imageID, name string) (snapshot Snapshot, err error) {
+	err = p.changing(imageID, "snapshot", func(image *rbd.Image) error {
+		if _, err := image.CreateSnapshot(name); ignore(err, syscall.EEXIST) != nil {
+			return err
+		}
+		all, err := image.GetSnapshotNames()
+		if err != nil {
+			return err
+		}
+		for _, each := range all {
+			if each.Name == name {
+				stamp, err := image.GetSnapTimestamp(each.Id)
+				snapshot = Snapshot{Name: name, Size: int64(each.Size), Created: time.Unix(stamp.Sec, stamp.Nsec).UTC()}
+				return err
+			}
+		}
+		return unavailable("the new snapshot %s is not listed yet", name)
+	})
+	return snapshot, err
+}
+
+// SnapshotNames lists an image's snapshots, those in RBD's own trash too.
+func (p *Pool) SnapshotNames(imageID string) ([]string, error) {
+	return reading(p, imageID, "list the snapshots of", func(image *rbd.Image) (names []string, err error) {
+		all, err := image.GetSnapshotNames()
+		for _, each := range all {
+			names = append(names, each.Name)
+		}
+		return names, err
+	})
+}
+
+// Child is a clone of a snapshot.
+type Child struct{ Pool, Name string }
+
+// Children lists the clones of a snapshot, those in the trash too. A snapshot that is gone has none.
+func (p *Pool) Children(imageID, snapshot string) ([]Child, error) {
+	return reading(p, imageID, "list the clones of", func(image *rbd.Image) (children []Child, err error) {
+		id, err := image.GetSnapID(snapshot)
+		if err != nil {
+			return nil, ignore(err, syscall.ENOENT)
+		}
+		if err := image.SetSnapByID(id); err != nil {
+			return nil, err
+		}
+		pools, names, err := image.ListChildren()
+		for i, name := range names {
+			children = append(children, Child{Pool: pools[i], Name: name})
+		}
+		return children, err
+	})
+}
+
+// RemoveSnapshot removes a snapshot. One that is gone is no error.
+func (p *Pool) RemoveSnapshot(imageID, name string) error {
+	return p.changing(imageID, "remove snapshot "+name+" of", func(image *rbd.Image) error {
+		return ignore(image.GetSnapshot(name).Remove(), syscall.ENOENT)
+	})
+}

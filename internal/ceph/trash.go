@@ -1,0 +1,65 @@
+package ceph
+
+/*
+#include <rados/librados.h>
+
+static int set_trash_state(rados_ioctx_t io, const char *request, size_t length) {
+	return rados_exec(io, "rbd_trash", "rbd", "trash_state_set", request, length, NULL, 0);
+}
+*/
+import "C"
+
+import (
+	"encoding/binary"
+	"syscall"
+	"time"
+
+	"github.com/ceph/go-ceph/rbd"
+)
+
+const trashObject = "rbd_trash"
+
+// The states of an entry in RBD's trash.
+const (
+	trashNormal    = 0
+	trashMoving    = 1
+	trashRestoring = 3
+)
+
+// Trash moves an image to the trash, where Ceph guards it for the delay.
+func (p *Pool) Trash(name string, delay time.Duration) error {
+	return p.call("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
+}
+
+// Untrash brings an image back under that name.
+func (p *Pool) Untrash(imageID, name string) error {
+	return p.call("restore image "+imageID+" from the trash", func() error { return rbd.TrashRestore(p.io, imageID, name) })
+}
+
+// MendTrash resets the entry of an image whose move into or out of the trash
+// was interrupted. Librbd refuses such an entry, and has no call that mends it.
+func (p *Pool) MendTrash(imageID string) error {
+	return p.call("mend the trash entry of image "+imageID, func() error {
+		for _, torn := range []byte{trashMoving, trashRestoring} {
+			request := binary.LittleEndian.AppendUint32(nil, uint32(len(imageID)))
+			request = append(append(request, imageID...), trashNormal, torn)
+			err := result(C.set_trash_state(ioctxOf(p.io), bytesOf(request), C.size_t(len(request))))
+			if errnoOf(err) != syscall.ESTALE {
+				return ignore(err, syscall.ENOENT)
+			}
+		}
+		return nil
+	})
+}
+
+// Purge removes an image from the trash, data and all. One that is not there is no error.
+func (p *Pool) Purge(imageID string) error {
+	return p.call("remove image "+imageID+" from the trash", func() error {
+		return ignore(rbd.TrashRemove(p.io, imageID, true), syscall.ENOENT)
+	})
+}
+
+// RemoveImage removes an image, or what an interrupted create left of one.
+func (p *Pool) RemoveImage(name string) error {
+	return p.call("remove image "+p.Name+"/"+name, func() error { return ignore(rbd.RemoveImage(p.io, name), syscall.ENOENT) })
+}

@@ -1,0 +1,122 @@
+package ceph
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/ceph/go-ceph/rbd"
+
+	"github.com/palisade-csi/palisade/internal/fence"
+)
+
+const (
+	lockName = "rbd_lock"
+	// The kernel numbers its watches from here; librbd uses pointers.
+	firstKernelCookie = 0xffff000000000000
+)
+
+func headerOf(imageID string) string { return "rbd_header." + imageID }
+
+// Users returns the clients that watch an image or hold its lock.
+func (p *Pool) Users(imageID string) ([]fence.User, error) {
+	watchers, err := reading(p, imageID, "list the watchers of", (*rbd.Image).ListWatchers)
+	if err != nil {
+		return nil, err
+	}
+	users, err := p.lockers(imageID)
+	if err != nil {
+		return nil, err
+	}
+	for _, watcher := range watchers {
+		address, err := fence.ParseAddress(watcher.Addr)
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(users, func(u fence.User) bool { return u.Address == address })
+		if i < 0 {
+			i, users = len(users), append(users, fence.User{Address: address, Name: clientName(uint64(watcher.Id))})
+		}
+		users[i].Watching, users[i].Kernel = true, watcher.Cookie >= firstKernelCookie
+	}
+	return users, nil
+}
+
+// lockers avoids Image.ListLockers, which turns an error into "no lockers".
+func (p *Pool) lockers(imageID string) (users []fence.User, err error) {
+	err = p.call("list the lockers of image "+imageID, func() error {
+		lock, err := p.io.ListLockers(headerOf(imageID), lockName)
+		if err != nil {
+			return err
+		}
+		for i, client := range lock.Clients {
+			address, err := fence.ParseAddress(lock.Addrs[i])
+			if err != nil {
+				return err
+			}
+			cookie, managed := strings.CutPrefix(lock.Cookies[i], "auto ")
+			watch, _ := strconv.ParseUint(cookie, 10, 64)
+			users = append(users, fence.User{
+				Address: address, Name: client, Locking: true, LockID: lock.Cookies[i], Kernel: managed && watch >= firstKernelCookie,
+			})
+		}
+		return nil
+	})
+	return users, err
+}
+
+// BreakLock breaks the image's lock if that client holds it. It blocklists nobody.
+func (p *Pool) BreakLock(imageID string, address fence.Address) error {
+	lockers, err := p.lockers(imageID)
+	if err != nil {
+		return ignore(err, syscall.ENOENT)
+	}
+	for _, locker := range lockers {
+		if locker.Address != address {
+			continue
+		}
+		return p.call("break the lock of "+string(address), func() error {
+			code, err := p.io.BreakLock(headerOf(imageID), lockName, locker.Name, locker.LockID)
+			if err != nil {
+				return err
+			}
+			return ignore(result(code), syscall.ENOENT) // go-ceph returns some failures as a code alone
+		})
+	}
+	return nil
+}
+
+// Ping returns the names of the image's watchers that answer in time. Both
+// librbd and krbd take an empty notification as a hint to reread the header.
+func (p *Pool) Ping(imageID string, timeout time.Duration) ([]string, error) {
+	answered, _, err := p.notify(headerOf(imageID), timeout)
+	return answered, err
+}
+
+// MirrorDaemons returns the names of the rbd-mirror clients of this pool: they watch one object.
+func (p *Pool) MirrorDaemons() ([]string, error) {
+	answered, silent, err := p.notify("rbd_mirroring", time.Second)
+	return append(answered, silent...), ignore(err, syscall.ENOENT)
+}
+
+func (p *Pool) notify(object string, timeout time.Duration) (answered, silent []string, err error) {
+	err = p.call("notify the watchers of "+object, func() error {
+		acks, timeouts, err := p.io.NotifyWithTimeout(object, nil, timeout)
+		for _, ack := range acks {
+			answered = append(answered, clientName(uint64(ack.NotifierID)))
+		}
+		for _, missed := range timeouts {
+			silent = append(silent, clientName(uint64(missed.NotifierID)))
+		}
+		if len(silent) > 0 {
+			return ignore(err, syscall.ETIMEDOUT)
+		}
+		return err
+	})
+	return answered, silent, err
+}
+
+func clientName(id uint64) string { return fmt.Sprintf("client.%d", id) }

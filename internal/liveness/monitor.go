@@ -1,0 +1,130 @@
+package liveness
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const (
+	pollInterval = time.Second
+	// Time counts as silence only between two polls that are at most this far apart.
+	longestGap = 3 * time.Second
+	// After a longer blindness every node starts afresh: it needs time to reconnect too.
+	outageAfter = 10 * time.Second
+)
+
+// Monitor watches every node's heartbeat.
+type Monitor struct {
+	client *ceph.Client
+
+	mu       sync.Mutex
+	nodes    map[string]*watched
+	lastPoll time.Time
+	problem  error
+}
+
+type watched struct {
+	known   bool
+	beat    uint64
+	heard   time.Time
+	silence time.Duration
+	// asked is when a node that has no record was last asked about.
+	asked time.Time
+}
+
+// NewMonitor returns a monitor that knows nothing until it runs.
+func NewMonitor(client *ceph.Client) *Monitor {
+	return &Monitor{client: client, nodes: map[string]*watched{}, problem: volume.ErrUnavailable.Errorf("Ceph has not been reached yet")}
+}
+
+// Run polls until ctx ends.
+func (m *Monitor) Run(ctx context.Context) {
+	var outage outageLog
+	for ctx.Err() == nil {
+		pollCtx, cancel := context.WithTimeout(ctx, beatTimeout)
+		rows, err := ceph.Run(pollCtx, m.client, nil, poll)
+		cancel()
+		m.observe(rows, err, time.Now())
+		outage.note(ctx, "reading the heartbeats", err)
+		sleep(ctx, pollInterval)
+	}
+}
+
+// poll writes to the object that holds the heartbeats, to see that a node could have, and reads them.
+func poll(s *ceph.Session) ([]store.Row[store.Node], error) {
+	if err := store.Nodes.Touch(s); err != nil {
+		return nil, err
+	}
+	return store.Nodes.List(s, "", "", 0)
+}
+
+func (m *Monitor) observe(rows []store.Row[store.Node], err error, now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.problem = err; err != nil {
+		return
+	}
+	gap := now.Sub(m.lastPoll)
+	m.lastPoll = now
+	for _, node := range m.nodes {
+		node.known = false
+		if gap <= longestGap {
+			node.silence += gap
+		} else if gap > outageAfter {
+			node.silence = 0
+		}
+	}
+	for _, row := range rows {
+		switch node := m.nodes[row.Key]; {
+		case node == nil:
+			// Until a beat is seen, the node's own clock is all there is to show.
+			m.nodes[row.Key] = &watched{known: true, beat: row.Value.Beat, heard: row.Value.Time}
+		case node.beat != row.Value.Beat || row.Err != nil:
+			*node = watched{known: true, beat: row.Value.Beat, heard: now}
+		default:
+			node.known = true
+		}
+	}
+	for id, node := range m.nodes {
+		if !node.known && now.Sub(node.asked) > time.Hour && now.Sub(node.heard) > time.Hour {
+			delete(m.nodes, id)
+		}
+	}
+}
+
+// Pulse reports on a node. One that has no record is silent from when it was first asked about.
+func (m *Monitor) Pulse(id string) fence.Pulse {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	node := m.nodes[id]
+	if node == nil {
+		node = &watched{}
+		m.nodes[id] = node
+	}
+	node.asked = time.Now()
+	pulse := fence.Pulse{Known: node.known, Age: max(time.Since(node.heard), node.silence)}
+	if m.check() == nil {
+		pulse.Silence = node.silence
+	}
+	return pulse
+}
+
+// Check returns why the monitor cannot see Ceph take writes just now, or nil.
+func (m *Monitor) Check() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.check()
+}
+
+func (m *Monitor) check() error {
+	if m.problem == nil && time.Since(m.lastPoll) > longestGap {
+		return volume.ErrUnavailable.Errorf("Ceph has taken no write for %s", time.Since(m.lastPoll).Round(time.Second))
+	}
+	return m.problem
+}

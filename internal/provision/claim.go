@@ -1,0 +1,93 @@
+package provision
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const (
+	claimPatience = 5 * time.Second
+	claimPoll     = 50 * time.Millisecond
+)
+
+// withName runs work while no other controller can create, remove or move the
+// image of that name. Librbd does those by name and in several steps, so a
+// stalled controller could otherwise hit a later image that has the same name.
+// A claim is taken from its owner only by blocklisting the owner's connection.
+func (p *Provisioner) withName(s *ceph.Session, pool *ceph.Pool, name string, work func(maintenance *ceph.Pool) error) error {
+	key := nameKey(pool.Place, name)
+	maintenance, err := store.MaintenancePool(s, pool.Place)
+	if err != nil {
+		return err
+	}
+	unlock, err := p.names.Lock(s.Context(), key)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	claim, err := p.claim(s, pool, name, maintenance)
+	if err != nil {
+		return err
+	}
+	if err = work(maintenance); errors.Is(err, volume.ErrUnavailable) {
+		return err // a step may still land, so the claim stays
+	}
+	if dropErr := store.Claims.Drop(s, claim); err == nil {
+		return dropErr
+	}
+	return err
+}
+
+func nameKey(place volume.Place, name string) string {
+	return fmt.Sprintf("%s/%d/%s/%s", place.Cluster, place.Pool, place.Namespace, name)
+}
+
+func (p *Provisioner) claim(s *ceph.Session, pool *ceph.Pool, name string, maintenance *ceph.Pool) (store.Row[store.Connection], error) {
+	mine := store.Connection{Address: maintenance.Address(), Since: time.Now().UTC()}
+	row := store.Row[store.Connection]{Key: nameKey(pool.Place, name)}
+	for {
+		claim, err := store.Claims.Replace(s, row, mine)
+		if !errors.Is(err, fence.ErrConflict) {
+			return claim, err
+		}
+		if row, err = p.outwait(s, pool, name, maintenance); err != nil {
+			return row, err
+		}
+	}
+}
+
+// outwait returns the claim's row once it is free, ours, or its owner is fenced.
+func (p *Provisioner) outwait(s *ceph.Session, pool *ceph.Pool, name string, maintenance *ceph.Pool) (store.Row[store.Connection], error) {
+	var seen store.Connection
+	var since time.Time
+	for {
+		row, err := store.Claims.Get(s, nameKey(pool.Place, name))
+		if err != nil || !row.Exists() || row.Value.Address == maintenance.Address() {
+			return row, err
+		}
+		if row.Value != seen {
+			seen, since = row.Value, time.Now()
+		}
+		// The owner's stamp only shortens the wait: evicting early is safe.
+		if max(time.Since(since), time.Since(seen.Since)) >= claimPatience {
+			imageID, err := pool.ImageID(name)
+			if err == nil {
+				err = p.warden.Evict(store.At(s, pool, imageID), volume.Spec{Pool: pool.Name, Image: name},
+					seen.Address, "a controller went silent while it created or moved the image")
+			}
+			if err == nil {
+				err = maintenance.AwaitLatestMap()
+			}
+			return row, err
+		}
+		if err := s.Sleep(claimPoll, fmt.Sprintf("another controller, %s, to finish with image %s/%s", seen.Address, pool.Name, name)); err != nil {
+			return row, err
+		}
+	}
+}

@@ -1,0 +1,209 @@
+package provision
+
+import (
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"syscall"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Order asks for a new volume.
+type Order struct {
+	Name  string
+	Class volume.Class
+	// Topologies holds the preferred segments, then the requisite ones.
+	Topologies []volume.Segment
+	Sizes      volume.SizeRange
+	// MinSize is what the filesystem needs.
+	MinSize int64
+	Shared  bool
+	Source  volume.Source
+}
+
+// Create makes the volume, or returns the one that the same order made before.
+func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
+	pool, spec, err := place(s, order)
+	if err != nil {
+		return Volume{}, err
+	}
+	var v *store.Volume
+	var record *fence.Record
+	err = p.withName(s, pool, spec.Image, func(maintenance *ceph.Pool) error {
+		v, record, err = p.existing(s, pool, maintenance, spec)
+		switch {
+		case err != nil:
+			return err
+		case record != nil:
+			return order.check(record.Spec, spec)
+		}
+		v, record, err = p.make(s, pool, maintenance, order, spec)
+		return err
+	})
+	if err == nil && record.Parent != nil {
+		err = p.finishClone(v, record)
+	}
+	if err != nil {
+		return Volume{}, err
+	}
+	return Volume{ID: v.ID, Spec: record.Spec}, store.Volumes.Put(s, v.ID.String(), store.Listed{})
+}
+
+// place picks the pool, and returns what the volume is to be.
+func place(s *ceph.Session, order Order) (*ceph.Pool, volume.Spec, error) {
+	class := order.Class
+	placement, err := class.Place(order.Topologies)
+	if err != nil {
+		return nil, volume.Spec{}, err
+	}
+	link, err := s.Link(class.ClusterID)
+	if err != nil {
+		return nil, volume.Spec{}, err
+	}
+	namespace, image := link.Cluster().Namespace, volume.CephName(class.NamePrefix, order.Name)
+	// An earlier try may have preferred another segment. Its volume stands, if that segment is still allowed.
+	for _, segment := range order.Topologies {
+		other, err := class.Place([]volume.Segment{segment})
+		if err != nil || other.Pool == placement.Pool {
+			continue
+		}
+		if pool, err := link.PoolNamed("pool", other.Pool, namespace); err == nil {
+			if id, err := pool.ImageID(image); err != nil {
+				return nil, volume.Spec{}, err
+			} else if id != "" {
+				placement = other
+				break
+			}
+		}
+	}
+	pool, err := link.PoolNamed("pool", placement.Pool, namespace)
+	if err == nil && placement.DataPool != "" {
+		_, err = link.PoolNamed("dataPool", placement.DataPool, namespace)
+	}
+	return pool, volume.Spec{
+		Name: order.Name, Pool: placement.Pool, Image: image, Shared: order.Shared,
+		Layout: volume.Layout{Features: class.ImageFeatures(order.Shared), DataPool: placement.DataPool, Striping: class.Striping},
+		Source: order.Source, Topology: placement.Topology, RetainFor: class.RetainFor, Node: class.Node, Claim: class.Claim,
+	}, err
+}
+
+// check refuses a volume of this name that another order made.
+func (o Order) check(have, want volume.Spec) error {
+	var differs string
+	switch {
+	case have.Name != want.Name:
+		differs = "name"
+	case !o.Sizes.Holds(have.Size):
+		return volume.ErrExists.Errorf("volume %s already exists with %d bytes, outside the capacity_range asked for", have, have.Size)
+	case have.Shared != want.Shared:
+		differs = "access mode"
+	case have.Source != want.Source:
+		differs = "source"
+	case !reflect.DeepEqual(have.Layout, want.Layout) || !reflect.DeepEqual(have.Node, want.Node) || have.RetainFor != want.RetainFor:
+		differs = "class"
+	case !maps.Equal(have.Topology, want.Topology) && !slices.ContainsFunc(o.Topologies, have.Topology.Covers):
+		differs = "topology"
+	default:
+		return nil
+	}
+	return volume.ErrExists.Errorf("volume %s already exists with another %s", have, differs)
+}
+
+// existing returns the live volume of that name, or frees the name and returns nil.
+func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, spec volume.Spec) (*store.Volume, *fence.Record, error) {
+	imageID, err := pool.ImageID(spec.Image)
+	if err != nil || imageID == "" {
+		return nil, nil, err
+	}
+	v := store.At(s, pool, imageID)
+	record, err := v.Load()
+	switch {
+	case errors.Is(err, volume.ErrNotFound):
+		return nil, nil, discardUnfinished(v, maintenance, spec)
+	case err != nil:
+		return nil, nil, err
+	case record.Phase == fence.Ready:
+		return v, record, nil
+	case record.Trashed:
+		return nil, nil, notOurs(spec)
+	}
+	return nil, nil, p.trashClaimed(v, record, maintenance, spec.Image)
+}
+
+// discardUnfinished removes an image that has no record, if an interrupted Create may have left it: it has no data of its own.
+func discardUnfinished(v *store.Volume, maintenance *ceph.Pool, spec volume.Spec) error {
+	header, err := v.Pool.Header(v.ID.Image)
+	if err != nil {
+		return err
+	}
+	if header.Exists {
+		image, imageErr := v.Pool.Image(v.ID.Image)
+		hasData, dataErr := v.Pool.HasData(v.ID.Image)
+		snapshots, snapshotsErr := v.Pool.SnapshotNames(v.ID.Image)
+		users, usersErr := v.Users()
+		if err := errors.Join(imageErr, dataErr, snapshotsErr, usersErr); err != nil {
+			return err
+		}
+		strangers, err := v.Identify(users)
+		if err != nil {
+			return err
+		}
+		if hasData || len(snapshots) > 0 || image.Parent != nil && !isSource(spec.Source, image.Parent.Image) ||
+			slices.ContainsFunc(strangers, func(s fence.Stranger) bool { return !s.Controller }) {
+			return notOurs(spec)
+		}
+	}
+	return maintenance.RemoveImage(spec.Image)
+}
+
+func isSource(source volume.Source, image volume.ID) bool {
+	snapshot, _ := volume.ParseSnapshotID(source.Snapshot)
+	return snapshot.Volume == image || source.Volume == image.String()
+}
+
+func notOurs(spec volume.Spec) error {
+	return volume.ErrExists.Errorf("image %s already exists and is not a Palisade volume: rename or remove it", spec)
+}
+
+// make creates the image and its record.
+func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order Order, spec volume.Spec) (*store.Volume, *fence.Record, error) {
+	record := fence.New(spec, volume.Blank, volume.NewToken())
+	err := maintenance.EnsureNamespace()
+	if err != nil {
+		return nil, nil, err
+	}
+	if order.Source != (volume.Source{}) {
+		err = p.clone(s, maintenance, order, record)
+	} else if record.Spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err == nil {
+		err = maintenance.CreateImage(spec.Image, record.Spec.Size, spec.Layout)
+	}
+	switch {
+	case errors.Is(err, syscall.EEXIST):
+		return nil, nil, notOurs(spec)
+	case errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.EOPNOTSUPP):
+		return nil, nil, volume.ErrInvalid.Errorf("%w: pool must be a replicated pool, an erasure-coded dataPool needs allow_ec_overwrites, "+
+			"and the size may span at most 256 million objects", err)
+	case err != nil:
+		return nil, nil, err
+	}
+	failpoint.Reach("create.image")
+	imageID, err := maintenance.ImageID(spec.Image)
+	if err != nil {
+		return nil, nil, err
+	}
+	if imageID == "" {
+		return nil, nil, volume.ErrBusy.Errorf("image %s was removed as soon as it was made: try again", spec)
+	}
+	// On the connection that holds the claim, so that this write is fenced with it.
+	if err := store.At(s, maintenance, imageID).Save(record); err != nil {
+		return nil, nil, err
+	}
+	failpoint.Reach("create.recorded")
+	return store.At(s, pool, imageID), record, nil
+}

@@ -1,0 +1,119 @@
+package provision
+
+import (
+	"errors"
+	"log/slog"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Page is a part of a listing: what follows the id After, and at most Size entries unless that is 0.
+type Page struct {
+	After string
+	Size  int
+}
+
+// walk calls visit with the table's keys on a page, and returns the token of the next page, if there is one.
+func walk(s *ceph.Session, table store.Table[store.Listed], prefix string, page Page, visit func(key string) (listed bool, err error)) (string, error) {
+	for count := 0; ; {
+		limit := 0
+		if page.Size > 0 {
+			limit = page.Size - count + 1 // the one more shows whether there is a next page
+		}
+		rows, err := table.List(s, prefix, page.After, limit)
+		if err != nil {
+			return "", err
+		}
+		for _, row := range rows {
+			if page.Size > 0 && count == page.Size {
+				return page.After, nil
+			}
+			listed, err := visit(row.Key)
+			if err = unlessNotFound(err); err != nil {
+				return "", err
+			}
+			if page.After = row.Key; listed {
+				count++
+			}
+		}
+		if limit == 0 || len(rows) < limit {
+			return "", nil
+		}
+	}
+}
+
+// Entry is one volume in a listing. Err is set in place of Record where that is unreadable.
+type Entry struct {
+	Handle string
+	Volume *store.Volume
+	Record *fence.Record
+	Err    error
+}
+
+// EachVolume calls visit with the volumes on a page, and returns the token of the next page.
+func EachVolume(s *ceph.Session, page Page, visit func(Entry) error) (string, error) {
+	return walk(s, store.Volumes, "", page, func(handle string) (bool, error) {
+		v, record, err := store.Read(s, handle)
+		switch {
+		case errors.Is(err, ceph.ErrUnknownCluster):
+			slog.Debug("not listing a volume of a cluster that is not in the cluster file", "volume", handle)
+			return false, nil
+		case errors.Is(err, fence.ErrUnreadable):
+			return true, visit(Entry{Handle: handle, Err: err})
+		case err != nil:
+			return false, err
+		}
+		return true, visit(Entry{Handle: handle, Volume: v, Record: record})
+	})
+}
+
+// Snapshots returns the snapshots on a page, of one volume if source is set, and the token of the next page.
+func Snapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot, next string, err error) {
+	var prefix string
+	if source != "" {
+		v, err := store.Open(s, source)
+		if err != nil {
+			return nil, "", unlessNotFound(err)
+		}
+		prefix = volume.SnapshotID{Volume: v.ID}.String()
+	}
+	next, err = walk(s, store.Snapshots, prefix, page, func(id string) (bool, error) {
+		snapshot, err := GetSnapshot(s, id)
+		if err == nil {
+			snapshots = append(snapshots, snapshot)
+		} else if errors.Is(err, ceph.ErrUnknownCluster) {
+			return false, nil
+		}
+		return err == nil, err
+	})
+	return snapshots, next, err
+}
+
+// GetSnapshot returns the snapshot of that id.
+func GetSnapshot(s *ceph.Session, id string) (Snapshot, error) {
+	v, snapshot, err := openSnapshot(s, id)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return snapshotOf(v, snapshot), nil
+}
+
+func openSnapshot(s *ceph.Session, text string) (*store.Volume, volume.Snapshot, error) {
+	id, err := volume.ParseSnapshotID(text)
+	if err != nil {
+		return nil, volume.Snapshot{}, err
+	}
+	v, record, err := load(s, id.Volume)
+	if err != nil {
+		return nil, volume.Snapshot{}, err
+	}
+	if record != nil {
+		if snapshot := record.Snapshot(id.Token); snapshot != nil && snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
+			return v, *snapshot, nil
+		}
+	}
+	return nil, volume.Snapshot{}, volume.ErrNotFound.Errorf("snapshot %s does not exist", id)
+}

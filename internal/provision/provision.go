@@ -1,0 +1,120 @@
+// Package provision creates, grows, snapshots and deletes images, and does in
+// the background what need not hold up a call. Every step can be repeated, so
+// a controller may die between any two.
+package provision
+
+import (
+	"errors"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/keyed"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// The kernel maps an image with at most 16 ancestors and about 510 snapshots.
+const (
+	KernelMaxCloneDepth = 16
+	KernelMaxSnapshots  = 510
+)
+
+// Limits keep images within what the kernel can map.
+type Limits struct {
+	// MaxSnapshots counts deleted ones too, while clones still depend on them.
+	MaxSnapshots int
+	// MaxCloneDepth is the number of ancestors at which a clone is flattened.
+	MaxCloneDepth int
+}
+
+// Provisioner changes images.
+type Provisioner struct {
+	client *ceph.Client
+	warden *warden.Warden
+	limits Limits
+	names  keyed.Mutex
+	wake   chan struct{}
+}
+
+// New returns a provisioner. Its background work is done by Run.
+func New(client *ceph.Client, warden *warden.Warden, limits Limits) *Provisioner {
+	return &Provisioner{client: client, warden: warden, limits: limits, wake: make(chan struct{}, 1)}
+}
+
+// Volume is a volume's id and what it was created with.
+type Volume struct {
+	ID   volume.ID
+	Spec volume.Spec
+}
+
+// load opens a volume in any phase. It returns nil for one that does not exist.
+func load(s *ceph.Session, id volume.ID) (*store.Volume, *fence.Record, error) {
+	v, err := store.OpenID(s, id)
+	var record *fence.Record
+	if err == nil {
+		record, err = v.Load()
+	}
+	if err != nil {
+		return nil, nil, unlessNotFound(err)
+	}
+	return v, record, nil
+}
+
+func unlessNotFound(err error) error {
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// maintain returns the volume's pool for a change to its image, once that can do its holders no harm.
+func (p *Provisioner) maintain(v *store.Volume) (*ceph.Pool, error) {
+	if _, err := p.warden.ClearForMaintenance(v); err != nil {
+		return nil, err
+	}
+	return v.Maintenance()
+}
+
+// Expand grows a volume and returns its size.
+func (p *Provisioner) Expand(s *ceph.Session, handle string, sizes volume.SizeRange) (int64, error) {
+	v, record, err := store.Read(s, handle)
+	if err != nil {
+		return 0, err
+	}
+	size, err := sizes.Pick(record.Spec.Size, record.Spec.Size)
+	if err != nil || size == record.Spec.Size {
+		return size, err
+	}
+	pool, err := p.maintain(v)
+	if err != nil {
+		return 0, err
+	}
+	if size, err = pool.Grow(v.ID.Image, size); err != nil {
+		return 0, err
+	}
+	failpoint.Reach("expand.grown")
+	_, err = warden.Update(v, func(record *fence.Record) error {
+		record.Spec.Size = max(record.Spec.Size, size)
+		return nil
+	})
+	return size, err
+}
+
+// EnsureLock turns on the RBD lock of a single-node volume that lacks it.
+func (p *Provisioner) EnsureLock(v *store.Volume) error {
+	header, err := v.Pool.Header(v.ID.Image)
+	if err != nil || header.HasLock {
+		return err
+	}
+	record, err := v.Load()
+	if err != nil || record.Spec.Shared {
+		return err
+	}
+	pool, err := p.maintain(v)
+	if err != nil {
+		return err
+	}
+	return pool.EnableLock(v.ID.Image)
+}

@@ -1,0 +1,69 @@
+package store
+
+import (
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// The tables in the state pool, each with its key.
+var (
+	// Nodes is by node id.
+	Nodes = Table[Node]{"palisade.nodes"}
+	// Ledger is by ClientKey. It outlives the volumes.
+	Ledger = Table[Fence]{"palisade.fences"}
+	// Controllers is by ClientKey: the connections that controllers have opened images with.
+	Controllers = Table[Connection]{"palisade.controllers"}
+	// Volumes is by volume id, and Snapshots by snapshot id. They serve listings; the records decide.
+	Volumes   = Table[Listed]{"palisade.volumes"}
+	Snapshots = Table[Listed]{"palisade.snapshots"}
+	// SnapshotNames is by CSI name.
+	SnapshotNames = Table[volume.ID]{"palisade.snapshot-names"}
+	// Holdings is by HoldingKey. It serves the node's volume limit.
+	Holdings = Table[Listed]{"palisade.holdings"}
+	// Work is by volume id: the volumes that have something left to do in the background.
+	Work = Table[Job]{"palisade.work"}
+	// Claims is by place and image name: the connection that is creating or moving that image.
+	Claims = Table[Connection]{"palisade.claims"}
+)
+
+// Listed is the value of a table that only has keys.
+type Listed struct{}
+
+// Node is a node plugin's registration and heartbeat.
+type Node struct {
+	Boot       fence.Boot     `json:"boot"`
+	Topology   volume.Segment `json:"topology"`
+	MaxVolumes int            `json:"maxVolumes,omitempty"`
+	Mounter    volume.Mounter `json:"mounter"`
+	// Beat rises with each heartbeat. Time is by the node's clock, and only ever shown.
+	Beat uint64    `json:"beat"`
+	Time time.Time `json:"time"`
+}
+
+// Fence is one fenced client.
+type Fence struct {
+	fence.Target
+	Cluster  string    `json:"cluster"`
+	Volume   string    `json:"volume,omitempty"`
+	VolumeID string    `json:"volumeID,omitempty"`
+	Time     time.Time `json:"time"`
+}
+
+// Connection is a controller's maintenance connection.
+type Connection struct {
+	Address fence.Address `json:"address"`
+	Since   time.Time     `json:"since"`
+}
+
+// Job asks for a volume to be tended. Its token changes each time that more is asked.
+type Job struct {
+	Token string `json:"token"`
+}
+
+// ClientKey names a client among all clusters.
+func ClientKey(cluster string, address fence.Address) string { return cluster + "/" + string(address) }
+
+// HoldingKey names a node's hold through a handle. With no handle it is the prefix of all that node's keys.
+func HoldingKey(node, handle string) string { return node + "/" + handle }

@@ -1,0 +1,174 @@
+package store
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const recordKey = "record"
+
+// Volume is one image and its record, for the length of a session.
+type Volume struct {
+	Session *ceph.Session
+	ID      volume.ID
+	Pool    *ceph.Pool
+
+	// loaded are the holders as last read.
+	loaded []fence.Holder
+}
+
+// Open finds the volume that a CSI handle names. ErrNotFound means that there is none.
+func Open(s *ceph.Session, handle string) (*Volume, error) {
+	id, err := volume.ParseID(handle)
+	if err != nil {
+		return nil, err
+	}
+	return OpenID(s, id)
+}
+
+// OpenID is Open for an id.
+func OpenID(s *ceph.Session, id volume.ID) (*Volume, error) {
+	link, err := s.Link(id.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := link.Pool(id.Place)
+	if err != nil {
+		return nil, err
+	}
+	return At(s, pool, id.Image), nil
+}
+
+// At returns the volume of an image in a pool that is open.
+func At(s *ceph.Session, pool *ceph.Pool, imageID string) *Volume {
+	return &Volume{Session: s, ID: volume.ID{Place: pool.Place, Image: imageID}, Pool: pool}
+}
+
+// Read opens a volume that has not been deleted, and loads its record.
+func Read(s *ceph.Session, handle string) (*Volume, *fence.Record, error) {
+	v, err := Open(s, handle)
+	if err != nil {
+		return nil, nil, err
+	}
+	record, err := v.Load()
+	if err != nil {
+		return nil, nil, err
+	}
+	return v, record, record.CheckReady()
+}
+
+func (v *Volume) table() ceph.Table { return v.Pool.Table("palisade.volume." + v.ID.Image) }
+
+// Load reads the record. ErrNotFound means that there is none.
+func (v *Volume) Load() (*fence.Record, error) {
+	stored, err := v.table().Get(recordKey)
+	if err != nil {
+		return nil, err
+	}
+	if stored == "" {
+		return nil, volume.ErrNotFound.Errorf("volume %s does not exist", v.ID)
+	}
+	record, err := fence.Decode(stored)
+	if err != nil {
+		return nil, volume.ErrRefused.Errorf("volume %s: %w", v.ID, err)
+	}
+	v.loaded = slices.Clone(record.Holders)
+	return record, nil
+}
+
+// Save stores a changed record if nobody else has since it was loaded, or
+// returns fence.ErrConflict. A record can be saved once: load it again for more.
+func (v *Volume) Save(record *fence.Record) error {
+	encoded, err := record.Encode()
+	if err != nil || encoded == record.Stored() {
+		return err
+	}
+	if err := v.table().Swap(recordKey, record.Stored(), encoded); err != nil {
+		return err
+	}
+	for _, holder := range v.loaded {
+		if record.Holder(holder.Node, holder.Handle) != nil {
+			continue
+		}
+		// A holding that stays behind is found out when its node reaches the limit.
+		if err := Holdings.Remove(v.Session, HoldingKey(holder.Node, holder.Handle)); err != nil {
+			slog.Warn("could not unlist a holding", "node", holder.Node, "volume", record.Spec.String(), "error", err)
+		}
+	}
+	return nil
+}
+
+// Erase removes the record, unless it has changed since it was loaded.
+func (v *Volume) Erase(record *fence.Record) error {
+	return v.table().Destroy(recordKey, record.Stored())
+}
+
+// Users returns the clients that watch the image or hold its lock.
+func (v *Volume) Users() ([]fence.User, error) { return v.Pool.Users(v.ID.Image) }
+
+// Ping returns the names of the image's watchers that answer in time.
+func (v *Volume) Ping(timeout time.Duration) ([]string, error) {
+	return v.Pool.Ping(v.ID.Image, timeout)
+}
+
+// BreakLock breaks the image's lock if that client holds it.
+func (v *Volume) BreakLock(address fence.Address) error { return v.Pool.BreakLock(v.ID.Image, address) }
+
+// Sleep pauses, unless the session ends first.
+func (v *Volume) Sleep(duration time.Duration, awaiting string) error {
+	return v.Session.Sleep(duration, awaiting)
+}
+
+// Identify finds out what Ceph knows about users that the record does not list. Those that have left meanwhile are dropped.
+func (v *Volume) Identify(users []fence.User) ([]fence.Stranger, error) {
+	const pingTimeout = 2 * time.Second
+	blocklist, err := v.Pool.Blocklist()
+	if err != nil {
+		return nil, err
+	}
+	strangers := make([]fence.Stranger, len(users))
+	for i, user := range users {
+		connection, err := Controllers.Get(v.Session, ClientKey(v.ID.Cluster, user.Address))
+		if err != nil {
+			return nil, err
+		}
+		strangers[i] = fence.Stranger{User: user, Controller: connection.Exists(), Blocklisted: blocklist.Listing(user.Address) != fence.Unlisted}
+	}
+	var answered, mirrors []string
+	var pingErr, mirrorErr error
+	if slices.ContainsFunc(strangers, func(s fence.Stranger) bool { return s.Controller && !s.Blocklisted }) {
+		answered, pingErr = v.Ping(pingTimeout)
+	}
+	if slices.ContainsFunc(strangers, func(s fence.Stranger) bool { return !s.Controller && !s.Blocklisted && !s.Kernel }) {
+		mirrors, mirrorErr = v.Pool.MirrorDaemons()
+	}
+	remaining, err := v.Users()
+	for i := range strangers {
+		strangers[i].Answers = slices.Contains(answered, strangers[i].Name)
+		strangers[i].Mirror = slices.Contains(mirrors, strangers[i].Name)
+	}
+	return slices.DeleteFunc(strangers, func(s fence.Stranger) bool {
+		return !slices.ContainsFunc(remaining, func(u fence.User) bool { return u.Address == s.Address })
+	}), errors.Join(pingErr, mirrorErr, err)
+}
+
+// Maintenance returns the volume's pool on the connection that changes images.
+func (v *Volume) Maintenance() (*ceph.Pool, error) { return MaintenancePool(v.Session, v.ID.Place) }
+
+// MaintenancePool opens a pool on the connection that changes images. Its
+// address goes on record first, so that nobody takes it for a foreign client.
+func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
+	link, err := s.MaintenanceLink(place.Cluster, func(link *ceph.Link) error {
+		return Controllers.Put(s, ClientKey(place.Cluster, link.Address()), Connection{Address: link.Address(), Since: time.Now().UTC()})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return link.Pool(place)
+}
