@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/palisade-csi/palisade/controller"
+	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/provision"
+)
+
+type controllerFlags struct {
+	serverFlags
+	takeoverAfter time.Duration
+	limits        provision.Limits
+}
+
+func controllerCommand() *cobra.Command {
+	var f controllerFlags
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Run the CSI controller service",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	f.register(flags)
+	flags.DurationVar(&f.takeoverAfter, "takeover-after", 30*time.Second, "how long a holder may be silent, or have no client, before another node can take its volume")
+	flags.IntVar(&f.limits.MaxSnapshots, "max-snapshots", 450, "most snapshots of one volume")
+	flags.IntVar(&f.limits.MaxCloneDepth, "max-clone-depth", 8, "number of ancestors at which a clone is flattened")
+	return cmd
+}
+
+func (f *controllerFlags) check() error {
+	switch {
+	case f.takeoverAfter <= liveness.Interval:
+		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s", f.takeoverAfter, liveness.Interval)
+	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= provision.KernelMaxSnapshots:
+		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d", f.limits.MaxSnapshots, provision.KernelMaxSnapshots-1)
+	case f.limits.MaxCloneDepth < 1 || f.limits.MaxCloneDepth >= provision.KernelMaxCloneDepth:
+		return fmt.Errorf("--max-clone-depth is %d: allowed are 1 to %d", f.limits.MaxCloneDepth, provision.KernelMaxCloneDepth-1)
+	}
+	return nil
+}
+
+func (f *controllerFlags) run(ctx context.Context) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	client, err := f.start()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	service := controller.New(controller.Config{DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits})
+	go service.Run(ctx)
+	return driver.Server{Name: f.driverName, Version: version, Ready: service.Ready, Controller: service}.Serve(ctx, f.endpoint)
+}

@@ -1,0 +1,49 @@
+// Command palisade is a CSI driver for Ceph RBD that enforces one writer for each volume.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/palisade-csi/palisade/internal/mapper"
+)
+
+// version is set by the linker.
+var version = "dev"
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := rootCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "palisade:", err)
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "palisade",
+		Short:         "A CSI driver for Ceph RBD that enforces one writer for each volume",
+		Version:       version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand())
+	return root
+}
+
+func mapperCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    mapper.Command + " DIR",
+		Short:  "Serve one volume of the fuse data path; the node plugin starts this",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE:   func(_ *cobra.Command, args []string) error { return mapper.Serve(args[0], os.Stdin, os.Stdout) },
+	}
+}

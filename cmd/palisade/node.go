@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/node"
+)
+
+type nodeFlags struct {
+	serverFlags
+	name, mounter, stateDir, bootIDFile string
+	topology                            []string
+	maxVolumes                          int
+}
+
+func nodeCommand() *cobra.Command {
+	var f nodeFlags
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Run the CSI node service",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	f.register(flags)
+	flags.StringVar(&f.name, "node-id", "", "name of this node, the same after a reboot; with --instance its id is NAME@INSTANCE")
+	flags.StringSliceVar(&f.topology, "topology", nil, "where this node is, as in zone=a,hostname=node-1")
+	flags.StringVar(&f.mounter, "mounter", string(volume.AutoMounter), "data path of classes that leave it open: auto, krbd or fuse")
+	flags.StringVar(&f.stateDir, "state-dir", "/var/lib/palisade", "folder for what must outlive the plugin")
+	flags.StringVar(&f.bootIDFile, "boot-id-file", "/proc/sys/kernel/random/boot_id", "file whose content changes with each boot")
+	flags.IntVar(&f.maxVolumes, "max-volumes", 128, "most volumes on this node; 0 for no limit")
+	return cmd
+}
+
+func (f *nodeFlags) config() (node.Config, error) {
+	config := node.Config{
+		DriverName: f.driverName, NodeID: volume.NodeID(f.name, f.instance), Topology: volume.Segment{},
+		MaxVolumes: f.maxVolumes, StateDir: f.stateDir, BootIDFile: f.bootIDFile,
+	}
+	switch {
+	case f.name == "":
+		return config, errors.New("--node-id is required")
+	case len(config.NodeID) > volume.MaxNodeIDLength:
+		return config, fmt.Errorf("--node-id and --instance together may have %d bytes", volume.MaxNodeIDLength-1)
+	case f.maxVolumes < 0:
+		return config, fmt.Errorf("--max-volumes is %d: allowed are 0, for no limit, and above", f.maxVolumes)
+	}
+	for _, pair := range f.topology {
+		label, value, _ := strings.Cut(pair, "=")
+		domain, value := volume.Domain(volume.Clean(label)), volume.Clean(value)
+		if !volume.IsWord(domain) || !volume.IsWord(value) || domain == volume.CephDomain {
+			return config, fmt.Errorf("--topology has %q: allowed is DOMAIN=VALUE, as in zone=a, for any domain but %s", pair, volume.CephDomain)
+		}
+		config.Topology[domain] = value
+	}
+	var err error
+	config.Mounter, err = volume.ParseMounter("--mounter", f.mounter)
+	return config, cmp.Or(volume.CheckWord("--node-id", f.name), err)
+}
+
+func (f *nodeFlags) run(ctx context.Context) error {
+	config, err := f.config()
+	if err != nil {
+		return err
+	}
+	if config.Ceph, err = f.start(); err != nil {
+		return err
+	}
+	defer config.Ceph.Close()
+	service, err := node.New(config)
+	if err != nil {
+		return err
+	}
+	go service.Run(ctx)
+	return driver.Server{Name: f.driverName, Version: version, Ready: service.Ready, Node: service}.Serve(ctx, f.endpoint)
+}

@@ -1,0 +1,73 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// GetCapacity returns what the class's pool for that topology still takes, within its quota.
+func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
+	parameters := map[string]string{"pool": s.ceph.StatePool} // for a request that names none
+	maps.Copy(parameters, req.GetParameters())
+	class, err := volume.ParseClass(parameters)
+	if err != nil {
+		return nil, err
+	}
+	placements, err := s.placements(class, req.GetAccessibleTopology())
+	if errors.Is(err, volume.ErrExhausted) || !supported(req.GetVolumeCapabilities()) {
+		return &csi.GetCapacityResponse{}, nil
+	}
+	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.GetCapacityResponse, error) {
+		link, err := session.Link(class.ClusterID)
+		if err != nil {
+			return nil, err
+		}
+		// Pools may share their disks, so the roomiest counts, not the sum.
+		response := &csi.GetCapacityResponse{MinimumVolumeSize: wrapperspb.Int64(volume.MinSize)}
+		for _, placement := range placements {
+			pool, err := link.PoolNamed("pool", cmp.Or(placement.DataPool, placement.Pool), "")
+			if err != nil {
+				return nil, err
+			}
+			available, err := pool.Available()
+			if err != nil {
+				return nil, err
+			}
+			response.AvailableCapacity = max(response.AvailableCapacity, available)
+		}
+		return response, nil
+	})
+}
+
+func (s *Service) placements(class volume.Class, topology *csi.Topology) ([]volume.Placement, error) {
+	switch {
+	case len(topology.GetSegments()) > 0:
+		placement, err := class.Place([]volume.Segment{volume.SegmentOf(s.driverName, topology.GetSegments())})
+		return []volume.Placement{placement}, err
+	case len(class.ConstrainedPools) > 0:
+		return class.ConstrainedPools, nil
+	}
+	return []volume.Placement{{Pool: class.Pool, DataPool: class.DataPool}}, nil
+}
+
+// supported passes over capabilities with no access mode, which is what the provisioner sends.
+func supported(capabilities []*csi.VolumeCapability) bool {
+	for _, capability := range capabilities {
+		if capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_UNKNOWN {
+			continue
+		}
+		if _, err := csiconv.ParseCapability(capability); err != nil {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,57 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// ControllerGetVolumeHealth says what is wrong with a volume, as Ceph shows it.
+func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerGetVolumeHealthResponse, error) {
+		v, _, readErr := store.Read(session, req.GetVolumeId())
+		health, err := s.examine(v, readErr)
+		return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: csiconv.Health(req.GetVolumeId(), health)}, err
+	})
+}
+
+// ControllerListVolumeHealth is ControllerGetVolumeHealth for a page of volumes.
+func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	page, err := parsePage(req.GetMaxEntries(), req.GetStartingToken())
+	if err != nil {
+		return nil, err
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerListVolumeHealthResponse, error) {
+		response := &csi.ControllerListVolumeHealthResponse{}
+		next, err := provision.EachVolume(session, page, func(entry provision.Entry) error {
+			health, err := s.examine(entry.Volume, entry.Err)
+			if err == nil {
+				response.Entries = append(response.Entries, csiconv.Health(entry.Handle, health))
+			}
+			return err
+		})
+		response.NextToken = pageToken(next)
+		return response, err
+	})
+}
+
+func (s *Service) examine(v *store.Volume, readErr error) (volume.Health, error) {
+	switch {
+	case errors.Is(readErr, fence.ErrUnreadable):
+		return volume.Health{{Severity: volume.Inaccessible, Reason: volume.RecordUnreadable, Message: readErr.Error()}}, nil
+	case readErr != nil:
+		return nil, readErr
+	}
+	return s.warden.Examine(v)
+}

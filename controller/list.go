@@ -1,0 +1,85 @@
+package controller
+
+import (
+	"context"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// A page token is this and the last id listed, so it holds whatever is created or deleted between pages.
+const pageTokenPrefix = "after/"
+
+func pageToken(last string) string {
+	if last == "" {
+		return ""
+	}
+	return pageTokenPrefix + last
+}
+
+func parsePage(maxEntries int32, token string) (provision.Page, error) {
+	after, ours := strings.CutPrefix(token, pageTokenPrefix)
+	switch {
+	case maxEntries < 0:
+		return provision.Page{}, volume.ErrInvalid.Errorf("max_entries is %d: allowed are 0, for all, and above", maxEntries)
+	case token != "" && (!ours || len(after) > volume.MaxIDLength):
+		return provision.Page{}, volume.ErrBusy.Errorf("starting_token %.64q is not one that this driver gave out: list from the start", token)
+	}
+	return provision.Page{After: after, Size: int(maxEntries)}, nil
+}
+
+// ListVolumes lists volumes by page, each with the nodes that it is published to.
+func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	page, err := parsePage(req.GetMaxEntries(), req.GetStartingToken())
+	if err != nil {
+		return nil, err
+	}
+	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.ListVolumesResponse, error) {
+		response := &csi.ListVolumesResponse{}
+		next, err := provision.EachVolume(session, page, func(entry provision.Entry) error {
+			listed := &csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: entry.Handle}, Status: &csi.ListVolumesResponse_VolumeStatus{}}
+			if entry.Record != nil {
+				listed.Volume, listed.Status.PublishedNodeIds = s.describe(entry.Handle, entry.Record.Spec), publishedNodes(entry.Record, entry.Handle)
+			}
+			response.Entries = append(response.Entries, listed)
+			return nil
+		})
+		response.NextToken = pageToken(next)
+		return response, err
+	})
+}
+
+// publishedNodes includes released holders, as the attacher publishes again whatever it misses.
+func publishedNodes(record *fence.Record, handle string) []string {
+	var nodes []string
+	for _, holder := range record.Holders {
+		if holder.Handle == handle {
+			nodes = append(nodes, holder.Node)
+		}
+	}
+	return nodes
+}
+
+// ControllerGetVolume describes one volume.
+func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.ControllerGetVolumeResponse, error) {
+		_, record, err := store.Read(session, req.GetVolumeId())
+		if err != nil {
+			return nil, err
+		}
+		return &csi.ControllerGetVolumeResponse{
+			Volume: s.describe(req.GetVolumeId(), record.Spec),
+			Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: publishedNodes(record, req.GetVolumeId())},
+		}, nil
+	})
+}

@@ -1,0 +1,105 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// ControllerPublishVolume grants a volume to a node, or refuses and names its holder.
+func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	capability, capabilityErr := csiconv.ParseCapability(req.GetVolumeCapability())
+	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), csiconv.Required("node_id", req.GetNodeId()), capabilityErr); err != nil {
+		return nil, err
+	}
+	request := fence.Request{Node: req.GetNodeId(), Handle: req.GetVolumeId(), Access: capability.Access}
+	request.Access.ReadOnly = request.Access.ReadOnly || req.GetReadonly()
+
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerPublishVolumeResponse, error) {
+		v, err := store.Open(session, request.Handle)
+		if err != nil {
+			return nil, err
+		}
+		holder, err := s.warden.Publish(v, request, func(record *fence.Record) error { return admit(session, record, request) })
+		if err != nil {
+			return nil, err
+		}
+		failpoint.Reach("publish.granted")
+		if err := store.Holdings.Put(session, store.HoldingKey(request.Node, request.Handle), store.Listed{}); err != nil {
+			return nil, err
+		}
+		if holder.Client == nil {
+			err = s.provisioner.EnsureLock(v)
+		}
+		return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"epoch": strconv.FormatUint(holder.Epoch, 10)}}, err
+	})
+}
+
+// admit refuses a node that is unknown, outside the volume's topology, or full.
+func admit(session *ceph.Session, record *fence.Record, request fence.Request) error {
+	row, err := store.Nodes.Get(session, request.Node)
+	switch node := row.Value; {
+	case err != nil:
+		return err
+	case !row.Exists():
+		return volume.ErrNotFound.Errorf("node %.256q is unknown: its node plugin has never reached Ceph", request.Node)
+	case !record.Spec.Topology.Covers(node.Topology):
+		return volume.ErrRefused.Errorf("volume %s is pinned to %s, and node %q is in %s: run its pod on a node that matches",
+			record.Spec, record.Spec.Topology, request.Node, node.Topology)
+	case node.MaxVolumes > 0:
+		return checkRoom(session, request.Node, node.MaxVolumes)
+	}
+	return nil
+}
+
+// checkRoom counts a node's volumes. The table may list too many, so the records are asked before a refusal.
+func checkRoom(session *ceph.Session, node string, limit int) error {
+	prefix := store.HoldingKey(node, "")
+	rows, err := store.Holdings.List(session, prefix, "", 0)
+	if err != nil || len(rows) < limit {
+		return err
+	}
+	held := 0
+	for _, row := range rows {
+		handle := strings.TrimPrefix(row.Key, prefix)
+		_, record, err := store.Read(session, handle)
+		if !errors.Is(err, volume.ErrNotFound) && (err != nil || record.Holder(node, handle) != nil) {
+			held++
+		} else if err := store.Holdings.Remove(session, row.Key); err != nil {
+			return err
+		}
+	}
+	if held >= limit {
+		return volume.ErrExhausted.Errorf("node %q has %d volumes, and its --max-volumes is %d", node, held, limit)
+	}
+	return nil
+}
+
+// ControllerUnpublishVolume takes a volume from a node, and fences the node's client unless it closed cleanly.
+// The volume's record alone decides: the node need not be alive, or even known.
+func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
+		v, err := store.Open(session, req.GetVolumeId())
+		if errors.Is(err, volume.ErrNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		return s.warden.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
+	})
+}

@@ -1,0 +1,109 @@
+// Package controller is the CSI controller service. It keeps no state of its
+// own, so any number may run at once, and it needs no privilege or program.
+package controller
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+const (
+	upkeepInterval = 5 * time.Second
+	upkeepTimeout  = 30 * time.Second
+)
+
+// Config is what a controller is built from.
+type Config struct {
+	DriverName    string
+	Ceph          *ceph.Client
+	TakeoverAfter time.Duration
+	Limits        provision.Limits
+	// Observers hear of each refusal and fence. They must not block.
+	Observers []func(warden.Event)
+}
+
+// Service is the CSI controller service. Its errors have a volume.Kind, which package driver maps to gRPC codes.
+type Service struct {
+	csi.UnimplementedControllerServer
+	driverName  string
+	ceph        *ceph.Client
+	monitor     *liveness.Monitor
+	warden      *warden.Warden
+	provisioner *provision.Provisioner
+}
+
+// New returns a controller. Run does its background work.
+func New(config Config) *Service {
+	monitor := liveness.NewMonitor(config.Ceph)
+	keeper := &warden.Warden{TakeoverAfter: config.TakeoverAfter, Pulse: monitor.Pulse, Observers: config.Observers}
+	return &Service{
+		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, warden: keeper,
+		provisioner: provision.New(config.Ceph, keeper, config.Limits),
+	}
+}
+
+// Run watches heartbeats, keeps fences on the blocklist and reclaims space, until ctx ends.
+func (s *Service) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	group.Go(func() { s.monitor.Run(ctx) })
+	group.Go(func() { s.provisioner.Run(ctx) })
+	group.Go(func() { s.keepFences(ctx) })
+	group.Wait()
+}
+
+// Ready returns why the controller cannot work just now, or nil.
+func (s *Service) Ready() error { return s.monitor.Check() }
+
+func (s *Service) keepFences(ctx context.Context) {
+	for tablesMade := false; ; {
+		roundCtx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+		tablesMade = tablesMade || ceph.Do(roundCtx, s.ceph, nil, store.CreateTables) == nil
+		// The monitor has already said so if Ceph is out of reach.
+		if err := ceph.Do(roundCtx, s.ceph, nil, store.RestoreFences); err != nil && s.Ready() == nil && ctx.Err() == nil {
+			slog.Error("could not check the ledger against the blocklist", "error", err)
+		}
+		cancel()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(upkeepInterval):
+		}
+	}
+}
+
+// ControllerGetCapabilities lists what the controller does.
+func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	response := &csi.ControllerGetCapabilitiesResponse{}
+	for _, capability := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
+		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+		csi.ControllerServiceCapability_RPC_GET_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME,
+		csi.ControllerServiceCapability_RPC_GET_CAPACITY,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: capability}},
+		})
+	}
+	return response, nil
+}

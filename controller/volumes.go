@@ -1,0 +1,168 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// CreateVolume makes a volume: empty, from a snapshot, or as a clone.
+func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	order, err := s.parseOrder(req)
+	if err != nil {
+		return nil, err
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateVolumeResponse, error) {
+		made, err := s.provisioner.Create(session, order)
+		return &csi.CreateVolumeResponse{Volume: s.describe(made.ID.String(), made.Spec)}, err
+	})
+}
+
+func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (provision.Order, error) {
+	order := provision.Order{Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange())}
+	accesses, accessErr := parseCapabilities(req.GetVolumeCapabilities())
+	var classErr, sourceErr error
+	order.Class, classErr = volume.ParseClass(req.GetParameters())
+	order.Source, sourceErr = parseSource(req.GetVolumeContentSource())
+	if err := cmp.Or(volume.CheckName(order.Name), accessErr, classErr, sourceErr, order.Sizes.Check(), refuseMutable(req.GetMutableParameters())); err != nil {
+		return order, err
+	}
+	for _, access := range accesses {
+		order.Shared = order.Shared || access.Mode == volume.MultiNodeWriter
+		if access.Filesystem == volume.XFS {
+			order.MinSize = volume.MinXFSSize
+		}
+		if _, err := volume.MkfsArguments(access.Filesystem, order.Class.Node.MkfsOptions); err != nil {
+			return order, err
+		}
+	}
+	for _, option := range []string{"exclusive", "lock_on_read"} {
+		if _, set := order.Class.Node.MapOption(option); set && order.Shared {
+			return order, volume.ErrInvalid.Errorf("mapOptions: %s is not allowed for a ReadWriteMany volume, which has no lock", option)
+		}
+	}
+	wanted := req.GetAccessibilityRequirements()
+	for _, topology := range slices.Concat(wanted.GetPreferred(), wanted.GetRequisite()) {
+		order.Topologies = append(order.Topologies, volume.SegmentOf(s.driverName, topology.GetSegments()))
+	}
+	return order, nil
+}
+
+func parseCapabilities(capabilities []*csi.VolumeCapability) ([]volume.Access, error) {
+	if len(capabilities) == 0 {
+		return nil, volume.Missing("volume_capabilities")
+	}
+	accesses := make([]volume.Access, len(capabilities))
+	for i, capability := range capabilities {
+		parsed, err := csiconv.ParseCapability(capability)
+		if err != nil {
+			return nil, err
+		}
+		accesses[i] = parsed.Access
+	}
+	return accesses, nil
+}
+
+func parseSource(content *csi.VolumeContentSource) (volume.Source, error) {
+	source := volume.Source{Snapshot: content.GetSnapshot().GetSnapshotId(), Volume: content.GetVolume().GetVolumeId()}
+	if content != nil && source == (volume.Source{}) {
+		return source, volume.ErrInvalid.Errorf("volume_content_source needs a snapshot_id or a volume_id")
+	}
+	return source, nil
+}
+
+func refuseMutable(parameters map[string]string) error {
+	if len(parameters) > 0 {
+		return volume.ErrInvalid.Errorf("mutable_parameters has %.64q: none are allowed, as VolumeAttributesClass is not supported",
+			slices.Sorted(maps.Keys(parameters))[0])
+	}
+	return nil
+}
+
+func (s *Service) describe(handle string, spec volume.Spec) *csi.Volume {
+	described := &csi.Volume{
+		VolumeId: handle, CapacityBytes: spec.Size,
+		VolumeContext:      map[string]string{"pool": spec.Pool, "imageName": spec.Image},
+		AccessibleTopology: []*csi.Topology{{Segments: spec.Topology.Labels(s.driverName)}},
+	}
+	switch {
+	case spec.Source.Snapshot != "":
+		described.ContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
+			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: spec.Source.Snapshot},
+		}}
+	case spec.Source.Volume != "":
+		described.ContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{
+			Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: spec.Source.Volume},
+		}}
+	}
+	return described
+}
+
+// DeleteVolume moves a volume that nobody uses to the trash.
+func (s *Service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	return &csi.DeleteVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
+		return s.provisioner.Delete(session, req.GetVolumeId())
+	})
+}
+
+// ValidateVolumeCapabilities says whether a volume can be used in those ways.
+func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	if len(req.GetVolumeCapabilities()) == 0 {
+		return nil, volume.Missing("volume_capabilities")
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+		_, record, err := store.Read(session, req.GetVolumeId())
+		if err != nil {
+			return nil, err
+		}
+		if objection := objectTo(req, record.Spec); objection != nil {
+			return &csi.ValidateVolumeCapabilitiesResponse{Message: objection.Error()}, nil
+		}
+		return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
+			VolumeContext: req.GetVolumeContext(), VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
+		}}, nil
+	})
+}
+
+func objectTo(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec) error {
+	accesses, err := parseCapabilities(req.GetVolumeCapabilities())
+	for _, access := range accesses {
+		err = cmp.Or(err, spec.Allows(access))
+	}
+	if len(req.GetParameters()) > 0 {
+		_, classErr := volume.ParseClass(req.GetParameters())
+		err = cmp.Or(err, classErr)
+	}
+	return cmp.Or(err, refuseMutable(req.GetMutableParameters()))
+}
+
+// ControllerExpandVolume grows a volume's image, in use or not.
+func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+	sizes := csiconv.SizeRange(req.GetCapacityRange())
+	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), sizes.Check()); err != nil {
+		return nil, err
+	}
+	if sizes == (volume.SizeRange{}) {
+		return nil, volume.Missing("capacity_range")
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerExpandVolumeResponse, error) {
+		size, err := s.provisioner.Expand(session, req.GetVolumeId(), sizes)
+		// A block volume needs the node too: a loop device does not notice by itself.
+		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, err
+	})
+}

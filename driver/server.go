@@ -1,0 +1,84 @@
+// Package driver serves the CSI services over gRPC.
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+)
+
+// DefaultName is the driver's name unless --driver-name sets another.
+const DefaultName = "palisade.rbd.csi"
+
+const drainTimeout = 10 * time.Second
+
+// Server is one CSI endpoint: the Identity service, and the controller or node service.
+type Server struct {
+	Name    string
+	Version string
+	// Ready returns why the service cannot work just now, or nil.
+	Ready      func() error
+	Controller csi.ControllerServer
+	Node       csi.NodeServer
+	// Interceptors run outside the driver's own, so they see gRPC statuses.
+	Interceptors []grpc.UnaryServerInterceptor
+}
+
+// Serve answers calls on a Unix socket until ctx ends.
+func (s Server) Serve(ctx context.Context, endpoint string) error {
+	listener, err := listen(ctx, endpoint)
+	if err != nil {
+		return err
+	}
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(logCall, mapErrors, answerInTime, survivePanic))
+	csi.RegisterIdentityServer(server, identity{server: s})
+	if s.Controller != nil {
+		csi.RegisterControllerServer(server, s.Controller)
+	}
+	if s.Node != nil {
+		csi.RegisterNodeServer(server, s.Node)
+	}
+	defer context.AfterFunc(ctx, func() {
+		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
+		server.GracefulStop()
+	})()
+	slog.Info("serving", "driver", s.Name, "version", s.Version, "endpoint", endpoint)
+	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// listen takes over a socket that a dead process left, and nothing else.
+func listen(ctx context.Context, endpoint string) (net.Listener, error) {
+	path := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix:"), "//")
+	if path == "" || strings.Contains(path, "://") {
+		return nil, fmt.Errorf("--endpoint is %q: allowed is a Unix socket, as in unix:///csi/csi.sock", endpoint)
+	}
+	if info, err := os.Lstat(path); err == nil {
+		if info.Mode().Type() != fs.ModeSocket {
+			return nil, fmt.Errorf("--endpoint: %s exists and is not a socket", path)
+		}
+		if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", path); err == nil {
+			_ = conn.Close()
+			return nil, fmt.Errorf("--endpoint: another process serves %s", path)
+		}
+		if err := os.Remove(path); err != nil {
+			return nil, fmt.Errorf("--endpoint: %w", err)
+		}
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return nil, fmt.Errorf("--endpoint: %w", err)
+	}
+	return (&net.ListenConfig{}).Listen(ctx, "unix", path)
+}

@@ -1,0 +1,101 @@
+// Package blockdev works with the kernel's block devices, loop devices among them.
+package blockdev
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Device is a block device's kernel name, such as loop3 or rbd0.
+type Device string
+
+// Path returns the device's node.
+func (d Device) Path() string { return "/dev/" + string(d) }
+
+func (d Device) attribute(name string) (string, error) {
+	return ReadAttribute(filepath.Join("/sys/block", string(d), name))
+}
+
+// ReadAttribute reads a file in sysfs.
+func ReadAttribute(path string) (string, error) {
+	text, err := os.ReadFile(path)
+	return strings.TrimSpace(string(text)), err
+}
+
+// Size returns the size in bytes. It does no I/O, so it cannot hang.
+func (d Device) Size() (int64, error) {
+	text, err := d.attribute("size")
+	if err != nil {
+		return 0, err
+	}
+	sectors, err := strconv.ParseInt(text, 10, 64)
+	return sectors * 512, err
+}
+
+// EnsureNode makes the device's node where /dev is a copy that the kernel does not keep up, as in kind.
+func (d Device) EnsureNode() error {
+	text, err := d.attribute("dev")
+	if err != nil {
+		return err
+	}
+	var major, minor uint32
+	if _, err := fmt.Sscanf(text, "%d:%d", &major, &minor); err != nil {
+		return fmt.Errorf("the number of %s: %w", d, err)
+	}
+	number := unix.Mkdev(major, minor)
+	var stat unix.Stat_t
+	if err = unix.Stat(d.Path(), &stat); errors.Is(err, fs.ErrNotExist) {
+		if err = unix.Mknod(d.Path(), unix.S_IFBLK|0o660, int(number)); err == nil || errors.Is(err, fs.ErrExist) {
+			return nil
+		}
+	}
+	if err == nil && (stat.Mode&unix.S_IFMT != unix.S_IFBLK || stat.Rdev != number) {
+		err = fmt.Errorf("it is not block device %s", text)
+	}
+	if err != nil {
+		return fmt.Errorf("device node %s: %w", d.Path(), err)
+	}
+	return nil
+}
+
+// open avoids os.File, whose poller would ask a FUSE server that may be stuck.
+func open(path string, flags int, use func(fd int) error) error {
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return use(fd)
+}
+
+// Flush returns once all that was written to the device is stored.
+func (d Device) Flush() error { return open(d.Path(), unix.O_RDONLY, unix.Fsync) }
+
+// ReadStart returns the device's first bytes, past the page cache. Length is a multiple of 4096.
+func (d Device) ReadStart(length int) ([]byte, error) {
+	aligned, err := unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = unix.Munmap(aligned) }()
+	var start []byte
+	err = open(d.Path(), unix.O_RDONLY|unix.O_DIRECT, func(fd int) error {
+		n, err := unix.Pread(fd, aligned, 0)
+		if err == nil && n != length {
+			err = fmt.Errorf("got %d of %d bytes", n, length)
+		}
+		if err != nil {
+			return fmt.Errorf("read %s: %w", d.Path(), err)
+		}
+		start = append(start, aligned...)
+		return nil
+	})
+	return start, err
+}

@@ -1,0 +1,124 @@
+// Package filesystem makes, checks, grows and mounts ext4 and XFS. It never
+// decides whether a device may be formatted: the volume record does.
+package filesystem
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/palisade-csi/palisade/internal/blockdev"
+	"github.com/palisade-csi/palisade/internal/tool"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Superblock is what the start of a device says.
+type Superblock struct {
+	// Filesystem is "" if the device has neither ext4 nor XFS, or a damaged one.
+	Filesystem string
+	Size       int64
+}
+
+// ReadSuperblock recognises the filesystem on a device.
+func ReadSuperblock(device blockdev.Device) (Superblock, error) {
+	start, err := device.ReadStart(4096)
+	if err != nil {
+		return Superblock{}, err
+	}
+	if string(start[:4]) == "XFSB" {
+		blockSize, blocks := binary.BigEndian.Uint32(start[4:]), binary.BigEndian.Uint64(start[8:])
+		return Superblock{Filesystem: volume.XFS, Size: int64(blocks) * int64(blockSize)}, nil
+	}
+	const magic, has64Bit = 0xef53, 0x80
+	ext4, read32 := start[1024:], binary.LittleEndian.Uint32
+	if binary.LittleEndian.Uint16(ext4[0x38:]) != magic {
+		return Superblock{}, nil
+	}
+	blocks := int64(read32(ext4[0x04:]))
+	if read32(ext4[0x60:])&has64Bit != 0 {
+		blocks |= int64(read32(ext4[0x150:])) << 32
+	}
+	return Superblock{Filesystem: volume.Ext4, Size: blocks * 1024 << read32(ext4[0x18:])}, nil
+}
+
+// StartsBlank reports whether the first MiB, where every format leaves its mark, is all zeroes.
+func StartsBlank(device blockdev.Device) (bool, error) {
+	start, err := device.ReadStart(volume.MiB)
+	return !slices.ContainsFunc(start, func(b byte) bool { return b != 0 }), err
+}
+
+// A new image reads as zeroes, so there is nothing to discard or clear.
+var mkfsDefaults = map[string][]string{
+	volume.Ext4: {"-q", "-F", "-m0", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"},
+	volume.XFS:  {"-q", "-f", "-K"},
+}
+
+// Formatter returns the function that formats a device, or why that cannot be done on this node.
+func Formatter(filesystem, options string) (func(blockdev.Device) error, error) {
+	program := "mkfs." + filesystem
+	arguments, err := volume.MkfsArguments(filesystem, options)
+	if err != nil {
+		return nil, err
+	}
+	// mkfs.xfs refuses a flag that is given twice.
+	defaults := slices.DeleteFunc(slices.Clone(mkfsDefaults[filesystem]), func(flag string) bool {
+		return filesystem == volume.XFS && slices.Contains(arguments, flag)
+	})
+	return func(device blockdev.Device) error {
+		if err := tool.Run(program, slices.Concat(defaults, arguments, []string{device.Path()})...); err != nil {
+			return err
+		}
+		return device.Flush()
+	}, tool.Need(program)
+}
+
+// Check repairs what is safe to repair unattended. XFS does that as it mounts.
+func Check(device blockdev.Device, filesystem string, flags ...string) error {
+	if filesystem != volume.Ext4 {
+		return nil
+	}
+	const corrected, uncorrected = 3, 4
+	err := tool.Run("e2fsck", append(flags, "-p", device.Path())...)
+	switch code := tool.ExitCode(err); {
+	case code >= 0 && code <= corrected:
+		return nil
+	case code >= uncorrected:
+		return volume.ErrRefused.Errorf("its filesystem is damaged, and is left as it is: snapshot the volume, then repair it with e2fsck (%w)", err)
+	}
+	return err
+}
+
+// Lags reports whether the device has grown past the filesystem.
+func (s Superblock) Lags(device blockdev.Device) (bool, error) {
+	size, err := device.Size()
+	return size-s.Size >= volume.MiB, err
+}
+
+// GrowsMounted reports whether the filesystem can grow while it is mounted. For ext4 the kernel wants CAP_SYS_RESOURCE.
+func GrowsMounted(filesystem string) bool {
+	var capabilities [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0])
+	return filesystem != volume.Ext4 || err != nil || capabilities[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
+}
+
+// GrowMounted grows the filesystem at path to fill its device.
+func GrowMounted(device blockdev.Device, path, filesystem string) error {
+	if filesystem == volume.XFS {
+		return tool.Run("xfs_growfs", "-d", path)
+	}
+	err := tool.Run("resize2fs", device.Path())
+	if err != nil && !GrowsMounted(filesystem) {
+		return volume.ErrRefused.Errorf("the node plugin lacks CAP_SYS_RESOURCE, which the kernel requires to grow a mounted ext4: " +
+			"the filesystem grows when the volume is next staged, so restart its pod")
+	}
+	return err
+}
+
+// GrowUnmounted grows an ext4 that is not mounted. It has no journal to fall back on, so GrowMounted is preferred.
+func GrowUnmounted(device blockdev.Device) error {
+	if err := Check(device, volume.Ext4, "-f"); err != nil {
+		return err
+	}
+	return tool.Run("resize2fs", device.Path())
+}

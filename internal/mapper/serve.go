@@ -1,0 +1,69 @@
+package mapper
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Serve is the life of a mapper process. It serves one image as a file in dir until that is unmounted.
+func Serve(dir string, orders io.Reader, reports io.Writer) error {
+	// Only an unmount ends it: a signal meant for the plugin must not take the volume from its pod.
+	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	_ = os.WriteFile("/proc/self/comm", []byte("palisade-mapper"), 0)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // needs CAP_SYS_RESOURCE
+	file := &imageFile{RawFileSystem: fuse.NewDefaultRawFileSystem(), dir: fuseDir(dir)}
+	server, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
+	if err == nil {
+		// If the plugin has died meanwhile, its successor unmounts the file.
+		_ = json.NewEncoder(reports).Encode(report{})
+		server.Serve()
+	} else {
+		_ = json.NewEncoder(reports).Encode(report{Kind: volume.KindOf(err), Error: err.Error()})
+	}
+	if file.fenced.Load() {
+		return ErrFenced
+	}
+	if file.disk != nil {
+		if err := file.disk.Close(); err != nil {
+			return err
+		}
+	}
+	return file.dir.mark(cleanMark)
+}
+
+func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuse.Server, error) {
+	var request Request
+	if err := errors.Join(f.dir.lock(), orders.Decode(&request)); err != nil {
+		return nil, fmt.Errorf("the mapper could not start: %w", err)
+	}
+	mode, _ := request.Options.MapOption("ms_mode")
+	_, f.noTrim = request.Options.MapOption("notrim")
+	disk, err := ceph.Dial(request.Login, strings.HasSuffix(mode, "secure"))
+	if err != nil {
+		return nil, err
+	}
+	var registered bool
+	if err := errors.Join(reports.Encode(report{Address: disk.Address()}), orders.Decode(&registered)); err != nil || !registered {
+		return nil, errors.New("the mapper's client was not registered")
+	}
+	f.disk = disk
+	if err := disk.Open(request.Volume, request.ReadOnly); err != nil {
+		return nil, err
+	}
+	return fuse.NewServer(f, f.dir.mountPoint(), &fuse.MountOptions{
+		Name: "palisade", FsName: request.Pool + "/" + request.Image,
+		DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true,
+		MaxWrite: volume.MiB, MaxBackground: 128, ExtraCapabilities: fuse.CAP_ASYNC_DIO,
+	})
+}

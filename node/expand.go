@@ -1,0 +1,95 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/blockdev"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// A mapping hears of a new size from Ceph, a moment after the controller's call has returned.
+const newSizePatience = 5 * time.Second
+
+// NodeExpandVolume has the device take on the image's size, and grows the filesystem on it.
+func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+	sizes := csiconv.SizeRange(req.GetCapacityRange())
+	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), csiconv.Required("volume_path", req.GetVolumePath()), sizes.Check()); err != nil {
+		return nil, err
+	}
+	grown := make(chan int64, 1)
+	err := s.operate(ctx, req.GetVolumeId(), req.GetSecrets(), func(o *operation) error {
+		if err := s.checkAt(o.attached, o.handle, req.GetVolumePath()); err != nil {
+			return err
+		}
+		size, err := o.expand(sizes.Required)
+		grown <- size
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeExpandVolumeResponse{CapacityBytes: <-grown}, nil
+}
+
+func (s *Service) checkAt(a *attachment, handle, path string) error {
+	if a == nil || a.Phase != staged || !a.has(filepath.Clean(path)) {
+		return volume.ErrNotFound.Errorf("volume %.128s is not at %.256q on node %q", handle, path, s.config.NodeID)
+	}
+	return nil
+}
+
+func (o *operation) expand(required int64) (int64, error) {
+	a := o.attached
+	o.step("checking the mapping")
+	found, err := o.inspect(o.ctx)
+	switch {
+	case err != nil:
+		return 0, err
+	case found.broken != nil:
+		return 0, volume.ErrRefused.Errorf("volume %s cannot grow on this node: %w", found.record.Spec, found.broken)
+	}
+	o.step("growing the device")
+	size, err := o.growDevice(found.record.Spec.Size)
+	if err == nil && size < required {
+		err = volume.ErrOutOfRange.Errorf("capacity_range asks for %d bytes, and volume %s has %d: ControllerExpandVolume must grow it first",
+			required, found.record.Spec, size)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if a.Access.Block {
+		return size, blockdev.GrowLoop(o.viewPath())
+	}
+	superblock, err := filesystem.ReadSuperblock(a.Device)
+	if err != nil || !a.writable() {
+		return size, err
+	}
+	lags, lagErr := superblock.Lags(a.Device)
+	if !lags {
+		return size, lagErr
+	}
+	o.step("growing the filesystem")
+	return size, filesystem.GrowMounted(a.Device, a.StagingPath, a.Access.Filesystem)
+}
+
+func (o *operation) growDevice(expected int64) (int64, error) {
+	a := o.attached
+	for deadline := time.Now().Add(newSizePatience); ; time.Sleep(50 * time.Millisecond) {
+		refreshErr := o.mapper(a.Mounter).Refresh(a.Mapping)
+		size, err := a.Device.Size()
+		if err = errors.Join(refreshErr, err); err != nil || size >= expected {
+			return size, err
+		}
+		if time.Now().After(deadline) {
+			return 0, volume.ErrRefused.Errorf("%s still has %d of the volume's %d bytes: it grows when the volume is next staged", a.Device.Path(), size, expected)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// prepare takes a registered mapping to where pods can have it: formatted if it is blank, checked, mounted and grown.
+func (o *operation) prepare() error {
+	a := o.attached
+	if a.Access.Block {
+		if a.Access.ReadOnly {
+			return nil
+		}
+		return o.advance(volume.Used)
+	}
+	if err := o.formatIfBlank(); err != nil {
+		return err
+	}
+	o.step("checking the filesystem")
+	superblock, err := filesystem.ReadSuperblock(a.Device)
+	switch {
+	case err != nil:
+		return err
+	case superblock.Filesystem == "":
+		return volume.ErrRefused.Errorf("it has been used, but shows no ext4 or XFS filesystem, and Palisade never formats over data: " +
+			"snapshot it and repair it, or use it as a block volume")
+	case a.Access.Filesystem != "" && a.Access.Filesystem != superblock.Filesystem:
+		return volume.ErrRefused.Errorf("it holds %s, not the fs_type %s that was asked for, and Palisade never formats over data",
+			superblock.Filesystem, a.Access.Filesystem)
+	}
+	a.Access.Filesystem = superblock.Filesystem
+	if err := os.MkdirAll(a.StagingPath, 0o750); err != nil {
+		return err
+	}
+	if a.Access.ReadOnly {
+		return filesystem.Mount(a.Device, a.StagingPath, superblock.Filesystem, a.MountFlags, true)
+	}
+	return o.mountWritable(superblock)
+}
+
+func (o *operation) mountWritable(superblock filesystem.Superblock) error {
+	a, kind := o.attached, superblock.Filesystem
+	lags, err := superblock.Lags(a.Device)
+	if err != nil {
+		return err
+	}
+	if lags && !filesystem.GrowsMounted(kind) {
+		lags, err = false, filesystem.GrowUnmounted(a.Device)
+	} else {
+		err = filesystem.Check(a.Device, kind)
+	}
+	if err != nil {
+		return err
+	}
+	o.step("mounting")
+	if err := filesystem.Mount(a.Device, a.StagingPath, kind, a.MountFlags, false); err != nil || !lags || !a.writable() {
+		return err
+	}
+	o.step("growing the filesystem")
+	return filesystem.GrowMounted(a.Device, a.StagingPath, kind)
+}
+
+// writable reports whether the staged filesystem is meant to take writes.
+func (a *attachment) writable() bool {
+	return !a.Access.ReadOnly && !slices.Contains(a.MountFlags, "ro")
+}
+
+// formatIfBlank formats a volume whose record says that it has never been used, and marks it used.
+func (o *operation) formatIfBlank() error {
+	a := o.attached
+	// Read only now: until this client was registered, another could change it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(o.ctx), recordTimeout)
+	defer cancel()
+	record, err := inCeph(ctx, o, (*store.Volume).Load)
+	if err != nil || record.Content == volume.Used {
+		return err
+	}
+	if record.Content == volume.Blank {
+		// Somebody may have filled the image by hand.
+		if blank, err := filesystem.StartsBlank(a.Device); err != nil {
+			return err
+		} else if !blank {
+			return o.advance(volume.Used)
+		}
+	}
+	if a.Access.ReadOnly {
+		return volume.ErrRefused.Errorf("it has no filesystem yet, and is published read-only: mount it for writing once")
+	}
+	format, err := filesystem.Formatter(cmp.Or(a.Access.Filesystem, volume.Ext4), a.Options.MkfsOptions)
+	if err != nil {
+		return err
+	}
+	if err := o.advance(volume.Formatting); err != nil {
+		return err
+	}
+	failpoint.Reach("stage.formatting")
+	o.step("formatting")
+	if err := format(a.Device); err != nil {
+		return err
+	}
+	failpoint.Reach("stage.formatted")
+	err = o.advance(volume.Used)
+	failpoint.Reach("stage.used")
+	return err
+}
+
+func (o *operation) advance(content volume.Content) error {
+	address := o.attached.Address
+	return o.record(func(v *store.Volume) error { return warden.Advance(v, address, content) })
+}

@@ -1,0 +1,161 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/blockdev"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// NodePublishVolume gives a staged volume to a pod, unless it allows one pod and another has it.
+func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	path, pathErr := checkPath("target_path", req.GetTargetPath())
+	order, orderErr := parseStageOrder(req.GetStagingTargetPath(), req.GetVolumeCapability(), req.GetVolumeContext())
+	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), pathErr, orderErr); err != nil {
+		return nil, err
+	}
+	wanted := target{Path: path, ReadOnly: req.GetReadonly() || order.Access.ReadOnly}
+	if pod := req.GetVolumeContext()["csi.storage.k8s.io/pod.name"]; pod != "" {
+		wanted.Pod = req.GetVolumeContext()["csi.storage.k8s.io/pod.namespace"] + "/" + pod
+	}
+	return &csi.NodePublishVolumeResponse{}, s.operate(ctx, req.GetVolumeId(), req.GetSecrets(), func(o *operation) error {
+		if a := o.attached; a == nil || a.StagingPath != order.path {
+			return o.notStaged(order.path)
+		} else if a.Access.Block != order.Access.Block {
+			return volume.ErrRefused.Errorf("volume %s is staged as (%s), not as (%s)", o.handle, a.Access, order.Access)
+		}
+		// The kubelet does not stage again after a fence, so that is done here, as it was done before.
+		record, err := o.ensureStaged(stageOrder{
+			Capability: csiconv.Capability{Access: o.attached.Access, MountFlags: o.attached.MountFlags},
+			path:       order.path, attributes: order.attributes,
+		})
+		if err != nil {
+			return err
+		}
+		return o.publish(record, wanted, order.Capability)
+	})
+}
+
+func (o *operation) notStaged(path string) error {
+	if _, err := volume.ParseID(o.handle); err != nil {
+		return err
+	}
+	return volume.ErrRefused.Errorf("volume %s is not staged at %s on node %q: call NodeStageVolume first", o.handle, path, o.config.NodeID)
+}
+
+func (o *operation) publish(record *fence.Record, wanted target, capability csiconv.Capability) error {
+	a := o.attached
+	o.step("publishing")
+	live, err := a.liveTargets()
+	if err != nil {
+		return err
+	}
+	for _, other := range live {
+		switch {
+		case other.Path != wanted.Path:
+			if a.Access.OneTarget(a.Options.Exclusivity) || capability.Access.OneTarget(a.Options.Exclusivity) {
+				return o.refuseSecondPod(record, other)
+			}
+		case other.Ready && other.ReadOnly != wanted.ReadOnly:
+			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", record.Spec, other.Path, other.ReadOnly)
+		case other.Ready:
+			return nil
+		}
+	}
+	if err := o.clearTarget(wanted.Path); err != nil {
+		return err
+	}
+	a.Targets = append(a.without(wanted.Path), wanted)
+	if err := o.state.save(a); err != nil {
+		return err
+	}
+	if err := o.bind(wanted, capability.MountFlags); err != nil {
+		return errors.Join(err, o.unpublish(wanted.Path))
+	}
+	a.Targets[len(a.Targets)-1].Ready = true
+	return o.state.save(a)
+}
+
+func (o *operation) refuseSecondPod(record *fence.Record, first target) error {
+	holder := record.Holder(o.config.NodeID, o.handle)
+	return fmt.Errorf("%w; it allows one pod, and is published at %s", o.warden.Refuse(record, *holder, o.config.NodeID), first)
+}
+
+// clearTarget removes what an interrupted call or a fenced mapping left at path, and nothing else.
+func (o *operation) clearTarget(path string) error {
+	if slices.ContainsFunc(o.attached.Targets, func(t target) bool { return t.Path == path }) {
+		return filesystem.Unmount(path, true)
+	}
+	mounts, err := filesystem.ReadMounts()
+	if err == nil && mounts.Has(path) {
+		return volume.ErrRefused.Errorf("something else is mounted at target_path %s", path)
+	}
+	return err
+}
+
+func (o *operation) bind(wanted target, flags []string) error {
+	a := o.attached
+	if !a.Access.Block {
+		if err := os.MkdirAll(wanted.Path, 0o750); err != nil {
+			return err
+		}
+		return filesystem.Bind(a.StagingPath, wanted.Path, flags, wanted.ReadOnly)
+	}
+	device := a.Device
+	if wanted.ReadOnly && !a.Access.ReadOnly {
+		var err error
+		if device, err = o.readOnlyView(); err != nil {
+			return err
+		}
+	}
+	return bindDevice(device, wanted.Path)
+}
+
+func bindDevice(device blockdev.Device, path string) error {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), device.EnsureNode()); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Close(), filesystem.Bind(device.Path(), path, nil, false))
+}
+
+// NodeUnpublishVolume takes a volume from a pod. It needs nothing of Ceph.
+func (s *Service) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	path, pathErr := checkPath("target_path", req.GetTargetPath())
+	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), pathErr); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, s.operate(ctx, req.GetVolumeId(), nil, func(o *operation) error { return o.unpublish(path) })
+}
+
+func (o *operation) unpublish(path string) error {
+	o.step("unmounting " + path)
+	a := o.attached
+	live := a != nil && slices.ContainsFunc(a.Targets, func(t target) bool { return t.Path == path && !t.Stale })
+	if !live && o.state.publishes(path, o.handle) {
+		return nil // a late call, and the path has passed to another volume
+	}
+	// A live target is never unmounted lazily: its pod could go on writing beside the next.
+	if err := filesystem.Unmount(path, !live); err != nil {
+		return err
+	}
+	if err := ignoreMissing(os.Remove(path)); err != nil || a == nil {
+		return err
+	}
+	a.Targets = a.without(path)
+	return o.state.save(a)
+}

@@ -1,0 +1,173 @@
+// Package node is the CSI node service. It maps a volume only under a grant in
+// the volume's record, and only with a Ceph client that the record names.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"sync"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/keyed"
+	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/mapper"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// Config is what a node plugin is built from.
+type Config struct {
+	DriverName string
+	NodeID     string
+	Topology   volume.Segment
+	MaxVolumes int
+	// Mounter is the data path of volumes whose class leaves the choice open.
+	Mounter volume.Mounter
+	// StateDir must survive restarts of the plugin, and should survive reboots.
+	StateDir   string
+	BootIDFile string
+	Ceph       *ceph.Client
+	// Observers hear of each refusal and fence. They must not block.
+	Observers []func(warden.Event)
+}
+
+// Service is the CSI node service. Its errors have a volume.Kind, which package driver maps to gRPC codes.
+type Service struct {
+	csi.UnimplementedNodeServer
+	config Config
+	state  *stateDir
+	heart  *liveness.Heart
+	warden *warden.Warden
+	fuse   mapper.FUSE
+	locks  keyed.Mutex
+
+	mu sync.Mutex
+	// By volume handle: what its running operation is doing, and the secrets
+	// that it was staged with, as later calls carry none.
+	steps   map[string]string
+	secrets map[string]ceph.Secrets
+}
+
+// New returns a node service. Run does its background work.
+func New(config Config) (*Service, error) {
+	state, err := openStateDir(config.StateDir, config.BootIDFile)
+	if err != nil {
+		return nil, err
+	}
+	topology := volume.Everywhere()
+	maps.Copy(topology, config.Topology)
+	config.Topology = topology
+	s := &Service{
+		config: config, state: state, fuse: mapper.FUSE{Dir: filepath.Join(state.current, "fuse")},
+		steps: map[string]string{}, secrets: map[string]ceph.Secrets{},
+	}
+	if s.config.Mounter, err = s.chooseMounter(); err != nil {
+		return nil, err
+	}
+	s.heart = liveness.NewHeart(config.Ceph, config.NodeID,
+		store.Node{Boot: state.boot, Topology: topology, MaxVolumes: config.MaxVolumes, Mounter: s.config.Mounter})
+	s.warden = &warden.Warden{Pulse: s.heart.Pulse, Observers: config.Observers}
+	return s, nil
+}
+
+func (s *Service) chooseMounter() (volume.Mounter, error) {
+	if chosen := s.config.Mounter; chosen != volume.AutoMounter {
+		slog.Info("data path set", "mounter", chosen)
+		return chosen, s.probe(chosen)
+	}
+	krbdErr := s.probe(volume.KRBD)
+	if krbdErr == nil {
+		slog.Info("data path chosen", "mounter", volume.KRBD)
+		return volume.KRBD, nil
+	}
+	if err := s.probe(volume.FUSE); err != nil {
+		return "", fmt.Errorf("no data path works: %w", errors.Join(krbdErr, err))
+	}
+	slog.Info("data path chosen", "mounter", volume.FUSE, "because", krbdErr)
+	return volume.FUSE, nil
+}
+
+func (s *Service) probe(mounter volume.Mounter) error {
+	if mounter == volume.KRBD {
+		return mapper.KRBD{}.Probe()
+	}
+	return s.fuse.Probe()
+}
+
+// mounterFor returns the data path for a volume.
+func (s *Service) mounterFor(options volume.NodeOptions) (volume.Mounter, error) {
+	if options.Mounter == volume.AutoMounter || options.Mounter == s.config.Mounter {
+		return s.config.Mounter, nil
+	}
+	switch err := s.probe(options.Mounter); {
+	case err == nil:
+		return options.Mounter, nil
+	case !options.TryOtherMounters:
+		return "", volume.ErrRefused.Errorf(`the class asks for mounter %s, which node %q cannot use (%w): `+
+			`set mounter: auto or tryOtherMounters: "true"`, options.Mounter, s.config.NodeID, err)
+	}
+	return s.config.Mounter, nil
+}
+
+func (s *Service) mapper(mounter volume.Mounter) mapper.Mapper {
+	if mounter == volume.KRBD {
+		return mapper.KRBD{}
+	}
+	return s.fuse
+}
+
+// Run sends heartbeats until ctx ends, and clears away the stagings that an earlier plugin left half done.
+func (s *Service) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, a := range s.state.attachments() {
+		group.Go(func() {
+			if err := s.operate(ctx, a.Handle, nil, (*operation).abandonUnfinished); err != nil && ctx.Err() == nil {
+				slog.Warn("could not clear away an unfinished staging", "volume", a.Handle, "error", err)
+			}
+		})
+	}
+	s.heart.Run(ctx)
+	group.Wait()
+}
+
+// Ready returns why the node cannot stage volumes yet, or nil.
+func (s *Service) Ready() error {
+	_, err := s.heart.Registered()
+	return err
+}
+
+// NodeGetInfo returns the node's id, topology and volume limit.
+func (s *Service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	if err := s.Ready(); errors.Is(err, volume.ErrExists) {
+		return nil, err
+	}
+	return &csi.NodeGetInfoResponse{
+		NodeId: s.config.NodeID, MaxVolumesPerNode: int64(s.config.MaxVolumes),
+		AccessibleTopology: &csi.Topology{Segments: s.config.Topology.Labels(s.config.DriverName)},
+	}, nil
+}
+
+// NodeGetCapabilities lists what the node does.
+func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	response := &csi.NodeGetCapabilitiesResponse{}
+	for _, capability := range []csi.NodeServiceCapability_RPC_Type{
+		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
+		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH,
+		csi.NodeServiceCapability_RPC_GET_STORAGE_HEALTH,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
+			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: capability}},
+		})
+	}
+	return response, nil
+}

@@ -1,0 +1,159 @@
+package node
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/palisade-csi/palisade/internal/blockdev"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+type phase string
+
+// An attachment is saved before each step that it stands for, so it never shows less than exists.
+const (
+	staging   phase = "staging"
+	staged    phase = "staged"
+	unstaging phase = "unstaging"
+)
+
+// attachment is what this node has made of one volume in this boot. Later releases read it after an upgrade.
+type attachment struct {
+	Handle      string             `json:"handle"`
+	Phase       phase              `json:"phase"`
+	StagingPath string             `json:"stagingPath"`
+	Access      volume.Access      `json:"access"`
+	MountFlags  []string           `json:"mountFlags,omitempty"`
+	Options     volume.NodeOptions `json:"options"`
+	Mounter     volume.Mounter     `json:"mounter"`
+	Mapping     string             `json:"mapping"`
+	Ticket      fence.Ticket       `json:"ticket"`
+	Address     fence.Address      `json:"address,omitempty"`
+	Device      blockdev.Device    `json:"device,omitempty"`
+	Targets     []target           `json:"targets,omitempty"`
+}
+
+// target is where a pod has the volume.
+type target struct {
+	Path     string `json:"path"`
+	Pod      string `json:"pod,omitempty"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+	Ready    bool   `json:"ready,omitempty"`
+	// Stale targets are still on an earlier mapping, which was fenced.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// stateDir is the node's memory across restarts of the plugin.
+type stateDir struct {
+	// current is the folder of this boot. Nothing in it means anything after a reboot, so it needs no fsync.
+	current string
+	boot    fence.Boot
+}
+
+func openStateDir(root, bootIDFile string) (*stateDir, error) {
+	bootID, err := os.ReadFile(bootIDFile)
+	if err != nil {
+		return nil, fmt.Errorf("--boot-id-file: %w", err)
+	}
+	state := &stateDir{boot: fence.Boot{ID: volume.Clean(string(bootID))}}
+	if err := volume.CheckWord("the boot id in "+bootIDFile, state.boot.ID); err != nil {
+		return nil, err
+	}
+	if root, err = filepath.Abs(root); err != nil {
+		return nil, err
+	}
+	state.current = filepath.Join(root, "boot-"+state.boot.ID)
+	if err := os.MkdirAll(state.current, 0o700); err != nil {
+		return nil, fmt.Errorf("--state-dir: %w", err)
+	}
+	if state.boot.Machine, err = claimMachine(filepath.Join(root, "machine")); err != nil {
+		return nil, fmt.Errorf("--state-dir %s: %w", root, err)
+	}
+	earlier, _ := filepath.Glob(filepath.Join(root, "boot-*"))
+	for _, dir := range earlier {
+		if dir != state.current {
+			_ = os.RemoveAll(dir) // what stays is only clutter
+		}
+	}
+	return state, nil
+}
+
+// claimMachine locks the file for the life of the process, and returns the token that stands for this machine.
+func claimMachine(path string) (string, error) {
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return "", err
+	}
+	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return "", fmt.Errorf("another node plugin is using it: %w", err)
+	}
+	token, err := os.ReadFile(path)
+	if err != nil || volume.IsWord(string(token)) {
+		return string(token), err
+	}
+	token = []byte(volume.NewToken())
+	return string(token), errors.Join(os.WriteFile(path, token, 0o600), unix.Fsync(fd))
+}
+
+func (d *stateDir) path(handle string) string {
+	return filepath.Join(d.current, volume.Digest(handle)+".json")
+}
+
+// load returns nil if the volume is not on this node.
+func (d *stateDir) load(handle string) (*attachment, error) { return readAttachment(d.path(handle)) }
+
+func readAttachment(path string) (*attachment, error) {
+	encoded, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil //nolint:nilnil // absent is an answer
+	}
+	loaded := &attachment{}
+	if err == nil {
+		err = json.Unmarshal(encoded, loaded)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the node's state in %s: %w", path, err)
+	}
+	return loaded, nil
+}
+
+func (d *stateDir) save(a *attachment) error {
+	encoded, err := json.Marshal(a)
+	if err != nil {
+		return err
+	}
+	draft := strings.TrimSuffix(d.path(a.Handle), ".json") + ".draft"
+	if err := os.WriteFile(draft, encoded, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, d.path(a.Handle))
+}
+
+func (d *stateDir) forget(handle string) error { return ignoreMissing(os.Remove(d.path(handle))) }
+
+// attachments lists the volumes on this node.
+func (d *stateDir) attachments() []*attachment {
+	var all []*attachment
+	paths, _ := filepath.Glob(filepath.Join(d.current, "*.json"))
+	for _, path := range paths {
+		if a, _ := readAttachment(path); a != nil {
+			all = append(all, a)
+		}
+	}
+	return all
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
