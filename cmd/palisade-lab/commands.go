@@ -16,6 +16,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/internal/lab/agent"
+	"github.com/palisade-csi/palisade/internal/lab/demo"
 )
 
 func upCommand() *cobra.Command {
@@ -161,4 +162,21 @@ func downCommand() *cobra.Command {
 	}
 	dirFlag(cmd, &dir)
 	return cmd
+}
+
+func demoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "demo",
+		Short: "Show a hung node being fenced, on a lab of its own that it then removes",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := interruptible(cmd)
+			defer stop()
+			err := demo.Run(ctx, os.Stdout)
+			if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+				return exitStatus(128 + int(syscall.SIGINT))
+			}
+			return err
+		},
+	}
 }

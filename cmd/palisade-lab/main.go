@@ -30,7 +30,7 @@ func run() int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(upCommand(), execCommand(), faultCommand(), downCommand(), agentCommand(), watchdogCommand())
+	root.AddCommand(upCommand(), execCommand(), faultCommand(), downCommand(), demoCommand(), agentCommand(), watchdogCommand())
 
 	err := root.ExecuteContext(context.Background())
 	var status exitStatus
