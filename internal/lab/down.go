@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/lab/netns"
@@ -40,6 +39,9 @@ func (l *Lab) Down(ctx context.Context) error {
 	if os.Geteuid() != 0 {
 		return errors.New("taking a lab down needs root: use sudo")
 	}
+	if err := l.releaseHostMappings(ctx); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, node := range l.nodes {
@@ -51,9 +53,11 @@ func (l *Lab) Down(ctx context.Context) error {
 	for _, entry := range entries {
 		namespaces = append(namespaces, l.namespace(entry.Name()))
 	}
+	doomed := inhabitants(namespaces)
 	if err := evict(ctx, reclaim.Owner{Dir: l.path(), FSID: l.FSID}, namespaces...); err != nil {
 		return err
 	}
+	defer proc.AwaitReaped(ctx, doomed...)
 	entries, _ = os.ReadDir(l.dir)
 	for _, entry := range entries {
 		link := filepath.Join(l.dir, entry.Name())
@@ -72,22 +76,23 @@ func (l *Lab) Down(ctx context.Context) error {
 	return nil
 }
 
+func inhabitants(namespaces []string) []proc.Process {
+	var all []proc.Process
+	for _, ns := range namespaces {
+		all = append(all, proc.InNamespace(ns)...)
+	}
+	return all
+}
+
 // evict kills everything in some network namespaces, then takes back the owner's mounts and devices.
 func evict(ctx context.Context, owner reclaim.Owner, namespaces ...string) error {
 	// Again and again, for the children that were being forked.
 	for {
-		var doomed []proc.Process
-		for _, ns := range namespaces {
-			doomed = append(doomed, proc.InNamespace(ns)...)
-		}
+		doomed := inhabitants(namespaces)
 		if len(doomed) == 0 {
 			return owner.All(ctx)
 		}
-		if err := proc.SignalAll(syscall.SIGKILL, doomed...); err != nil {
-			return err
-		}
-		// A process that waits for krbd cannot die until the mapping goes.
-		if err := errors.Join(owner.DropRBD(ctx), proc.Kill(ctx, doomed...)); err != nil {
+		if err := proc.Kill(ctx, doomed...); err != nil {
 			return err
 		}
 	}

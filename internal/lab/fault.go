@@ -118,10 +118,19 @@ func (l *Lab) freezable(host string) []proc.Process {
 
 // powerOff discards the host's network stack too, with whatever its sockets still hold.
 func (l *Lab) powerOff(ctx context.Context, host string) error {
+	owner := reclaim.Owner{Dir: l.path(host), FSID: l.FSID, Addresses: l.addresses(host)}
+	if l.usesHostKRBD(host) {
+		// Stopped first, or the plugin would see its mappings fail and tell Ceph.
+		if err := proc.Freeze(ctx, l.freezable(host)...); err != nil {
+			return err
+		}
+		if err := l.dropHostMappings(ctx, host, owner); err != nil {
+			return errors.Join(err, l.setFrozen(ctx, host, l.marked(host, Freeze)))
+		}
+	}
 	if err := errors.Join(l.mark(host, Kill, true), l.mark(host, Freeze, false), l.unplug(ctx, host)); err != nil {
 		return err
 	}
-	owner := reclaim.Owner{Dir: l.path(host), FSID: l.FSID, Addresses: l.addresses(host)}
 	if err := evict(ctx, owner, l.namespace(host)); err != nil {
 		return err
 	}

@@ -45,11 +45,6 @@ func (l *Lab) isNode(name string) bool { return slices.Contains(l.NodeNames(), n
 
 func (l *Lab) isGuest(name string) bool { return l.Options.Guests && l.isNode(name) }
 
-// usesHostKRBD reports whether a node's Ceph clients are in this machine's kernel, where no signal can stop them.
-func (l *Lab) usesHostKRBD(name string) bool {
-	return l.isNode(name) && l.Options.Mounter == KRBD && !l.Options.Guests
-}
-
 // boot brings up a controller's or node's machine, without its driver.
 func (l *Lab) boot(ctx context.Context, name string) error {
 	if err := l.plugIn(ctx, name); err != nil || !l.isNode(name) {

@@ -96,9 +96,6 @@ func (p Process) Executable() string {
 // Alive reports whether any thread has yet to exit. The main thread can be a zombie while another still holds files.
 func (p Process) Alive() bool { return p.anyThreadOutside("ZX") }
 
-// Stopped reports whether the process is alive and held by SIGSTOP.
-func (p Process) Stopped() bool { return p.Alive() && !p.anyThreadOutside("TDZX") }
-
 func (p Process) anyThreadOutside(states string) bool {
 	if now, ok := Find(p.PID); !ok || now != p {
 		return false
@@ -136,6 +133,16 @@ func Kill(ctx context.Context, all ...Process) error {
 		return err
 	}
 	return await(ctx, all, "exit", func(p Process) bool { return !p.Alive() })
+}
+
+// AwaitReaped gives init a moment to clear dead processes from the table. In a container it may never do so.
+func AwaitReaped(ctx context.Context, all ...Process) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	_ = await(ctx, all, "vanish", func(p Process) bool {
+		now, ok := Find(p.PID)
+		return !ok || now != p
+	})
 }
 
 // Freeze sends SIGSTOP and waits until no thread runs.

@@ -30,10 +30,19 @@ type device struct {
 	name    string // loop3, rbd0
 	number  string // major:minor
 	backing string // of a loop device
+	client  string // of an RBD mapping
 }
 
-// DropRBD forces out the owner's kernel mappings and their mounts. That fails the I/O which a killed process may still
-// be waiting for.
+// RBDClients lists the Ceph addresses of the owner's kernel mappings.
+func (o Owner) RBDClients() []string {
+	var clients []string
+	for _, dev := range o.rbdDevices() {
+		clients = append(clients, dev.client)
+	}
+	return clients
+}
+
+// DropRBD forces out the owner's kernel mappings and their mounts. It waits for Ceph to answer their last requests.
 func (o Owner) DropRBD(ctx context.Context) error {
 	devices := o.rbdDevices()
 	if len(devices) == 0 {
@@ -62,7 +71,7 @@ func (o Owner) DropRBD(ctx context.Context) error {
 	}
 }
 
-// All removes the owner's devices, every mount of them wherever it is, and every mount below Dir.
+// All removes the owner's loop devices, every mount of them wherever it is, and every mount below Dir.
 // A device that a process outside the lab holds open goes when that process closes it.
 func (o Owner) All(ctx context.Context) error {
 	devices := o.devices()
@@ -72,7 +81,7 @@ func (o Owner) All(ctx context.Context) error {
 			err = errors.Join(err, dev.detachLoop(ctx))
 		}
 	}
-	return errors.Join(err, o.DropRBD(ctx), unmountAll(func(m *mountinfo.Info) bool { return below(o.Dir, m.Mountpoint) }))
+	return errors.Join(err, unmountAll(func(m *mountinfo.Info) bool { return below(o.Dir, m.Mountpoint) }))
 }
 
 // devices lists each device before those that are stacked on it.
@@ -106,7 +115,11 @@ func (o Owner) rbdDevices() []device {
 		endpoint, _, _ := strings.Cut(attribute(path, "client_addr"), "/")
 		client, _ := netip.ParseAddrPort(endpoint)
 		if len(o.Addresses) == 0 || slices.Contains(o.Addresses, client.Addr()) {
-			owned = append(owned, device{name: "rbd" + filepath.Base(path), number: attribute(path, "major") + ":" + attribute(path, "minor")})
+			owned = append(owned, device{
+				name:   "rbd" + filepath.Base(path),
+				number: attribute(path, "major") + ":" + attribute(path, "minor"),
+				client: attribute(path, "client_addr"),
+			})
 		}
 	}
 	return owned
