@@ -30,6 +30,10 @@ type Server struct {
 	Ready      func() error
 	Controller csi.ControllerServer
 	Node       csi.NodeServer
+	// HTTPAddress, where set, is where /healthz and /readyz are served.
+	HTTPAddress string
+	// RegistrationDir, where set, is the kubelet's folder in which to register a node plugin.
+	RegistrationDir string
 	// Interceptors run outside the driver's own, so they see gRPC statuses.
 	Interceptors []grpc.UnaryServerInterceptor
 }
@@ -40,6 +44,11 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 	if err != nil {
 		return err
 	}
+	stop, err := s.serveKubelet(ctx, listener.Addr().String())
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	defer stop()
 	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(logCall, mapErrors, answerInTime, survivePanic))
 	csi.RegisterIdentityServer(server, identity{server: s})
 	if s.Controller != nil {

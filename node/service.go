@@ -33,7 +33,9 @@ type Config struct {
 	// StateDir must survive restarts of the plugin, and should survive reboots.
 	StateDir   string
 	BootIDFile string
-	Ceph       *ceph.Client
+	// HostCgroups is the host's /sys/fs/cgroup, for a plugin that runs in a container.
+	HostCgroups string
+	Ceph        *ceph.Client
 	// Observers hear of each refusal and fence. They must not block.
 	Observers []func(warden.Event)
 }
@@ -65,7 +67,7 @@ func New(config Config) (*Service, error) {
 	maps.Copy(topology, config.Topology)
 	config.Topology = topology
 	s := &Service{
-		config: config, state: state, fuse: mapper.FUSE{Dir: filepath.Join(state.current, "fuse")},
+		config: config, state: state, fuse: mapper.FUSE{Dir: filepath.Join(state.current, "fuse"), HostCgroups: config.HostCgroups},
 		steps: map[string]string{}, secrets: map[string]ceph.Secrets{},
 	}
 	if s.config.Mounter, err = s.chooseMounter(); err != nil {

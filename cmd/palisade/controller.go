@@ -16,6 +16,7 @@ import (
 type controllerFlags struct {
 	serverFlags
 	takeoverAfter time.Duration
+	failover      bool
 	limits        provision.Limits
 }
 
@@ -30,6 +31,7 @@ func controllerCommand() *cobra.Command {
 	flags := cmd.Flags()
 	f.register(flags)
 	flags.DurationVar(&f.takeoverAfter, "takeover-after", 30*time.Second, "how long a holder may be silent, or have no client, before another node can take its volume")
+	flags.BoolVar(&f.failover, "failover", true, "with --kubernetes, move pods off failed nodes")
 	flags.IntVar(&f.limits.MaxSnapshots, "max-snapshots", 450, "most snapshots of one volume")
 	flags.IntVar(&f.limits.MaxCloneDepth, "max-clone-depth", 8, "number of ancestors at which a clone is flattened")
 	return cmd
@@ -56,7 +58,11 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	service := controller.New(controller.Config{DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits})
+	api, err := f.joinKubernetes(ctx)
+	if err != nil {
+		return err
+	}
+	service := f.newController(ctx, controller.Config{DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits}, api)
 	go service.Run(ctx)
-	return driver.Server{Name: f.driverName, Version: version, Ready: service.Ready, Controller: service}.Serve(ctx, f.endpoint)
+	return driver.Server{Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress}.Serve(ctx, f.endpoint)
 }

@@ -46,6 +46,8 @@ type serverFlags struct {
 	cephFlags
 	endpoint, driverName, instance string
 	logLevel, logFormat            string
+	httpAddress                    string
+	kubernetes                     bool
 }
 
 var driverNamePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`)
@@ -55,6 +57,8 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.endpoint, "endpoint", "unix:///csi/csi.sock", "Unix socket to serve CSI on")
 	flags.StringVar(&f.driverName, "driver-name", driver.DefaultName, "name of the driver, as StorageClasses give it")
 	flags.StringVar(&f.instance, "instance", "", "part of each node id, to tell apart Kubernetes clusters that share a Ceph")
+	flags.BoolVar(&f.kubernetes, "kubernetes", false, "use the Kubernetes API with the pod's service account: for Events, failover, --domain-labels and the default --instance")
+	flags.StringVar(&f.httpAddress, "http-address", "", "address to serve /healthz and /readyz on, as in :9818")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 }

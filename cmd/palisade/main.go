@@ -34,7 +34,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand())
+	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand(), preUninstallCommand())
 	return root
 }
 

@@ -17,7 +17,8 @@ import (
 type nodeFlags struct {
 	serverFlags
 	name, mounter, stateDir, bootIDFile string
-	topology                            []string
+	registrationDir, hostCgroups        string
+	topology, domainLabels              []string
 	maxVolumes                          int
 }
 
@@ -33,6 +34,9 @@ func nodeCommand() *cobra.Command {
 	f.register(flags)
 	flags.StringVar(&f.name, "node-id", "", "name of this node, the same after a reboot; with --instance its id is NAME@INSTANCE")
 	flags.StringSliceVar(&f.topology, "topology", nil, "where this node is, as in zone=a,hostname=node-1")
+	flags.StringSliceVar(&f.domainLabels, "domain-labels", nil, "with --kubernetes, labels of the Node to add to the topology")
+	flags.StringVar(&f.registrationDir, "registration-dir", "", "the kubelet's plugins_registry folder, to register in; --endpoint must be the kubelet's path too")
+	flags.StringVar(&f.hostCgroups, "host-cgroups", "", "where the host's /sys/fs/cgroup is mounted, so that fuse mappers can leave the pod's cgroup and outlive it")
 	flags.StringVar(&f.mounter, "mounter", string(volume.AutoMounter), "data path of classes that leave it open: auto, krbd or fuse")
 	flags.StringVar(&f.stateDir, "state-dir", "/var/lib/palisade", "folder for what must outlive the plugin")
 	flags.StringVar(&f.bootIDFile, "boot-id-file", "/proc/sys/kernel/random/boot_id", "file whose content changes with each boot")
@@ -43,7 +47,7 @@ func nodeCommand() *cobra.Command {
 func (f *nodeFlags) config() (node.Config, error) {
 	config := node.Config{
 		DriverName: f.driverName, NodeID: volume.NodeID(f.name, f.instance), Topology: volume.Segment{},
-		MaxVolumes: f.maxVolumes, StateDir: f.stateDir, BootIDFile: f.bootIDFile,
+		MaxVolumes: f.maxVolumes, StateDir: f.stateDir, BootIDFile: f.bootIDFile, HostCgroups: f.hostCgroups,
 	}
 	switch {
 	case f.name == "":
@@ -67,18 +71,29 @@ func (f *nodeFlags) config() (node.Config, error) {
 }
 
 func (f *nodeFlags) run(ctx context.Context) error {
-	config, err := f.config()
+	if _, err := f.config(); err != nil {
+		return err
+	}
+	client, err := f.start()
 	if err != nil {
 		return err
 	}
-	if config.Ceph, err = f.start(); err != nil {
+	defer client.Close()
+	observers, err := f.joinAsNode(ctx)
+	if err != nil {
 		return err
 	}
-	defer config.Ceph.Close()
+	config, err := f.config() // Kubernetes may have added to the flags.
+	if err != nil {
+		return err
+	}
+	config.Ceph, config.Observers = client, observers
 	service, err := node.New(config)
 	if err != nil {
 		return err
 	}
 	go service.Run(ctx)
-	return driver.Server{Name: f.driverName, Version: version, Ready: service.Ready, Node: service}.Serve(ctx, f.endpoint)
+	return driver.Server{
+		Name: f.driverName, Version: version, Ready: service.Ready, Node: service, HTTPAddress: f.httpAddress, RegistrationDir: f.registrationDir,
+	}.Serve(ctx, f.endpoint)
 }

@@ -1,6 +1,6 @@
 # The name that StorageClasses and PVs refer to. It cannot change once volumes exist.
 driverName: palisade.rbd.csi
-# Tells apart the nodes of Kubernetes clusters that share one Ceph. Empty means the UID of kube-system.
+# Tells apart the nodes of Kubernetes clusters that share one Ceph. Empty means the start of the UID of kube-system.
 instance: ""
 
 image:

@@ -98,7 +98,7 @@ metadata:
   name: palisade-node
 rules:
   - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
-  - {"apiGroups":[""],"resources":["nodes"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["nodes","persistentvolumes"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -243,15 +243,15 @@ spec:
             - --domain-labels=kubernetes.io/hostname
             - --kubernetes
             - --driver-name=palisade.rbd.csi
-            - --cluster-file=/etc/palisade/cluster/config.json
-            - --credentials-dir=/etc/palisade/credentials
-            - "--cluster-id=ceph"
-            - --state-pool=rbd
             - --log-level=info
             - --log-format=text
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
+            - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
+            - {name: PALISADE_CLUSTER_ID, value: "ceph"}
+            - {name: PALISADE_STATE_POOL, value: "rbd"}
           ports:
             - {name: http, containerPort: 9819}
           livenessProbe:
@@ -339,12 +339,13 @@ spec:
             - --failover=true
             - --kubernetes
             - --driver-name=palisade.rbd.csi
-            - --cluster-file=/etc/palisade/cluster/config.json
-            - --credentials-dir=/etc/palisade/credentials
-            - "--cluster-id=ceph"
-            - --state-pool=rbd
             - --log-level=info
             - --log-format=text
+          env:
+            - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
+            - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
+            - {name: PALISADE_CLUSTER_ID, value: "ceph"}
+            - {name: PALISADE_STATE_POOL, value: "rbd"}
           ports:
             - {name: http, containerPort: 9818}
           livenessProbe:

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/palisade-csi/palisade/internal/kube"
@@ -40,20 +41,20 @@ type Storage interface {
 // Config is what a Controller works with.
 type Config struct {
 	Driver string
-	// PluginLabel is a label that the nodes which run the node plugin have.
-	PluginLabel string
+	// PluginLabels are those of the nodes that run the node plugin.
+	PluginLabels labels.Set
 	// Enabled is false to leave failed nodes alone, and only write Events.
 	Enabled bool
 	Client  *kube.Client
-	Storage Storage
 	Log     *slog.Logger
 }
 
 // Controller watches the cluster and carries out what Decide says.
 type Controller struct {
 	Config
-	view   *view
-	events *kube.Recorder
+	storage Storage
+	view    *view
+	events  *kube.Recorder
 	// busy holds the names of the nodes that are being worked on.
 	busy sync.Map
 	// statusMutex keeps a node's groups from conflicting with each other over its status.
@@ -63,12 +64,16 @@ type Controller struct {
 	lastObserved time.Time
 }
 
-// Start runs a controller until ctx ends.
-func Start(ctx context.Context, config Config) *Controller {
-	c := &Controller{Config: config, view: newView(ctx, config.Client), events: kube.NewRecorder(ctx, config.Client, config.Driver, config.Log)}
+// New returns a controller that watches the cluster until ctx ends. It can Announce, and acts once it is started.
+func New(ctx context.Context, config Config) *Controller {
+	return &Controller{Config: config, view: newView(ctx, config.Client), events: kube.NewRecorder(ctx, config.Client, config.Driver, config.Log)}
+}
+
+// Start has the controller decide and act until ctx ends.
+func (c *Controller) Start(ctx context.Context, storage Storage) {
+	c.storage = storage
 	go wait.UntilWithContext(ctx, c.step, decisionInterval)
 	go wait.UntilWithContext(ctx, c.reportProblems, healthInterval)
-	return c
 }
 
 func (c *Controller) step(ctx context.Context) {
@@ -142,7 +147,7 @@ func (c *Controller) move(ctx context.Context, rescue Rescue, group Group) error
 	node := rescue.Node
 	var inUse []corev1.UniqueVolumeName
 	for _, v := range group.Volumes {
-		if err := c.Storage.Release(ctx, v.Handle, node.Name, "failover: "+rescue.Reason); err != nil {
+		if err := c.storage.Release(ctx, v.Handle, node.Name, "failover: "+rescue.Reason); err != nil {
 			c.events.Record(kube.Event{
 				About: group.about(node.Node), Warning: true, Reason: "FenceFailed", Subject: v.Handle,
 				Message: fmt.Sprintf("volume %s stays on node %q until its fence is confirmed: %v", v, node.Name, err),

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/palisade-csi/palisade/internal/kube"
@@ -107,7 +108,7 @@ func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, now t
 // observe is called from one goroutine only.
 func (c *Controller) observe(ctx context.Context) Observation {
 	o := c.view.snapshot(c.Driver)
-	o.Enabled, o.CephWorks = c.Enabled, c.Storage.Works()
+	o.Enabled, o.CephWorks = c.Enabled, c.storage.Works()
 	// After a gap in what this controller could see, as when it was frozen, every silence starts again.
 	earlier := c.stopwatches
 	if !o.APIWorks || o.Now.Sub(c.lastObserved) > probeTimeout {
@@ -115,13 +116,14 @@ func (c *Controller) observe(ctx context.Context) Observation {
 	}
 	c.stopwatches, c.lastObserved = map[string]stopwatch{}, o.Now
 
+	runsPlugin := c.PluginLabels.AsSelectorPreValidated()
 	for _, object := range c.view.nodes.All() {
-		if object.Labels[c.PluginLabel] == "" {
+		if !runsPlugin.Matches(labels.Set(object.Labels)) {
 			continue
 		}
 		var node Node
 		c.stopwatches[object.Name], node = earlier[object.Name].advance(object, c.view.leases.Get(corev1.NamespaceNodeLease, object.Name), o.Now)
-		node.HeartbeatSilent = c.Storage.Silence(node.Name)
+		node.HeartbeatSilent = c.storage.Silence(node.Name)
 		if o.CephWorks && kube.HasTaint(object, TaintKey(c.Driver)) && node.healthy() {
 			node.Released = c.released(ctx, newIndex(o).groupsOn(node), node.Name)
 		}
@@ -138,7 +140,7 @@ func (c *Controller) released(ctx context.Context, groups []Group, node string) 
 	for _, group := range groups {
 		for _, v := range group.Volumes {
 			var err error
-			if released[v.Handle], err = c.Storage.Released(ctx, v.Handle, node); err != nil {
+			if released[v.Handle], err = c.storage.Released(ctx, v.Handle, node); err != nil {
 				c.Log.Warn("could not read a volume's holders", "volume", v.String(), "error", err)
 				return nil
 			}

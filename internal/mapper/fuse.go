@@ -30,6 +30,8 @@ const (
 type FUSE struct {
 	// Dir holds a folder for each mapping.
 	Dir string
+	// HostCgroups, where set, is the host's /sys/fs/cgroup, through which mappers leave the plugin's cgroup.
+	HostCgroups string
 }
 
 func (f FUSE) dir(name string) fuseDir { return fuseDir(filepath.Join(f.Dir, name)) }
@@ -54,6 +56,11 @@ func (f FUSE) Map(name string, request Request, register func(fence.Address) err
 		return "", fmt.Errorf("start a mapper: %w", err)
 	}
 	defer process.hangUp()
+	if f.HostCgroups != "" {
+		if err := leavePod(f.HostCgroups, process.pid); err != nil {
+			return "", err
+		}
+	}
 	address, err := exchange(process, request)
 	if err != nil {
 		return "", err
@@ -72,6 +79,7 @@ func (f FUSE) Map(name string, request Request, register func(fence.Address) err
 // newMapper is a mapper process that is still being set up.
 type newMapper struct {
 	dir             fuseDir
+	pid             int
 	orders, reports *os.File
 	decoder         *json.Decoder
 }
@@ -98,6 +106,7 @@ func start(dir fuseDir) (*newMapper, error) {
 		process.hangUp()
 		return nil, err
 	}
+	process.pid = cmd.Process.Pid
 	go func() { _ = cmd.Wait() }() // how it ended is in its folder
 	return process, nil
 }

@@ -142,7 +142,8 @@ func (s *suite) onePod(t *testing.T) {
 func (s *suite) exclusiveClass(t *testing.T) {
 	node := s.run(t, pod{Name: "first", Claim: "exclusive"}, claim{Name: "exclusive", Class: "palisade-exclusive"})
 	s.create(t, pod{Name: "second", Claim: "exclusive", Node: node})
-	for _, object := range []string{"Pod/second", "PersistentVolumeClaim/exclusive", "Node/" + node} {
+	s.awaitEvent(t, "Pod/second", "FailedMount", "still being used by", "default/first")
+	for _, object := range []string{"PersistentVolumeClaim/exclusive", "Node/" + node} {
 		s.awaitEvent(t, object, "Refused", "still being used by")
 	}
 	s.expectPending(t, "second")

@@ -42,7 +42,7 @@ secrets:
 
 node:
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 
 privileged:

@@ -40,12 +40,16 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- with .Values.instance }}
 - --instance={{ . }}
 {{- end }}
-- --cluster-file=/etc/palisade/cluster/config.json
-- --credentials-dir=/etc/palisade/credentials
-- {{ printf "--cluster-id=%s" .Values.ceph.clusterID | quote }}
-- --state-pool={{ include "palisade.statePool" . }}
 - --log-level={{ .Values.log.level }}
 - --log-format={{ .Values.log.format }}
+{{- end }}
+
+{{/* In the environment, so that commands run with "kubectl exec" need no flags. */}}
+{{- define "palisade.cephEnv" -}}
+- {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
+- {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
+- {name: PALISADE_CLUSTER_ID, value: {{ quote .Values.ceph.clusterID }}}
+- {name: PALISADE_STATE_POOL, value: {{ include "palisade.statePool" . | quote }}}
 {{- end }}
 
 {{- define "palisade.cephMounts" -}}

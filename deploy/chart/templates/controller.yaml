@@ -49,6 +49,8 @@ spec:
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            {{- include "palisade.cephEnv" . | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.controller.httpPort }}}
           {{- include "palisade.probes" . | nindent 10 }}

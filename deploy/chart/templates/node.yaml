@@ -42,6 +42,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- include "palisade.cephEnv" . | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.node.httpPort }}}
           {{- include "palisade.probes" . | nindent 10 }}

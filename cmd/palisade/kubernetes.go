@@ -1,0 +1,149 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/palisade-csi/palisade/controller"
+	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/failover"
+	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+const (
+	apiTimeout = 10 * time.Second
+	// instanceLength keeps node ids readable in messages. The digits of a UID are random.
+	instanceLength = 8
+)
+
+// joinKubernetes returns the API client, or nil without --kubernetes, and gives --instance its default.
+func (f *serverFlags) joinKubernetes(ctx context.Context) (*kube.Client, error) {
+	if !f.kubernetes {
+		return nil, nil
+	}
+	client, err := kube.InCluster()
+	if err != nil {
+		return nil, fmt.Errorf("--kubernetes: %w", err)
+	}
+	if f.instance == "" {
+		var id string
+		id, err = untilAnswered(ctx, client.ClusterID)
+		f.instance = id[:min(len(id), instanceLength)]
+	}
+	return client, err
+}
+
+// untilAnswered outwaits an API server that is down, as after a power cut, rather than crash and be backed off.
+func untilAnswered[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, apiTimeout)
+		answer, err := ask(attempt)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return answer, err
+		}
+		slog.Warn("waiting for the Kubernetes API", "error", err)
+		time.Sleep(time.Second)
+	}
+}
+
+// newController returns the controller service, with failover and Events around it where there is a client.
+func (f *controllerFlags) newController(ctx context.Context, config controller.Config, client *kube.Client) *controller.Service {
+	if client == nil {
+		return controller.New(config)
+	}
+	watcher := failover.New(ctx, failover.Config{
+		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, Client: client, Log: slog.Default(),
+	})
+	config.Observers = append(config.Observers, func(event warden.Event) {
+		go watcher.Announce(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))
+	})
+	service := controller.New(config)
+	watcher.Start(ctx, controller.FailoverStorage{Service: service, Instance: f.instance})
+	return service
+}
+
+func (f *serverFlags) nodeName(id string) string {
+	return strings.TrimSuffix(id, volume.NodeID("", f.instance))
+}
+
+// eventOf words a refusal or a fence, and leaves it to the caller to say what it is about.
+func (f *serverFlags) eventOf(event warden.Event) kube.Event {
+	if event.Kind == warden.Refused {
+		return kube.Event{Warning: true, Reason: "Refused", Message: event.Message, Subject: event.Volume.String() + " " + event.Node}
+	}
+	client := "client " + string(event.Client)
+	if event.Node != "" {
+		client += fmt.Sprintf(" of node %q", f.nodeName(event.Node))
+	}
+	return kube.Event{
+		Warning: true, Reason: "Fenced", Subject: string(event.Client),
+		Message: fmt.Sprintf("%s can no longer write to volume %s: %s", client, event.Volume, event.Message),
+	}
+}
+
+// joinAsNode adds the --domain-labels of the Node to the topology, and returns the observers that write Events.
+func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(warden.Event), error) {
+	if !f.kubernetes && len(f.domainLabels) > 0 {
+		return nil, errors.New("--domain-labels needs --kubernetes: elsewhere, use --topology")
+	}
+	client, err := f.joinKubernetes(ctx)
+	if client == nil || err != nil {
+		return nil, err
+	}
+	node, err := untilAnswered(ctx, func(ctx context.Context) (*corev1.Node, error) { return client.Nodes.Get(ctx, f.name) })
+	if err != nil {
+		return nil, err
+	}
+	for _, label := range f.domainLabels {
+		if node.Labels[label] == "" {
+			return nil, fmt.Errorf(`node %s lacks the label %s of --domain-labels: add it with "kubectl label node %[1]s %[2]s=VALUE"`, f.name, label)
+		}
+		f.topology = append(f.topology, label+"="+node.Labels[label])
+	}
+
+	// The pod is not named here. It has the kubelet's own Event, with the same message.
+	recorder := kube.NewRecorder(ctx, client, f.driverName, slog.Default())
+	announce := func(happened warden.Event) {
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
+		event := f.eventOf(happened)
+		event.About = kube.Refer(node)
+		if pv, err := client.Volumes.Get(ctx, cmp.Or(happened.Volume.Claim.PV, happened.Volume.Name)); err == nil && pv.Spec.ClaimRef != nil {
+			event.About = append(event.About, *pv.Spec.ClaimRef)
+		}
+		recorder.Record(event)
+	}
+	return []func(warden.Event){func(event warden.Event) { go announce(event) }}, nil
+}
+
+func preUninstallCommand() *cobra.Command {
+	var driverName string
+	cmd := &cobra.Command{
+		Use:    "pre-uninstall",
+		Short:  "Fail if volumes are attached, and otherwise remove the driver's taints; the chart runs this",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client, err := kube.InCluster()
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
+			defer cancel()
+			return failover.PrepareUninstall(ctx, client, driverName)
+		},
+	}
+	cmd.Flags().StringVar(&driverName, "driver-name", driver.DefaultName, "name of the driver")
+	return cmd
+}
