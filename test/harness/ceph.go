@@ -1,0 +1,71 @@
+package harness
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Run runs ceph, rbd, rados or palisade as the admin, and returns its output.
+func (e *Env) Run(t testing.TB, argv ...string) string {
+	t.Helper()
+	output, err := e.Output(Context(t), argv...)
+	Must(t, err)
+	return output
+}
+
+// Query runs ceph or rbd for JSON, and decodes the first value that it prints.
+func Query[T any](t testing.TB, e *Env, argv ...string) (value T) {
+	t.Helper()
+	Must(t, json.NewDecoder(strings.NewReader(e.Run(t, append(argv, "--format=json")...))).Decode(&value))
+	return value
+}
+
+// Lock is one line of "rbd lock ls".
+type Lock struct{ ID, Locker, Address string }
+
+// Locks returns the image's locks.
+func (v *Volume) Locks() []Lock {
+	v.t.Helper()
+	return Query[[]Lock](v.t, v.env, "rbd", "lock", "ls", v.Image())
+}
+
+// Blocklist returns the expiry of each address on Ceph's blocklist, as Ceph prints it.
+func (e *Env) Blocklist(t testing.TB) map[string]string {
+	t.Helper()
+	entries := map[string]string{}
+	for line := range strings.Lines(e.Run(t, "ceph", "osd", "blocklist", "ls")) {
+		if fields := strings.Fields(line); len(fields) == 2 {
+			entries[fields[0]] = fields[1]
+		}
+	}
+	return entries
+}
+
+// RecordObject returns the arguments that point rados at the volume's record, and the record's object.
+func (v *Volume) RecordObject() (where []string, object string) {
+	v.t.Helper()
+	id, err := volume.ParseID(v.ID())
+	Must(v.t, err)
+	return []string{"--pool", v.GetVolumeContext()["pool"], "--namespace", id.Namespace}, "palisade.volume." + id.Image
+}
+
+// Record reads the volume's record with rados.
+func (v *Volume) Record() *fence.Record {
+	v.t.Helper()
+	where, object := v.RecordObject()
+	output := v.env.Run(v.t, append(append([]string{"rados"}, where...), "getomapval", object, "record", "/dev/stdout")...)
+	record, err := fence.Decode(output[strings.IndexByte(output, '{') : strings.LastIndexByte(output, '}')+1])
+	Must(v.t, err)
+	return record
+}
+
+// CephConfig returns the configuration of the admin's client. Connect with it inside Do.
+func (e *Env) CephConfig() ceph.Config {
+	return ceph.Config{ClusterFile: e.ClusterFile(), CredentialsDir: e.CredentialsDir(lab.ClientHost), StatePool: "rbd"}
+}
