@@ -1,0 +1,2 @@
+// Package sanity runs csi-sanity against the driver on the lab.
+package sanity

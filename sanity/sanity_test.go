@@ -1,0 +1,102 @@
+package sanity
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/ginkgo/v2/types"
+	"github.com/onsi/gomega"
+
+	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/test/harness"
+)
+
+// Of csi-sanity's 102 runnable specs, these are skipped, by reason, and the others pass.
+const runnableSpecs = 102
+
+var wantSkips = map[string]int{
+	"ControllerModifyVolume not supported": 6,
+	"Modify Volume not supported":          1,
+	"Modify volume not supported":          1,
+	"GroupControllerService not supported": 6,
+}
+
+// Ginkgo runs once in a process, so both access types are in one test.
+func TestSanity(t *testing.T) {
+	env := harness.Start(t, func(o *lab.Options) { o.Nodes, o.NodeArgs = 1, []string{"--max-volumes=4"} })
+	accessTypes := []string{"mount", "block"}
+	for _, accessType := range accessTypes {
+		config := configFor(t, env, accessType)
+		ginkgo.Describe(accessType, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
+	}
+	var report types.Report
+	ginkgo.ReportAfterSuite("keep the report", func(final types.Report) { report = final })
+	gomega.RegisterFailHandler(ginkgo.Fail)
+	suiteConfig, reporterConfig := ginkgo.GinkgoConfiguration()
+	reporterConfig.NoColor, reporterConfig.SilenceSkips = true, true
+	ginkgo.RunSpecs(t, "csi-sanity", suiteConfig, reporterConfig)
+
+	for _, accessType := range accessTypes {
+		passed, skips := tally(report, accessType)
+		t.Logf("%s: %d passed, skipped %v", accessType, passed, skips)
+		wantPassed := runnableSpecs
+		for _, count := range wantSkips {
+			wantPassed -= count
+		}
+		if passed != wantPassed || !maps.Equal(skips, wantSkips) {
+			t.Errorf("%s: %d passed and %v were skipped, want %d and %v", accessType, passed, skips, wantPassed, wantSkips)
+		}
+	}
+}
+
+func tally(report types.Report, accessType string) (passed int, skips map[string]int) {
+	skips = map[string]int{}
+	for _, spec := range report.SpecReports.WithLeafNodeType(types.NodeTypeIt) {
+		switch {
+		case spec.ContainerHierarchyTexts[0] != accessType:
+		case spec.State == types.SpecStatePassed:
+			passed++
+		case spec.State == types.SpecStateSkipped:
+			skips[spec.Failure.Message]++
+		}
+	}
+	return passed, skips
+}
+
+// configFor has csi-sanity make its folders through the node's agent, as the node may be a guest.
+func configFor(t *testing.T, env *harness.Env, accessType string) sanity.TestConfig {
+	node := env.Node(lab.NodeName(1))
+	config := sanity.NewTestConfig()
+	config.Address, config.ControllerAddress = "unix://"+env.Socket(node.Name), "unix://"+env.Socket(lab.Controller)
+	config.TargetPath, config.StagingPath = filepath.Join(node.Scratch, "target"), filepath.Join(node.Scratch, "staging")
+	config.TestVolumeAccessType, config.TestVolumeParameters = accessType, map[string]string{"pool": "rbd"}
+	config.TestVolumeSize, config.TestVolumeExpandSize = 320*harness.MiB, 384*harness.MiB
+	config.TestNodeVolumeAttachLimit = true
+
+	config.CreateTargetDir = func(path string) (string, error) { return path, node.Mkdir(harness.Context(t), path) }
+	config.RemoveTargetPath = func(path string) error {
+		_, err := node.Run(harness.Context(t), "rm", "-rf", "--one-file-system", path)
+		return err
+	}
+	config.CreateStagingDir, config.RemoveStagingPath = config.CreateTargetDir, config.RemoveTargetPath
+	config.CheckPath = func(path string) (sanity.PathKind, error) {
+		switch info, err := node.Stat(harness.Context(t), path); {
+		case errors.Is(err, fs.ErrNotExist):
+			return sanity.PathIsNotFound, nil
+		case err != nil:
+			return "", err
+		case info.Mode.IsDir():
+			return sanity.PathIsDir, nil
+		case info.Mode&os.ModeType == 0:
+			return sanity.PathIsFile, nil
+		}
+		return sanity.PathIsOther, nil
+	}
+	return config
+}
