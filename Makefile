@@ -14,7 +14,8 @@ PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(
 SUITES   ?= $(shell $(GO) list ./... | grep -E '/palisade/(sanity|test/)' | grep -Ev '/test/(e2e|chaos|bench)(/|$$)')
 
 GO_BUILD = $(GO) build -trimpath
-GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
+# The suites mostly wait for Ceph, so more tests run at once than there are cores.
+GO_TEST  = $(GO) test -trimpath -count=1 -parallel=8 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
 .PHONY: image manifests test-e2e
 .PHONY: build install demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests

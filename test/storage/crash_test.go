@@ -1,0 +1,189 @@
+package storage
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/lab"
+	h "github.com/palisade-csi/palisade/test/harness"
+)
+
+// interrupt makes a call on a controller that dies at the failpoint, then again on the lab's own.
+func interrupt(t *testing.T, failpoint string, call func(controller string) error) {
+	t.Helper()
+	doomed := h.Name("doomed")
+	env.Extra(t, lab.Driver{Name: doomed})
+	env.KillAt(t, doomed, failpoint)
+	if err := call(doomed); err == nil {
+		t.Fatalf("the call did not pass %s", failpoint)
+	}
+	env.AwaitDeath(t, doomed)
+	h.Must(t, call(lab.Controller))
+}
+
+func createInterrupted(t *testing.T, failpoint string, claim h.Claim) *h.Volume {
+	t.Helper()
+	claim.Name = h.Name("pvc")
+	var v *h.Volume
+	interrupt(t, failpoint, func(controller string) (err error) {
+		claim.Controller = controller
+		v, err = env.TryCreate(t, claim)
+		return err
+	})
+	if again := env.Create(t, claim); again.ID() != v.ID() {
+		t.Fatalf("one name gave %s and %s", v.ID(), again.ID())
+	}
+	return v
+}
+
+func each(t *testing.T, failpoints string, test func(t *testing.T, failpoint string)) {
+	t.Parallel()
+	for failpoint := range strings.FieldsSeq(failpoints) {
+		t.Run(failpoint, func(t *testing.T) {
+			t.Parallel()
+			test(t, failpoint)
+		})
+	}
+}
+
+func TestControllerKilledInCreate(t *testing.T) {
+	each(t, "create.image create.recorded", func(t *testing.T, failpoint string) {
+		v := createInterrupted(t, failpoint, blockClaim())
+		pod := v.Attach(node1)
+		pod.Want(0, pod.Fill(0))
+		pod.Detach()
+		h.Must(t, v.Delete())
+		wantGone(t, env, traces(v)...)
+	})
+}
+
+func TestControllerKilledInClone(t *testing.T) {
+	each(t, "snapshot.taken clone.cloned create.recorded", func(t *testing.T, failpoint string) {
+		source, data := filled(t, blockClaim())
+		v := createInterrupted(t, failpoint, h.Claim{Size: 32 * h.MiB, Capability: h.Block(h.RWO), FromVolume: source.ID()})
+		wantData(t, v, data)
+		if size, snapshots := info(t, env, v.Image()).Size, info(t, env, source.Image()).SnapshotCount; size != 32*h.MiB || snapshots != 1 {
+			t.Errorf("the clone has %d bytes, and its source %d snapshots", size, snapshots)
+		}
+		h.Must(t, source.Delete())
+		h.Must(t, v.Delete())
+		wantGone(t, env, traces(source, v)...)
+	})
+}
+
+func TestControllerKilledInRestoreFromADeletedVolume(t *testing.T) {
+	each(t, "clone.borrowed clone.cloned", func(t *testing.T, failpoint string) {
+		source, data := filled(t, blockClaim())
+		taken := snapshot(t, source)
+		h.Must(t, source.Delete())
+		claim := blockClaim()
+		claim.FromSnapshot = taken.GetSnapshotId()
+		v := createInterrupted(t, failpoint, claim)
+		wantData(t, v, data)
+		h.Must(t, deleteSnapshot(t, lab.Controller, taken.GetSnapshotId()))
+		h.Must(t, v.Delete())
+		wantGone(t, env, traces(source, v)...)
+	})
+}
+
+func TestControllerKilledInSnapshot(t *testing.T) {
+	each(t, "snapshot.planned snapshot.taken snapshot.recorded", func(t *testing.T, failpoint string) {
+		v, data := filled(t, blockClaim())
+		name := h.Name("snapshot")
+		var taken *csi.Snapshot
+		interrupt(t, failpoint, func(controller string) (err error) {
+			v.Controller = controller
+			taken, err = v.Snapshot(name)
+			return err
+		})
+		if count := info(t, env, v.Image()).SnapshotCount; count != 1 {
+			t.Errorf("the image has %d snapshots, want 1", count)
+		}
+		restored := restore(t, taken)
+		wantData(t, restored, data)
+		h.Must(t, restored.Delete())
+		h.Must(t, v.Delete())
+		h.Must(t, deleteSnapshot(t, lab.Controller, taken.GetSnapshotId()))
+		wantGone(t, env, append(traces(v, restored), name)...)
+	})
+}
+
+func TestControllerKilledInExpand(t *testing.T) {
+	each(t, "expand.grown", func(t *testing.T, failpoint string) {
+		v := env.Create(t, blockClaim())
+		pod := v.Attach(node1)
+		interrupt(t, failpoint, func(controller string) error {
+			v.Controller = controller
+			return v.Expand(32 * h.MiB)
+		})
+		h.Must(t, pod.Expand(32*h.MiB))
+		pod.Want(31, pod.Fill(31))
+	})
+}
+
+// Any controller's background work can pass these failpoints, so this test has the lab, and its one controller, to itself.
+func TestControllerKilledInDeleteOrBackgroundWork(t *testing.T) {
+	killDuring := func(t *testing.T, failpoint string, call func() error) {
+		t.Helper()
+		env.KillAt(t, lab.Controller, failpoint)
+		err := call()
+		env.AwaitDeath(t, lab.Controller)
+		env.Break(t, lab.Restart, lab.Controller)
+		env.Conn(lab.Controller).ResetConnectBackoff()
+		// Kubernetes retries only a call that failed.
+		if err != nil {
+			h.Eventually(t, "the retry to succeed", call)
+		}
+	}
+	for failpoint := range strings.FieldsSeq("delete.marked delete.queued delete.trashed purge.marked purge.removed") {
+		t.Run(failpoint, func(t *testing.T) {
+			v, _ := filled(t, blockClaim())
+			killDuring(t, failpoint, v.Delete)
+			wantGone(t, env, traces(v)...)
+		})
+	}
+	for failpoint := range strings.FieldsSeq("deletesnapshot.marked deletesnapshot.removed") {
+		t.Run(failpoint, func(t *testing.T) {
+			v, data := filled(t, blockClaim())
+			taken := snapshot(t, v)
+			killDuring(t, failpoint, func() error { return deleteSnapshot(t, lab.Controller, taken.GetSnapshotId()) })
+			wantData(t, v, data)
+			h.Must(t, v.Delete())
+			wantGone(t, env, traces(v)...)
+		})
+	}
+	t.Run("flatten.done", func(t *testing.T) {
+		link, data := filled(t, blockClaim())
+		var ancestors []*h.Volume
+		for range maxCloneDepth - 1 {
+			ancestors, link = append(ancestors, link), clone(t, link)
+		}
+		ancestors = append(ancestors, link)
+		claim := blockClaim()
+		claim.Name, claim.FromVolume = h.Name("pvc"), link.ID()
+		killDuring(t, "flatten.done", func() (err error) {
+			link, err = env.TryCreate(t, claim)
+			return err
+		})
+		for _, v := range ancestors {
+			h.Must(t, v.Delete())
+		}
+		wantGone(t, env, traces(ancestors...)...)
+		wantData(t, link, data)
+	})
+}
+
+// Librbd makes an image in several steps of its own, which no failpoint reaches.
+func TestAHalfMadeImageIsReplaced(t *testing.T) {
+	t.Parallel()
+	claim := blockClaim()
+	claim.Name = h.Name("pvc")
+	env.Run(t, "rbd", "create", "--size=1", "--image-feature=layering", "rbd/"+claim.Name)
+	torn := info(t, env, "rbd/"+claim.Name).ID
+	env.Run(t, "rados", "--pool=rbd", "rm", "rbd_header."+torn)
+	v, data := filled(t, claim)
+	wantData(t, v, data)
+	wantGone(t, env, torn)
+}

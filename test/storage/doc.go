@@ -1,0 +1,3 @@
+// Package storage tests what people do with volumes every day, on the lab:
+// filesystems, snapshots, clones, capacity, health, and the classes that they bring.
+package storage

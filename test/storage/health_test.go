@@ -1,0 +1,183 @@
+package storage
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ceph/go-ceph/rbd"
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+
+	h "github.com/palisade-csi/palisade/test/harness"
+)
+
+func wantHealth(t *testing.T, where string, get func() (*csi.VolumeHealth, error), want []string) {
+	t.Helper()
+	h.Eventually(t, fmt.Sprint("the ", where, " to report ", want), func() error {
+		health, err := get()
+		var got []string
+		for _, entry := range health.GetHealthStatuses() {
+			if entry.GetStatus() == csi.VolumeHealthErrorType_UNKNOWN_VOLUME_HEALTH_TYPE || entry.GetMessage() == "" {
+				t.Fatalf("%v lacks a status or a message", entry)
+			}
+			got = append(got, entry.GetReason())
+		}
+		if err == nil && !slices.Equal(got, want) {
+			err = fmt.Errorf("it reports %v", health)
+		}
+		return err
+	})
+}
+
+func wantControllerHealth(t *testing.T, v *h.Volume, reasons ...string) {
+	t.Helper()
+	wantHealth(t, "controller", func() (*csi.VolumeHealth, error) {
+		response, err := env.Controller().ControllerGetVolumeHealth(h.Context(t), &csi.ControllerGetVolumeHealthRequest{VolumeId: v.ID()})
+		return response.GetVolumeHealth(), err
+	}, reasons)
+}
+
+func wantNodeHealth(t *testing.T, pod *h.Pod, reasons ...string) {
+	t.Helper()
+	wantHealth(t, "node", func() (*csi.VolumeHealth, error) {
+		response, err := env.NodeService(pod.Node.Name).NodeGetVolumeHealth(h.Context(t),
+			&csi.NodeGetVolumeHealthRequest{VolumeId: pod.Volume.ID(), VolumePublishPath: pod.Path})
+		return response.GetVolumeHealth(), err
+	}, reasons)
+}
+
+func TestHealthShowsAFencedMapping(t *testing.T) {
+	t.Parallel()
+	v := env.Create(t, blockClaim())
+	pod := v.Attach(node1)
+	data := pod.Fill(0)
+	wantControllerHealth(t, v)
+	wantNodeHealth(t, pod)
+
+	env.Run(t, "ceph", "osd", "blocklist", "add", v.Locks()[0].Address)
+	wantControllerHealth(t, v, "MappingFenced")
+	wantNodeHealth(t, pod, "MappingFenced")
+	wantHealth(t, "listing", func() (*csi.VolumeHealth, error) {
+		response, err := env.Controller().ControllerListVolumeHealth(h.Context(t), &csi.ControllerListVolumeHealthRequest{})
+		for _, entry := range response.GetEntries() {
+			if entry.GetVolumeId() == v.ID() {
+				return entry, err
+			}
+		}
+		return nil, err
+	}, []string{"MappingFenced"})
+
+	// Restarting the pod is the cure that the message names.
+	h.Must(t, v.NodeUnpublish(node1, pod.Name))
+	h.Must(t, v.NodePublish(node1, pod.Name))
+	pod.Want(0, data)
+	wantControllerHealth(t, v)
+	wantNodeHealth(t, pod)
+}
+
+func TestHealthShowsAForeignClient(t *testing.T) {
+	t.Parallel()
+	v := env.Create(t, blockClaim())
+	pod := v.Attach(node1)
+	io, err := admin(t, env).OpenIOContext("rbd")
+	h.Must(t, err)
+	defer io.Destroy()
+	foreign, err := rbd.OpenImage(io, v.GetVolumeContext()["imageName"], rbd.NoSnapshot)
+	h.Must(t, err)
+	wantControllerHealth(t, v, "ForeignClient")
+	wantNodeHealth(t, pod, "ForeignClient")
+	h.Must(t, foreign.Close())
+	wantControllerHealth(t, v)
+}
+
+func TestHealthShowsAFilesystemThatStoppedTakingWrites(t *testing.T) {
+	t.Parallel()
+	for filesystem, stop := range map[string]string{"ext4": "mount -o remount,abort", "xfs": "xfs_io -x -c shutdown"} {
+		t.Run(filesystem, func(t *testing.T) {
+			t.Parallel()
+			v := env.Create(t, h.Claim{Capability: h.Filesystem(h.RWO, filesystem, "noatime")})
+			pod := v.Attach(node2)
+			data := pod.Fill(0)
+			wantNodeHealth(t, pod)
+			// mount reports the abort that it was asked for as a failure on some kernels.
+			_, stopErr := pod.Node.Run(h.Context(t), append(strings.Fields(stop), v.StagingPath(node2))...)
+			if err := pod.Write(1, data); err == nil {
+				t.Fatalf("the filesystem still takes writes: %v", stopErr)
+			}
+			wantNodeHealth(t, pod, "FilesystemReadOnly")
+			pod.Detach()
+			wantData(t, v, data)
+		})
+	}
+}
+
+func TestVolumesAreListedWithTheirNodes(t *testing.T) {
+	t.Parallel()
+	idle, held, shared := env.Create(t, blockClaim()), env.Create(t, blockClaim()), env.Create(t, h.Claim{Capability: h.Block(h.RWX)})
+	deleted := env.Create(t, blockClaim())
+	h.Must(t, deleted.Delete())
+	h.Must(t, held.Publish(node2))
+	h.Must(t, shared.Publish(node1))
+	h.Must(t, shared.Publish(node2))
+
+	// Other tests create and delete volumes between the pages.
+	listed := map[string][]string{}
+	for request, more := (&csi.ListVolumesRequest{MaxEntries: 2}), true; more; {
+		page, err := env.Controller().ListVolumes(h.Context(t), request)
+		if err != nil || len(page.GetEntries()) > 2 {
+			t.Fatalf("a page of 2 is %v, %v", page, err)
+		}
+		for _, entry := range page.GetEntries() {
+			if _, twice := listed[entry.GetVolume().GetVolumeId()]; twice {
+				t.Errorf("%v is listed twice", entry)
+			}
+			listed[entry.GetVolume().GetVolumeId()] = entry.GetStatus().GetPublishedNodeIds()
+		}
+		request.StartingToken, more = page.GetNextToken(), page.GetNextToken() != ""
+	}
+	for v, want := range map[*h.Volume][]string{idle: nil, held: {node2}, shared: {node1, node2}} {
+		one, err := env.Controller().ControllerGetVolume(h.Context(t), &csi.ControllerGetVolumeRequest{VolumeId: v.ID()})
+		h.Must(t, err)
+		if nodes, found := listed[v.ID()]; !found || !slices.Equal(nodes, want) || !slices.Equal(one.GetStatus().GetPublishedNodeIds(), want) ||
+			one.GetVolume().GetCapacityBytes() != v.GetCapacityBytes() {
+			t.Errorf("%s is listed (%t) with %v and got as %v, want %v", v.Image(), found, nodes, one, want)
+		}
+	}
+	_, err := env.Controller().ControllerGetVolume(h.Context(t), &csi.ControllerGetVolumeRequest{VolumeId: deleted.ID()})
+	h.WantCode(t, err, codes.NotFound)
+	if _, found := listed[deleted.ID()]; found {
+		t.Error("a deleted volume is listed")
+	}
+}
+
+func TestCapacityFollowsPoolTopologyAndQuota(t *testing.T) {
+	t.Parallel()
+	const quota = 100 * h.MiB
+	capacity := func(zone string, parameters map[string]string) int64 {
+		t.Helper()
+		response, err := env.Controller().GetCapacity(h.Context(t), &csi.GetCapacityRequest{
+			Parameters: parameters, AccessibleTopology: &csi.Topology{Segments: map[string]string{"topology.palisade.rbd.csi/zone": zone}},
+		})
+		h.Must(t, err)
+		return response.GetAvailableCapacity()
+	}
+	zoned := map[string]string{"topologyConstrainedPools": `[
+		{"poolName":"rbd-a","domainSegments":[{"domainLabel":"zone","value":"a"}]},
+		{"poolName":"rbd-b","domainSegments":[{"domainLabel":"zone","value":"b"}]}]`}
+	env.Run(t, "ceph", "osd", "pool", "set-quota", "rbd-b", "max_bytes", fmt.Sprint(quota))
+	pod := env.Create(t, h.Claim{Capability: h.Block(h.RWO), Parameters: map[string]string{"pool": "rbd-b"}}).Attach(node1)
+	for slot := range 4 {
+		h.Must(t, pod.Write(slot, h.Random(h.MiB)))
+	}
+	h.Eventually(t, "the quota, less what was written", func() error {
+		if got := capacity("b", zoned); got > quota-4*h.MiB || got < quota-16*h.MiB {
+			return fmt.Errorf("zone b has %d bytes", got)
+		}
+		return nil
+	})
+	if a, plain, none := capacity("a", zoned), capacity("b", map[string]string{"pool": "rbd"}), capacity("c", zoned); a <= quota || plain <= quota || none != 0 {
+		t.Errorf("zone a has %d bytes, pool rbd %d, and a zone with no pool %d", a, plain, none)
+	}
+}
