@@ -30,7 +30,7 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 		wanted.Pod = req.GetVolumeContext()["csi.storage.k8s.io/pod.namespace"] + "/" + pod
 	}
 	return &csi.NodePublishVolumeResponse{}, s.operate(ctx, req.GetVolumeId(), req.GetSecrets(), func(o *operation) error {
-		if a := o.attached; a == nil || a.StagingPath != order.path {
+		if a := o.attached; a == nil || !a.Promised || a.StagingPath != order.path {
 			return o.notStaged(order.path)
 		} else if a.Access.Block != order.Access.Block {
 			return volume.ErrRefused.Errorf("volume %s is staged as (%s), not as (%s)", o.handle, a.Access, order.Access)
@@ -61,11 +61,14 @@ func (o *operation) publish(record *fence.Record, wanted target, capability csic
 	if err != nil {
 		return err
 	}
+	holder := record.Holder(o.config.NodeID, o.handle)
+	oneTarget := slices.ContainsFunc([]volume.Access{holder.Access, a.Access, capability.Access},
+		func(access volume.Access) bool { return access.OneTarget(a.Options.Exclusivity) })
 	for _, other := range live {
 		switch {
 		case other.Path != wanted.Path:
-			if a.Access.OneTarget(a.Options.Exclusivity) || capability.Access.OneTarget(a.Options.Exclusivity) {
-				return o.refuseSecondPod(record, other)
+			if oneTarget {
+				return fmt.Errorf("%w; it allows one pod, and is published at %s", o.warden.Refuse(record, *holder, holder.Node), other)
 			}
 		case other.Ready && other.ReadOnly != wanted.ReadOnly:
 			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", record.Spec, other.Path, other.ReadOnly)
@@ -85,11 +88,6 @@ func (o *operation) publish(record *fence.Record, wanted target, capability csic
 	}
 	a.Targets[len(a.Targets)-1].Ready = true
 	return o.state.save(a)
-}
-
-func (o *operation) refuseSecondPod(record *fence.Record, first target) error {
-	holder := record.Holder(o.config.NodeID, o.handle)
-	return fmt.Errorf("%w; it allows one pod, and is published at %s", o.warden.Refuse(record, *holder, o.config.NodeID), first)
 }
 
 // clearTarget removes what an interrupted call or a fenced mapping left at path, and nothing else.

@@ -64,7 +64,6 @@ func (o *operation) ensureStaged(order stageOrder) (*fence.Record, error) {
 	}
 	order.Access.ReadOnly = order.Access.ReadOnly || holder.Access.ReadOnly
 
-	var stale []target
 	if a := o.attached; a != nil {
 		if a.Phase == staged && found.broken == nil {
 			return found.record, o.confirmStaged(found.record, order)
@@ -72,12 +71,11 @@ func (o *operation) ensureStaged(order stageOrder) (*fence.Record, error) {
 		if found.broken != nil {
 			slog.Warn("staging afresh", "volume", found.record.Spec.String(), "because", found.broken)
 		}
-		stale = a.staleTargets()
 		if err := o.tearDown(found.broken != nil); err != nil {
 			return nil, err
 		}
 	}
-	if err := o.stage(found.record, order, stale); err != nil {
+	if err := o.stage(found.record, order); err != nil {
 		if o.attached != nil {
 			err = errors.Join(err, o.tearDown(false))
 		}
@@ -110,10 +108,13 @@ func (o *operation) confirmStaged(record *fence.Record, order stageOrder) error 
 	return filesystem.Mount(a.Device, a.StagingPath, a.Access.Filesystem, a.MountFlags, a.Access.ReadOnly)
 }
 
-func (o *operation) stage(record *fence.Record, order stageOrder, stale []target) error {
+func (o *operation) stage(record *fence.Record, order stageOrder) error {
 	a := &attachment{
 		Handle: o.handle, Phase: staging, StagingPath: order.path, Access: order.Access,
-		MountFlags: order.MountFlags, Mapping: mapper.NewName(), Targets: stale,
+		MountFlags: order.MountFlags, Mapping: mapper.NewName(),
+	}
+	if earlier := o.attached; earlier != nil {
+		a.Promised, a.Targets = earlier.Promised, earlier.Targets
 	}
 	var err error
 	if a.Options, err = record.Spec.Node.With(order.attributes); err != nil {
@@ -133,7 +134,7 @@ func (o *operation) stage(record *fence.Record, order stageOrder, stale []target
 		return fmt.Errorf("volume %s: %w", record.Spec, err)
 	}
 	failpoint.Reach("stage.mounted")
-	a.Phase = staged
+	a.Phase, a.Promised = staged, true
 	return o.state.save(a)
 }
 

@@ -23,6 +23,8 @@ const (
 	staging   phase = "staging"
 	staged    phase = "staged"
 	unstaging phase = "unstaging"
+	// lost has no mapping, though the kubelet takes the volume for staged.
+	lost phase = "lost"
 )
 
 // attachment is what this node has made of one volume in this boot. Later releases read it after an upgrade.
@@ -39,6 +41,8 @@ type attachment struct {
 	Address     fence.Address      `json:"address,omitempty"`
 	Device      blockdev.Device    `json:"device,omitempty"`
 	Targets     []target           `json:"targets,omitempty"`
+	// Promised is set from a successful staging until the call to unstage. The kubelet will not stage again meanwhile.
+	Promised bool `json:"promised,omitempty"`
 }
 
 // target is where a pod has the volume.

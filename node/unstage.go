@@ -30,6 +30,7 @@ func (s *Service) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVol
 		if o.attached == nil || o.attached.StagingPath != path {
 			return nil
 		}
+		o.attached.Promised = false
 		return o.unstage()
 	})
 }
@@ -63,6 +64,9 @@ func (o *operation) abandonUnfinished() error {
 // tearDown removes all that the attachment stands for. A broken mapping is removed even from under its users.
 func (o *operation) tearDown(broken bool) error {
 	a := o.attached
+	if a.Phase == lost {
+		return o.forgetMapping()
+	}
 	if a.Phase == staged {
 		a.Phase = unstaging
 		// A full disk must not keep a volume on this node.
@@ -101,8 +105,21 @@ func (o *operation) tearDown(broken bool) error {
 			slog.Warn("a closed client stays in the record, and will be fenced", "volume", o.handle, "client", a.Address, "error", err)
 		}
 	}
-	o.attached = nil
-	return o.state.forget(o.handle)
+	return o.forgetMapping()
+}
+
+// forgetMapping keeps what it takes to stage a promised volume afresh, however many tries that needs.
+func (o *operation) forgetMapping() error {
+	a := o.attached
+	if !a.Promised {
+		o.attached = nil
+		return o.state.forget(o.handle)
+	}
+	o.attached = &attachment{
+		Handle: a.Handle, Phase: lost, Promised: true,
+		StagingPath: a.StagingPath, Access: a.Access, MountFlags: a.MountFlags, Targets: a.staleTargets(),
+	}
+	return o.state.save(o.attached)
 }
 
 func (o *operation) unmountAll(broken bool) error {

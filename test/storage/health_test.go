@@ -48,6 +48,16 @@ func wantNodeHealth(t *testing.T, pod *h.Pod, reasons ...string) {
 	}, reasons)
 }
 
+func openByHand(t *testing.T, v *h.Volume) *rbd.Image {
+	t.Helper()
+	io, err := admin(t, env).OpenIOContext("rbd")
+	h.Must(t, err)
+	t.Cleanup(io.Destroy)
+	image, err := rbd.OpenImage(io, v.GetVolumeContext()["imageName"], rbd.NoSnapshot)
+	h.Must(t, err)
+	return image
+}
+
 func TestHealthShowsAFencedMapping(t *testing.T) {
 	t.Parallel()
 	v := env.Create(t, blockClaim())
@@ -71,6 +81,10 @@ func TestHealthShowsAFencedMapping(t *testing.T) {
 
 	// Restarting the pod is the cure that the message names.
 	h.Must(t, v.NodeUnpublish(node1, pod.Name))
+	// It works even if the first try to stage afresh fails, after the old mapping is gone.
+	foreign := openByHand(t, v)
+	h.WantCode(t, v.NodePublish(node1, pod.Name), codes.FailedPrecondition, "not Palisade's")
+	h.Must(t, foreign.Close())
 	h.Must(t, v.NodePublish(node1, pod.Name))
 	pod.Want(0, data)
 	wantControllerHealth(t, v)
@@ -81,11 +95,7 @@ func TestHealthShowsAForeignClient(t *testing.T) {
 	t.Parallel()
 	v := env.Create(t, blockClaim())
 	pod := v.Attach(node1)
-	io, err := admin(t, env).OpenIOContext("rbd")
-	h.Must(t, err)
-	defer io.Destroy()
-	foreign, err := rbd.OpenImage(io, v.GetVolumeContext()["imageName"], rbd.NoSnapshot)
-	h.Must(t, err)
+	foreign := openByHand(t, v)
 	wantControllerHealth(t, v, "ForeignClient")
 	wantNodeHealth(t, pod, "ForeignClient")
 	h.Must(t, foreign.Close())
