@@ -18,11 +18,13 @@ var version = "dev"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := rootCommand().ExecuteContext(ctx)
+	root := rootCommand()
+	root.SetContext(ctx)
+	err := execute(root)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "palisade:", err)
-		os.Exit(1)
+		os.Exit(exitCode(err))
 	}
 }
 
@@ -30,11 +32,15 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "palisade",
 		Short:         "A CSI driver for Ceph RBD that enforces one writer for each volume",
+		Long:          "A CSI driver for Ceph RBD that enforces one writer for each volume.\n\n" + exitCodesHelp,
 		Version:       version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand(), preUninstallCommand())
+	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Commands for operators:"})
+	root.AddCommand(statusCommand(), whoCommand(), releaseCommand(), fenceCommand(), fencesCommand(),
+		forgetCommand(), undeleteCommand(), doctorCommand(), setupCommand())
 	return root
 }
 

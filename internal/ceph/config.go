@@ -31,6 +31,8 @@ type Config struct {
 	// HomeCluster holds StatePool and serves classes that name no cluster. Empty means the file's first.
 	HomeCluster string
 	StatePool   string
+	// Fixed, where set, is the only cluster and key, in place of the two files.
+	Fixed *Login
 }
 
 // Cluster is one entry of the cluster file.
@@ -42,6 +44,9 @@ type Cluster struct {
 
 // Clusters reads the cluster file.
 func (c Config) Clusters() ([]Cluster, error) {
+	if c.Fixed != nil {
+		return []Cluster{c.Fixed.Cluster}, nil
+	}
 	text, err := readText(c.ClusterFile)
 	var clusters []Cluster
 	if err == nil {

@@ -57,6 +57,9 @@ func (c Config) Login(clusterID string, secrets Secrets) (Login, error) {
 		}
 		return login, nil
 	}
+	if c.Fixed != nil {
+		return *c.Fixed, nil
+	}
 	own, err := readSecrets(filepath.Join(c.CredentialsDir, cluster.ID))
 	if err == nil && len(own) == 0 {
 		own, err = readSecrets(c.CredentialsDir)

@@ -16,6 +16,10 @@ type command struct {
 	Operation string      `json:"blocklistop,omitempty"`
 	Address   string      `json:"addr,omitempty"`
 	Expire    json.Number `json:"expire,omitempty"`
+
+	Pool   string   `json:"pool,omitempty"`
+	Entity string   `json:"entity,omitempty"`
+	Caps   []string `json:"caps,omitempty"`
 }
 
 func (l *Link) command(cmd command) (output []byte, err error) {

@@ -116,6 +116,16 @@ func (t Table) Create() error {
 	return t.call("create", func() error { return t.pool.io.Create(t.object, rados.CreateIdempotent) })
 }
 
+// Exists reports whether the object does.
+func (t Table) Exists() (exists bool, err error) {
+	err = t.call("read", func() error {
+		_, err := t.pool.io.Stat(t.object)
+		exists = err == nil
+		return ignore(err, syscall.ENOENT)
+	})
+	return exists, err
+}
+
 // Swap sets a key, or removes it for "", if it still holds old. Otherwise it returns fence.ErrConflict.
 func (t Table) Swap(key, old, value string) error { return t.swap(key, old, value, 0) }
 

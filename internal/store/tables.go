@@ -45,6 +45,9 @@ func asMisconfigured(err error) error {
 	return err
 }
 
+// HasTables reports whether a driver keeps its state in that pool.
+func HasTables(pool *ceph.Pool) (bool, error) { return pool.Table(Nodes.object).Exists() }
+
 // CreateTables makes the tables' objects now, as a full pool would take no new ones.
 func CreateTables(s *ceph.Session) error {
 	pool, err := statePool(s)

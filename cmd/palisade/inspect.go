@@ -1,0 +1,84 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/palisade-csi/palisade/internal/admin"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const volumeHelp = "VOLUME is a PV, a namespace/claim, an image, a pool/image or a volume id."
+
+func statusCommand() *cobra.Command {
+	var f operatorFlags
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "List the volumes with their holders, and the nodes with their heartbeats",
+		Example: `  palisade status
+  palisade status -o json | jq '.volumes[] | select(.health != [])'
+  kubectl -n palisade-system exec deploy/palisade-controller -- palisade status`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) { return a.Status(cmd.Context()) })
+		},
+	}
+	f.register(cmd)
+	return cmd
+}
+
+func whoCommand() *cobra.Command {
+	var f operatorFlags
+	cmd := &cobra.Command{
+		Use:   "who VOLUME",
+		Short: "Show who uses a volume, and what to do next",
+		Long:  "Show a volume's holders, pods, RBD lock, watchers and latest fences, and what to do next.\n\n" + volumeHelp,
+		Example: `  palisade who default/data-db-0
+  palisade who default/data-db-0 -o json | jq -r '.holders[].node'`,
+		Args: cobra.ExactArgs(1), ValidArgsFunction: f.completion(completeVolumes(false)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) { return a.Who(cmd.Context(), args[0]) })
+		},
+	}
+	f.register(cmd)
+	return cmd
+}
+
+func doctorCommand() *cobra.Command {
+	var f operatorFlags
+	var scope admin.Scope
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check an installation, and say how to mend what is wrong",
+		Long: `Check the monitors, the caps of the keys, the pools, the nodes, the fences, and each volume's
+record against Ceph. It changes nothing in Ceph, and exits with 7 if it finds a failure.`,
+		Example: `  palisade doctor
+  palisade doctor --pool replicapool --user csi-rbd-node
+  kubectl -n palisade-system exec ds/palisade-node -- palisade doctor --this-node`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			a, err := f.admin(cmd)
+			for i, user := range scope.Users {
+				scope.Users[i] = strings.TrimPrefix(user, "client.")
+				err = errors.Join(err, volume.CheckWord("--user", scope.Users[i]))
+			}
+			for _, pool := range scope.Pools {
+				err = errors.Join(err, volume.CheckWord("--pool", pool))
+			}
+			if err != nil {
+				return err
+			}
+			doctor, err := a.Examine(cmd.Context(), scope)
+			return errors.Join(err, f.print(cmd, doctor))
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&scope.Pools, "pool", nil, "more pools to check, such as that of a class with no volumes yet")
+	flags.StringSliceVar(&scope.Users, "user", nil, "Ceph users whose caps to check, with an administrator's key; by default client.palisade*")
+	flags.BoolVar(&scope.ThisNode, "this-node", false, "also check this machine's data paths and programs, loading the rbd module as a node plugin would")
+	f.register(cmd)
+	return cmd
+}

@@ -1,0 +1,77 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/mapper"
+	"github.com/palisade-csi/palisade/internal/tool"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+func checkNodes(ctx context.Context, d *Doctor) (err error) {
+	if !d.hasState {
+		return nil
+	}
+	if d.seenNodes, err = d.nodes(ctx, anyNode); err != nil {
+		return err
+	}
+	for _, node := range d.seenNodes {
+		switch {
+		case node.Problem != "":
+			d.Report(Warning, node.Problem, "start the node's plugin, which replaces it")
+		case !node.Alive:
+			d.Report(Warning, fmt.Sprintf("node %q is silent: its last heartbeat was %s", node.ID, ago(node.age)),
+				fmt.Sprintf(`see its plugin's log, or if it is gone for good run "palisade forget %s"`, node.ID))
+		case node.skew != 0:
+			d.Report(Warning, fmt.Sprintf("the clock of node %q is %s off this machine's", node.ID, node.skew.Abs().Round(time.Second)), "synchronise the clocks")
+		}
+	}
+	if len(d.seenNodes) == 0 {
+		d.Report(Warning, "no node plugin has reached Ceph", "see the log of a node plugin")
+	}
+	d.allWell("heartbeats come from " + count(len(d.seenNodes), "node"))
+	return nil
+}
+
+func checkMapper(_ context.Context, d *Doctor) error {
+	byMounter := map[volume.Mounter]int{}
+	for _, node := range d.seenNodes {
+		if node.Alive {
+			byMounter[node.Mounter]++
+		}
+	}
+	for _, mounter := range slices.Sorted(maps.Keys(byMounter)) {
+		d.Report(OK, fmt.Sprintf("%s is the data path of %s", mounter, count(byMounter[mounter], "node")), "")
+	}
+	if !d.ThisNode {
+		return nil
+	}
+	switch krbdErr, fuseErr := (mapper.KRBD{}).Probe(), (mapper.FUSE{}).Probe(); {
+	case krbdErr == nil:
+		d.Report(OK, "this machine can use krbd", "")
+	case fuseErr == nil:
+		d.Report(Warning, fmt.Sprintf("this machine can only use fuse, the slower path: %v", krbdErr), "install the kernel's rbd module")
+	default:
+		d.Report(Failure, fmt.Sprintf("no data path works on this machine: %v; %v", krbdErr, fuseErr), "run it privileged, on a kernel with rbd or with FUSE and loop devices")
+	}
+	return nil
+}
+
+func checkTools(_ context.Context, d *Doctor) error {
+	if !d.ThisNode {
+		return nil
+	}
+	programs := slices.Sorted(maps.Keys(tool.Packages))
+	for _, program := range programs {
+		if err := tool.Need(program); err != nil {
+			d.Report(Failure, "this machine lacks "+program, "install the package "+tool.Packages[program])
+		}
+	}
+	d.allWell("this machine has " + strings.Join(programs, ", "))
+	return nil
+}

@@ -1,0 +1,120 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+func checkFences(ctx context.Context, d *Doctor) error {
+	if !d.hasState {
+		return nil
+	}
+	ledger, err := d.Fences(ctx)
+	if err != nil {
+		return err
+	}
+	for _, f := range ledger.Fences {
+		switch about := fmt.Sprintf("client %s, fenced from volume %s,", f.Client, f.Volume); {
+		case f.Gone:
+		case f.Blocklist == ListingMissing:
+			d.Report(Failure, about+" is not on the blocklist and can write again", "a running controller puts it back within seconds: see its log")
+		case f.Blocklist == ListingShort:
+			d.Report(Warning, about+" is on the blocklist for less than a year", "keep a controller running, which puts it back when it ends")
+		case f.Blocklist == ListingUnknown:
+			d.Report(Warning, about+" is in cluster "+f.Cluster+", which is not in the cluster file", "")
+		}
+	}
+	d.allWell("the blocklist agrees with the ledger's " + count(len(ledger.Fences), "fence"))
+	return nil
+}
+
+func checkRecords(ctx context.Context, d *Doctor) error {
+	if !d.hasState {
+		return nil
+	}
+	// Listed first, so that a volume made meanwhile is not missed among the records.
+	listed, err := list(ctx, d.Admin, store.Volumes)
+	if err != nil {
+		return err
+	}
+	entries, err := d.volumes(ctx)
+	if err != nil {
+		return err
+	}
+	for _, handle := range keys(listed) {
+		if !slices.ContainsFunc(entries, func(e entry) bool { return e.ID == handle || e.at.String() == handle }) {
+			d.Report(Warning, "volume "+handle+" is listed, but its record or its pool is gone", "")
+		}
+	}
+	findings, err := forEach(ctx, d.Admin, entries, d.compare)
+	for _, f := range slices.Concat(findings...) {
+		d.Report(f.Level, f.Message, f.Fix)
+	}
+	if err == nil {
+		d.allWell("Ceph agrees with the records of " + count(len(entries), "volume"))
+	}
+	return err
+}
+
+// compare holds a volume's record against its image.
+func (d *Doctor) compare(s *ceph.Session, e entry) (findings []Finding, _ error) {
+	examined, err := examine(s, e, d.seenNodes)
+	if err != nil {
+		return nil, err
+	}
+	for _, condition := range examined.Health {
+		level := Failure
+		if condition.Severity == volume.Degraded && condition.Reason != volume.ForeignClient {
+			level = Warning
+		}
+		findings = append(findings, Finding{Level: level, Message: fmt.Sprintf("%s: %s", e, condition.Message), Fix: "palisade who " + e.ID})
+	}
+	if e.record == nil || examined.Phase == fence.Purging || examined.suffers(volume.ImageMissing) {
+		return findings, nil
+	}
+	v, err := e.open(s)
+	if err != nil {
+		return nil, err
+	}
+	finding, err := compareImage(v, e)
+	if finding != nil {
+		findings = append(findings, *finding)
+	}
+	if errors.Is(err, volume.ErrNotFound) { // purged meanwhile
+		err = nil
+	}
+	return findings, err
+}
+
+func compareImage(v *store.Volume, e entry) (*Finding, error) {
+	name, nameErr := v.Pool.ImageName(v.ID.Image)
+	image, imageErr := v.Pool.Image(v.ID.Image)
+	record, recordErr := v.Load()
+	if err := errors.Join(nameErr, imageErr, recordErr); err != nil || record.Stored() != e.record.Stored() {
+		return nil, err // a volume that is changing proves nothing
+	}
+	staged := slices.ContainsFunc(record.Holders, func(h fence.Holder) bool { return h.Client != nil })
+	switch undelete := "palisade undelete " + e.ID; {
+	case e.deleted() && record.Trashed && name != "":
+		return &Finding{Level: Warning, Message: fmt.Sprintf("%s was deleted, and its image is out of the trash as %s, so it is never purged", e, name), Fix: undelete}, nil
+	case e.deleted():
+	case name == "":
+		return &Finding{Level: Failure, Message: fmt.Sprintf("%s is not deleted, but its image is in the trash", e), Fix: undelete}, nil
+	case name != e.Image:
+		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was renamed to %s", e, name), Fix: fmt.Sprintf("rbd rename %s/%s %s", e.Pool, name, e)}, nil
+	case staged && !record.Spec.Shared && !slices.Contains(image.Features, "exclusive-lock"):
+		return &Finding{Level: Failure, Message: fmt.Sprintf("%s is in use without its RBD lock", e), Fix: fmt.Sprintf("rbd feature enable %s exclusive-lock", e)}, nil
+	case image.Size < record.Spec.Size:
+		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was shrunk from %s to %s", e, quantity(record.Spec.Size), quantity(image.Size)), Fix: "restore it from a snapshot or backup"}, nil
+	case image.Size > record.Spec.Size:
+		return &Finding{Level: Warning, Message: fmt.Sprintf("%s has %s, and its record says %s", e, quantity(image.Size), quantity(record.Spec.Size)), Fix: "grow its claim to that size"}, nil
+	}
+	return nil, nil
+}

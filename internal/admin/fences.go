@@ -1,0 +1,203 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+)
+
+// Listing says whether the blocklist holds a fence.
+type Listing string
+
+// Controllers put back a missing entry. A short one was made by someone else before Palisade's own.
+const (
+	Listed         Listing = "listed"
+	ListingShort   Listing = "short"
+	ListingMissing Listing = "missing"
+	ListingUnknown Listing = "unknown"
+)
+
+var listings = map[fence.Listing]Listing{fence.ListedForYears: Listed, fence.ListedBriefly: ListingShort, fence.Unlisted: ListingMissing}
+
+// Fence is one entry of the ledger.
+type Fence struct {
+	Client    fence.Address `json:"client"`
+	Cluster   string        `json:"cluster"`
+	Node      string        `json:"node,omitempty"`
+	Volume    string        `json:"volume,omitempty"`
+	VolumeID  string        `json:"volumeID,omitempty"`
+	Time      time.Time     `json:"time"`
+	Reason    string        `json:"reason"`
+	Blocklist Listing       `json:"blocklist"`
+	// Gone is set if the client's machine has booted since, so that the entry can be pruned.
+	Gone bool `json:"gone"`
+
+	row store.Row[store.Fence]
+}
+
+// Ledger is every fence, newest first.
+type Ledger struct {
+	Fences []Fence `json:"fences"`
+}
+
+// Fences reads the ledger, and holds it against the blocklist.
+func (a *Admin) Fences(ctx context.Context) (*Ledger, error) {
+	fences, err := ask(ctx, a, func(s *ceph.Session) ([]Fence, error) { return readFences(s, anyFence) })
+	return &Ledger{Fences: fences}, err
+}
+
+func anyFence(Fence) bool { return true }
+
+// blocklists reads the blocklist of each cluster once.
+type blocklists map[string]ceph.Blocklist
+
+func (b blocklists) listing(s *ceph.Session, cluster string, address fence.Address) (Listing, error) {
+	if _, read := b[cluster]; !read {
+		link, err := s.Link(cluster)
+		if errors.Is(err, ceph.ErrUnknownCluster) {
+			return ListingUnknown, nil
+		}
+		if err == nil {
+			b[cluster], err = link.Blocklist()
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return listings[b[cluster].Listing(address)], nil
+}
+
+func readFences(s *ceph.Session, wanted func(Fence) bool) ([]Fence, error) {
+	rows, err := store.Ledger.List(s, "", "", 0)
+	if err != nil {
+		return nil, err
+	}
+	// Read after the ledger, so that a node's boot is never older than its entries.
+	nodes, err := store.Nodes.List(s, "", "", 0)
+	if err != nil {
+		return nil, err
+	}
+	boots := map[string]fence.Boot{}
+	for _, node := range nodes {
+		if node.Err == nil {
+			boots[node.Key] = node.Value.Boot
+		}
+	}
+	fences, lists := []Fence{}, blocklists{}
+	for _, row := range rows {
+		noted := row.Value
+		f := Fence{
+			Client: noted.Address, Cluster: noted.Cluster, Node: noted.Node, Volume: noted.Volume, VolumeID: noted.VolumeID,
+			Time: noted.Time, Reason: noted.Reason, row: row,
+		}
+		if row.Err != nil {
+			cluster, address, _ := strings.Cut(row.Key, "/")
+			f = Fence{Client: fence.Address(address), Cluster: cluster, Reason: row.Err.Error()}
+		} else if boot, known := boots[noted.Node]; known {
+			f.Gone = noted.Boot.ID != "" && boot.Follows(noted.Boot)
+		}
+		if !wanted(f) {
+			continue
+		}
+		if f.Blocklist, err = lists.listing(s, f.Cluster, f.Client); err != nil {
+			return nil, err
+		}
+		fences = append(fences, f)
+	}
+	slices.SortStableFunc(fences, func(a, b Fence) int { return b.Time.Compare(a.Time) })
+	return fences, nil
+}
+
+// Prune plans to lift the fences whose clients are proved gone, and to drop the connections that controllers can never use again.
+func (a *Admin) Prune(ctx context.Context) (*Plan, error) {
+	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
+		fences, err := readFences(s, anyFence)
+		if err != nil {
+			return nil, err
+		}
+		plan := newPlan()
+		for _, f := range fences {
+			if f.Gone && f.Blocklist != ListingUnknown {
+				plan.add(Step{
+					Action: "lift", Volume: f.VolumeID, Node: f.Node, Client: f.Client,
+					Description: fmt.Sprintf("lift the fence of client %s: node %q has booted since", f.Client, f.Node),
+				}, f.lift)
+			}
+		}
+		if kept := len(fences) - len(plan.Steps); kept > 0 {
+			plan.Notes = []string{fmt.Sprintf("Kept %s: only a new boot of its node proves that a client cannot write again.", count(kept, "fence"))}
+		}
+		return plan, plan.dropConnections(s)
+	})
+}
+
+// lift unblocks first, so that a key which may not do that leaves the ledger as it was.
+func (f Fence) lift(s *ceph.Session) error {
+	link, err := s.Link(f.Cluster)
+	if err != nil {
+		return err
+	}
+	if err := link.Unblock(f.Client); err != nil {
+		return err
+	}
+	if err := store.Ledger.Drop(s, f.row); err != nil {
+		return err
+	}
+	return link.Unblock(f.Client) // a controller may have put it back from the ledger in between
+}
+
+// dropConnections takes only those that are blocklisted for years. Any other may be
+// alive, or may have left a lock, and without its row would be taken for a foreign client.
+func (p *Plan) dropConnections(s *ceph.Session) error {
+	connections, connectionsErr := store.Controllers.List(s, "", "", 0)
+	claims, claimsErr := store.Claims.List(s, "", "", 0)
+	if err := errors.Join(connectionsErr, claimsErr); err != nil {
+		return err
+	}
+	lists := blocklists{}
+	for _, row := range connections {
+		address := row.Value.Address
+		// The next owner of a claim needs the row, to recognise what this one left half made.
+		if row.Err != nil || slices.ContainsFunc(claims, func(c store.Row[store.Connection]) bool { return c.Value.Address == address }) {
+			continue
+		}
+		cluster, _, _ := strings.Cut(row.Key, "/")
+		listing, err := lists.listing(s, cluster, address)
+		if err != nil {
+			return err
+		}
+		if listing == Listed {
+			p.add(Step{Action: "drop-connection", Client: address, Description: fmt.Sprintf("forget the controller's connection %s, which stays blocklisted", address)},
+				func(s *ceph.Session) error { return store.Controllers.Drop(s, row) })
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) String() string {
+	var out page
+	if len(l.Fences) == 0 {
+		out.line("No client has been fenced.")
+	}
+	out.fences(l.Fences)
+	return out.String()
+}
+
+func (p *page) fences(fences []Fence) {
+	var rows [][]string
+	for _, f := range fences {
+		state := string(f.Blocklist)
+		if f.Gone {
+			state += ", gone"
+		}
+		rows = append(rows, []string{stamp(f.Time), string(f.Client), f.Node, f.Volume, state, f.Reason})
+	}
+	p.table([]string{"FENCED", "CLIENT", "NODE", "VOLUME", "BLOCKLIST", "REASON"}, rows)
+}

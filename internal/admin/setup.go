@@ -1,0 +1,167 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// secretName is the chart's default.
+const secretName = "palisade-ceph"
+
+// Installation is what setup prepares a Ceph for.
+type Installation struct {
+	// The first pool is that of the chart's classes and of the driver's state.
+	Pools []string
+	User  string
+	// SecretFile, if set, is where the key is written as a Kubernetes Secret.
+	SecretFile string
+}
+
+// Values are the chart's values for a prepared Ceph. They hold no key.
+type Values struct {
+	Ceph struct {
+		ClusterID string   `json:"clusterID"`
+		Monitors  []string `json:"monitors"`
+		Pool      string   `json:"pool"`
+		Secret    string   `json:"secret"`
+	} `json:"ceph"`
+}
+
+// Check refuses names that are not safe in caps.
+func (i Installation) Check() error {
+	errs := []error{volume.CheckWord("--user", i.User)}
+	if len(i.Pools) == 0 {
+		errs = append(errs, volume.Missing("--pool"))
+	}
+	for _, pool := range i.Pools {
+		errs = append(errs, volume.CheckWord("--pool", pool))
+	}
+	return errors.Join(errs...)
+}
+
+// Setup plans to make the pools and the least-privilege user that are missing.
+func (a *Admin) Setup(ctx context.Context, wanted Installation) (*Plan, error) {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	plan, err := ceph.Run(ctx, a.Ceph, nil, func(s *ceph.Session) (*Plan, error) {
+		link, err := s.HomeLink()
+		if err != nil {
+			return nil, err
+		}
+		if link.Cluster().Namespace != "" {
+			return nil, volume.ErrInvalid.Errorf("setup prepares whole pools, and the cluster has the RADOS namespace %s", link.Cluster().Namespace)
+		}
+		plan := newPlan()
+		if err := errors.Join(plan.preparePools(link, wanted.Pools), plan.prepareUser(link, wanted)); err != nil {
+			return nil, err
+		}
+		monitors, err := link.Monitors()
+		plan.Values = &Values{}
+		values := &plan.Values.Ceph
+		values.ClusterID, values.Monitors, values.Pool, values.Secret = link.Cluster().ID, monitors.V2, wanted.Pools[0], secretName
+		if len(monitors.V1) > len(monitors.V2) {
+			values.Monitors = monitors.V1
+		}
+		return plan, err
+	})
+	return plan, explainUnreachable(err)
+}
+
+func atHome(work func(*ceph.Link) error) func(*ceph.Session) error {
+	return func(s *ceph.Session) error {
+		link, err := s.HomeLink()
+		if err != nil {
+			return err
+		}
+		return work(link)
+	}
+}
+
+func (p *Plan) preparePools(link *ceph.Link, names []string) error {
+	pools, err := link.Pools()
+	if err != nil {
+		return err
+	}
+	for position, name := range names {
+		description := "create pool " + name + " with Ceph's defaults, and prepare it for RBD"
+		if i := slices.IndexFunc(pools, func(pool ceph.PoolInfo) bool { return pool.Name == name }); i >= 0 {
+			switch pool := pools[i]; {
+			case pool.Erasure && position == 0:
+				return volume.ErrRefused.Errorf("pool %s is erasure-coded, so it can only be a dataPool: name a replicated pool first", name)
+			case slices.Contains(pool.Applications, "rbd") || pool.Erasure:
+				continue
+			case len(pool.Applications) > 0:
+				return volume.ErrRefused.Errorf("pool %s is in use for %s: name another", name, pool.Applications[0])
+			}
+			description = "prepare pool " + name + " for RBD"
+		}
+		p.add(Step{Action: "prepare-pool", Description: description}, atHome(func(link *ceph.Link) error {
+			if err := link.CreatePool(name); err != nil {
+				return err
+			}
+			pool, err := link.PoolNamed("--pool", name, "")
+			if err != nil {
+				return err
+			}
+			return pool.Init()
+		}))
+	}
+	return nil
+}
+
+func (p *Plan) prepareUser(link *ceph.Link, wanted Installation) error {
+	accounts, err := link.Accounts()
+	if err != nil {
+		return err
+	}
+	before := ceph.Account{User: wanted.User}
+	if i := slices.IndexFunc(accounts, func(a ceph.Account) bool { return a.User == wanted.User }); i >= 0 {
+		before = accounts[i]
+	}
+	account := withDriverCaps(before, wanted.Pools, "")
+	switch {
+	case before.Key == "":
+		p.add(Step{Action: "create-user", Description: fmt.Sprintf("create client.%s with the caps %s", account.User, capsArguments(account))},
+			atHome(func(link *ceph.Link) (err error) { account.Key, err = link.CreateAccount(account); return err }))
+	case !maps.Equal(account.Caps, before.Caps):
+		p.add(Step{Action: "extend-caps", Description: fmt.Sprintf("extend the caps of client.%s to %s", account.User, capsArguments(account))},
+			atHome(func(link *ceph.Link) error { return link.SetCaps(account) }))
+	}
+	create := fmt.Sprintf("ceph auth get-key client.%s | kubectl -n palisade-system create secret generic %s --from-literal=userID=%[1]s --from-file=userKey=/dev/stdin", account.User, secretName)
+	if file := wanted.SecretFile; file != "" {
+		if _, err := os.Lstat(file); err == nil {
+			return volume.ErrExists.Errorf("--secret-file: %s exists, and is not overwritten", file)
+		}
+		p.add(Step{Action: "write-secret", Description: "write the key to " + file + " as a Kubernetes Secret"},
+			func(*ceph.Session) error { return writeSecret(file, account) })
+		create = "kubectl -n palisade-system apply -f " + file
+	}
+	p.Notes = []string{"Give the values to Helm with -f, and the key to Kubernetes:", "  " + create}
+	return nil
+}
+
+func writeSecret(path string, account ceph.Account) error {
+	manifest, err := yaml.Marshal(corev1.Secret{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Name: secretName}, StringData: account.Secrets(),
+	})
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return fmt.Errorf("--secret-file: %w", err)
+	}
+	_, err = file.Write(manifest)
+	return errors.Join(err, file.Close())
+}

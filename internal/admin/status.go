@@ -1,0 +1,224 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// Status is every volume and node.
+type Status struct {
+	Volumes []Volume `json:"volumes"`
+	// Deleted are the volumes that undelete can bring back.
+	Deleted []Volume `json:"deleted"`
+	Nodes   Nodes    `json:"nodes"`
+}
+
+// Volume is a volume, who holds it, and what is wrong with it.
+type Volume struct {
+	Names
+	Size    int64       `json:"size"`
+	Phase   fence.Phase `json:"phase,omitempty"`
+	Holders []Holder    `json:"holders"`
+	// Health is empty if all is well.
+	Health volume.Health `json:"health"`
+	// A deleted volume outlasts KeptUntil while it has Snapshots.
+	Snapshots int       `json:"snapshots"`
+	Deleted   time.Time `json:"deleted,omitzero"`
+	KeptUntil time.Time `json:"keptUntil,omitzero"`
+}
+
+// Holder is a node that a volume is published to.
+type Holder struct {
+	Node   string        `json:"node"`
+	State  fence.State   `json:"state"`
+	Since  time.Time     `json:"since"`
+	Access volume.Access `json:"access"`
+	Client fence.Address `json:"client,omitempty"`
+	// Alive is set if the node sends heartbeats.
+	Alive bool `json:"alive"`
+	// Reason says why the volume was taken from the node.
+	Reason string `json:"reason,omitempty"`
+
+	pulse fence.Pulse
+}
+
+// Status looks at every volume and node.
+func (a *Admin) Status(ctx context.Context) (*Status, error) {
+	entries, err := a.volumes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := a.nodes(ctx, anyNode)
+	if err != nil {
+		return nil, err
+	}
+	volumes, err := forEach(ctx, a, entries, func(s *ceph.Session, e entry) (Volume, error) { return examine(s, e, nodes) })
+	if err != nil {
+		return nil, err
+	}
+	status := &Status{Volumes: []Volume{}, Deleted: []Volume{}, Nodes: nodes}
+	for _, v := range volumes {
+		switch v.Phase {
+		case fence.Purging:
+		case fence.Deleting:
+			status.Deleted = append(status.Deleted, v)
+		default:
+			status.Volumes = append(status.Volumes, v)
+		}
+		for _, holder := range v.Holders {
+			if node := nodes.named(holder.Node); node != nil && holder.State != fence.Released {
+				node.Volumes++
+			}
+		}
+	}
+	return status, nil
+}
+
+// forEach looks at many volumes at once, as each takes several round trips.
+func forEach[T any](ctx context.Context, a *Admin, entries []entry, look func(*ceph.Session, entry) (T, error)) ([]T, error) {
+	results := make([]T, len(entries))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxAtOnce)
+	for i, e := range entries {
+		group.Go(func() (err error) {
+			results[i], err = ask(ctx, a, func(s *ceph.Session) (T, error) { return look(s, e) })
+			return err
+		})
+	}
+	return results, group.Wait()
+}
+
+func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
+	found := Volume{Names: e.Names, Holders: []Holder{}, Health: volume.Health{}}
+	if e.record == nil {
+		reason := volume.CephUnreachable
+		if errors.Is(e.problem, fence.ErrUnreadable) {
+			reason = volume.RecordUnreadable
+		}
+		found.Health.Add(volume.Inaccessible, reason, e.problem.Error())
+		return found, nil
+	}
+	record := e.record
+	found.Size, found.Phase = record.Spec.Size, record.Phase
+	for _, snapshot := range record.Snapshots {
+		if snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
+			found.Snapshots++
+		}
+	}
+	if e.deleted() {
+		found.Deleted, found.KeptUntil = record.Deleted, record.Deleted.Add(record.Spec.RetainFor)
+		return found, nil
+	}
+	for _, holder := range record.Holders {
+		pulse := nodes.pulse(holder.Node)
+		found.Holders = append(found.Holders, Holder{
+			Node: holder.Node, State: holder.State, Since: holder.Since, Access: holder.Access,
+			Client: clientOf(holder), Alive: pulse.Silence == 0, Reason: holder.Reason, pulse: pulse,
+		})
+	}
+	v, err := e.open(s)
+	if err != nil {
+		return found, err
+	}
+	health, err := (&warden.Warden{TakeoverAfter: silentAfter, Pulse: nodes.pulse}).Examine(v)
+	found.Health = append(found.Health, health...)
+	if errors.Is(err, volume.ErrNotFound) { // deleted since it was listed
+		found.Phase, err = fence.Purging, nil
+	}
+	return found, err
+}
+
+func clientOf(holder fence.Holder) fence.Address {
+	if holder.Client == nil {
+		return ""
+	}
+	return holder.Client.Address
+}
+
+func (s *Status) String() string {
+	var out page
+	var volumes, deleted, nodes [][]string
+	for _, v := range s.Volumes {
+		var holders, since []string
+		for _, holder := range v.Holders {
+			name := s.shortName(holder.Node)
+			if holder.State != fence.Granted {
+				name += fmt.Sprintf(" (%s)", holder.State)
+			}
+			holders, since = append(holders, name), append(since, ago(time.Since(holder.Since)))
+		}
+		volumes = append(volumes, []string{
+			v.Names.String(), v.Claim, quantity(v.Size).String(), strings.Join(holders, ", "), strings.Join(since, ", "), v.verdict(),
+		})
+	}
+	for _, v := range s.Deleted {
+		deleted = append(deleted, []string{v.Names.String(), v.Claim, quantity(v.Size).String(), ago(time.Since(v.Deleted)), v.kept()})
+	}
+	for _, node := range s.Nodes {
+		topology := maps.Clone(node.Topology)
+		delete(topology, volume.CephDomain)
+		nodes = append(nodes, []string{
+			s.shortName(node.ID), node.Host, strings.Trim(topology.String(), "{}"), string(node.Mounter),
+			strconv.Itoa(node.Volumes), heartbeat(s.Nodes.pulse(node.ID)),
+		})
+	}
+	if len(volumes) == 0 {
+		out.line("There are no volumes.")
+	}
+	out.table([]string{"VOLUME", "CLAIM", "SIZE", "HOLDER", "SINCE", "HEALTH"}, volumes)
+	out.table([]string{"DELETED VOLUME", "CLAIM", "SIZE", "DELETED", "KEPT"}, deleted)
+	out.table([]string{"NODE", "HOST", "TOPOLOGY", "MOUNTER", "VOLUMES", "HEARTBEAT"}, nodes)
+	return out.String()
+}
+
+// shortName leaves out the instance, a long UID, where all nodes have the same.
+func (s *Status) shortName(id string) string {
+	instance := strings.TrimPrefix(id, nodeName(id))
+	if slices.ContainsFunc(s.Nodes, func(n Node) bool { return n.ID != nodeName(n.ID)+instance }) {
+		return id
+	}
+	return nodeName(id)
+}
+
+func (v Volume) verdict() string {
+	var reasons []string
+	for _, condition := range v.Health {
+		reasons = append(reasons, string(condition.Reason))
+	}
+	return cmp.Or(strings.Join(slices.Compact(reasons), ", "), "ok")
+}
+
+func (v Volume) kept() string {
+	switch {
+	case v.Phase == fence.Purging:
+	case time.Now().Before(v.KeptUntil):
+		return "until " + stamp(v.KeptUntil)
+	case v.Snapshots > 0:
+		return "for its " + count(v.Snapshots, "snapshot")
+	}
+	return "no longer"
+}
+
+func heartbeat(pulse fence.Pulse) string {
+	switch {
+	case !pulse.Known:
+		return "none"
+	case pulse.Silence > 0:
+		return "silent, last " + ago(pulse.Age)
+	}
+	return ago(pulse.Age)
+}

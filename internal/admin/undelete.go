@@ -1,0 +1,127 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// Revival holds what a deleted volume's record does not say about its new PV. Each field may be empty.
+type Revival struct {
+	// Image is another name for the image.
+	Image        string
+	StorageClass string
+	AccessMode   corev1.PersistentVolumeAccessMode
+	Block        bool
+}
+
+var accessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany}
+
+// Check refuses settings that Ceph or Kubernetes would.
+func (r Revival) Check() error {
+	switch {
+	case r.AccessMode != "" && !slices.Contains(accessModes, r.AccessMode):
+		return volume.ErrInvalid.Errorf("--access-mode is %.32q: allowed are %v", r.AccessMode, accessModes)
+	case r.StorageClass != "" && len(validation.IsDNS1123Subdomain(r.StorageClass)) > 0:
+		return volume.ErrInvalid.Errorf("--storage-class is %.64q, which cannot be the name of a StorageClass", r.StorageClass)
+	case r.Image != "":
+		return volume.CheckWord("--image", r.Image)
+	}
+	return nil
+}
+
+// Undelete plans to bring back a deleted volume, and describes it as a PV.
+func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Plan, error) {
+	e, err := a.find(ctx, name, true)
+	if err = errors.Join(err, e.problem); err != nil {
+		return nil, err
+	}
+	if revival.AccessMode == corev1.ReadWriteMany && !e.record.Spec.Shared {
+		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as", e)
+	}
+	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
+		v, err := e.open(s)
+		if err != nil {
+			return nil, err
+		}
+		image, inPlace, err := provision.NameToRestore(v, e.record, revival.Image)
+		if err != nil {
+			return nil, err
+		}
+		plan := newPlan()
+		plan.PersistentVolume = a.persistentVolume(e, image, revival)
+		if inPlace && !e.deleted() {
+			plan.Notes = []string{fmt.Sprintf("Volume %s is not deleted. Apply the PV only if it has none.", e)}
+			return plan, nil
+		}
+		description := fmt.Sprintf("bring back volume %s from the trash as image %s/%s", e, e.Pool, image)
+		if inPlace {
+			description = fmt.Sprintf("bring back volume %s, whose image is already out of the trash as %s/%s", e, e.Pool, image)
+		}
+		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withWarden(e, func(w *warden.Warden, v *store.Volume) error {
+			return provision.New(a.Ceph, w, provision.Limits{}).Undelete(v, image)
+		}))
+		plan.Notes = []string{"Apply the PV, and create its claim again. The PV has the policy Retain, so deleting that claim keeps the data."}
+		return plan, nil
+	})
+}
+
+func (a *Admin) persistentVolume(e entry, image string, revival Revival) *corev1.PersistentVolume {
+	spec := e.record.Spec
+	name, access, mode := e.PV, corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem
+	if image != spec.Image { // whatever took the image's name has the PV's too
+		name = image
+	}
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		name = "palisade-" + e.at.Image
+	}
+	if spec.Shared {
+		access = corev1.ReadWriteMany
+	}
+	if spec.Shared || revival.Block {
+		mode = corev1.PersistentVolumeBlock
+	}
+	pv := &corev1.PersistentVolume{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
+		// Without the annotation, a later change of policy to Delete would delete nothing.
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": a.DriverName}},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:    corev1.ResourceList{corev1.ResourceStorage: *quantity(spec.Size)},
+			AccessModes: []corev1.PersistentVolumeAccessMode{cmp.Or(revival.AccessMode, access)},
+			VolumeMode:  &mode, StorageClassName: revival.StorageClass, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+				Driver: a.DriverName, VolumeHandle: e.ID, VolumeAttributes: map[string]string{"pool": e.Pool, "imageName": image},
+			}},
+			NodeAffinity: affinity(spec.Topology.Labels(a.DriverName)),
+		},
+	}
+	if namespace, claim, named := strings.Cut(e.Claim, "/"); named {
+		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: namespace, Name: claim}
+	}
+	return pv
+}
+
+func affinity(labels map[string]string) *corev1.VolumeNodeAffinity {
+	if len(labels) == 0 {
+		return nil
+	}
+	var term corev1.NodeSelectorTerm
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{labels[key]}})
+	}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
+}

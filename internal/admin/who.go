@@ -1,0 +1,230 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const recentFences = 5
+
+// Who is all that uses one volume.
+type Who struct {
+	Volume
+	Pods    []Pod    `json:"pods"`
+	Clients []Client `json:"clients"`
+	// Fences are the latest few, newest first.
+	Fences []Fence  `json:"fences"`
+	Next   []string `json:"next"`
+}
+
+// Owner says whose a Ceph client is.
+type Owner string
+
+// The owners. A leftover is a dead client of Palisade's, or a blocklisted one, which the next publish clears away.
+const (
+	OwnerHolder     Owner = "holder"
+	OwnerController Owner = "controller"
+	OwnerMirror     Owner = "mirror"
+	OwnerStaging    Owner = "staging"
+	OwnerLeftover   Owner = "leftover"
+	OwnerForeign    Owner = "foreign"
+	OwnerUnknown    Owner = "unknown"
+)
+
+// Client is a Ceph client that watches an image or holds its lock.
+type Client struct {
+	Address  fence.Address `json:"address"`
+	Name     string        `json:"name"`
+	Owner    Owner         `json:"owner"`
+	Node     string        `json:"node,omitempty"`
+	Kernel   bool          `json:"kernel"`
+	Watching bool          `json:"watching"`
+	Locking  bool          `json:"locking"`
+	LockID   string        `json:"lockID,omitempty"`
+}
+
+// Who finds out who uses a volume.
+func (a *Admin) Who(ctx context.Context, name string) (*Who, error) {
+	e, err := a.find(ctx, name, false)
+	if err != nil {
+		return nil, err
+	}
+	if e.at == (volume.ID{}) {
+		return nil, e.problem
+	}
+	who, err := ask(ctx, a, func(s *ceph.Session) (*Who, error) {
+		nodes, err := readNodes(s, e.heldBy)
+		if err != nil {
+			return nil, err
+		}
+		who := &Who{}
+		var volumeErr, clientsErr error
+		who.Volume, volumeErr = examine(s, e, nodes)
+		who.Clients, clientsErr = clientsOf(s, e)
+		fences, err := readFences(s, func(f Fence) bool { return f.VolumeID == e.at.String() })
+		who.Fences = fences[:min(len(fences), recentFences)]
+		return who, errors.Join(volumeErr, clientsErr, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	who.Pods = a.podsOf(ctx, e.Claim)
+	who.Next = who.advise()
+	return who, nil
+}
+
+func (e entry) heldBy(node string) bool { return e.record != nil && e.record.Epochs(node, "") != nil }
+
+// clientsOf judges the image's users as a publish would.
+func clientsOf(s *ceph.Session, e entry) ([]Client, error) {
+	clients := []Client{}
+	v, err := e.open(s)
+	if err != nil {
+		return nil, err
+	}
+	users, err := v.Users()
+	if errors.Is(err, volume.ErrNotFound) {
+		return clients, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Read after the users, so that a client which has just registered is not called foreign.
+	record, err := v.Load()
+	var strangers []fence.Stranger
+	if err == nil && len(record.Strangers(users)) > 0 {
+		strangers, err = v.Identify(record.Strangers(users))
+	}
+	if err != nil && !errors.Is(err, fence.ErrUnreadable) {
+		return nil, err
+	}
+	for _, user := range users {
+		client := Client{Address: user.Address, Name: user.Name, Kernel: user.Kernel, Watching: user.Watching, Locking: user.Locking, LockID: user.LockID}
+		client.Owner, client.Node = ownerOf(record, strangers, user.Address)
+		clients = append(clients, client)
+	}
+	return clients, nil
+}
+
+func ownerOf(record *fence.Record, strangers []fence.Stranger, address fence.Address) (owner Owner, node string) {
+	if record == nil {
+		return OwnerUnknown, ""
+	}
+	if i := slices.IndexFunc(record.Holders, func(h fence.Holder) bool { return h.Uses(address) }); i >= 0 {
+		return OwnerHolder, record.Holders[i].Node
+	}
+	i := slices.IndexFunc(strangers, func(s fence.Stranger) bool { return s.Address == address })
+	if i < 0 {
+		return OwnerLeftover, ""
+	}
+	switch stranger, verdict := strangers[i], record.Judge(strangers[i], 0); {
+	case verdict == fence.Foreign:
+		return OwnerForeign, ""
+	case verdict != fence.Harmless || stranger.Blocklisted:
+		return OwnerLeftover, ""
+	case stranger.Controller:
+		return OwnerController, ""
+	case stranger.Mirror:
+		return OwnerMirror, ""
+	}
+	return OwnerStaging, ""
+}
+
+func (w *Who) advise() (next []string) {
+	say := func(format string, args ...any) { next = append(next, fmt.Sprintf(format, args...)) }
+	switch {
+	case w.Phase == "":
+		say("The record must be readable before anyone gets the volume: upgrade Palisade if the record is newer, or else mend it as the runbook says.")
+	case w.Phase == fence.Deleting:
+		say(`The volume was deleted: "palisade undelete %s" brings it back.`, w.Image)
+	case w.Phase == fence.Purging:
+		say("The volume was deleted, and its data is being removed.")
+	case w.suffers(volume.ImageMissing):
+		say("The image is gone: restore the data from a backup into a new claim, and delete this one.")
+	}
+	for _, holder := range w.Holders {
+		switch pod := w.podOn(holder.Node); {
+		case holder.State == fence.Revoking:
+			say(`The fence of node %q is not confirmed, so nobody gets the volume: "palisade release %s" finishes it, or says why it cannot.`, holder.Node, w.Image)
+		case holder.State == fence.Released:
+			say("Node %q was fenced, and any other node can have the volume: delete %s, with --force if the node is dead.", holder.Node, pod)
+		case !holder.Alive:
+			say(`Node %q is silent. Another node that asks for the volume gets it after the takeover time; "palisade release %s" fences it now.`, holder.Node, w.Image)
+		default:
+			say(`To free the volume, stop %s. If that cannot be done, fence it with "palisade release %s".`, pod, w.Image)
+		}
+	}
+	for _, client := range w.Clients {
+		if client.Owner == OwnerForeign {
+			say(`Client %s is not Palisade's: unmap or unlock the image on host %s, or fence it with "palisade release %s --client %s".`,
+				client.Address, client.Address.Host(), w.Image, client.Address)
+		}
+	}
+	if len(next) == 0 {
+		say("Nobody holds the volume: any node can have it.")
+	}
+	return next
+}
+
+func (v Volume) suffers(reason volume.Reason) bool {
+	return slices.ContainsFunc(v.Health, func(c volume.Condition) bool { return c.Reason == reason })
+}
+
+func (w *Who) podOn(node string) string {
+	var names []string
+	for _, pod := range w.Pods {
+		if pod.Node == nodeName(node) {
+			names = append(names, pod.Name)
+		}
+	}
+	if len(names) == 0 {
+		return fmt.Sprintf("its pod on node %q", nodeName(node))
+	}
+	return "pod " + strings.Join(names, " and pod ")
+}
+
+func (w *Who) String() string {
+	var out page
+	summary := [][]string{{"Volume:", w.Names.String()}, {"Id:", w.ID}, {"PV:", w.PV}, {"Claim:", w.Claim}, {"Size:", quantity(w.Size).String()}, {"Health:", w.verdict()}}
+	if !w.Deleted.IsZero() {
+		summary = append(summary, []string{"Deleted:", stamp(w.Deleted) + ", kept " + w.kept()})
+	}
+	var holders, pods, clients [][]string
+	var problems []string
+	for _, h := range w.Holders {
+		since := fmt.Sprintf("%s (%s)", stamp(h.Since), ago(time.Since(h.Since)))
+		holders = append(holders, []string{h.Node, string(h.State), since, string(h.Client), heartbeat(h.pulse), h.Access.String()})
+	}
+	for _, pod := range w.Pods {
+		pods = append(pods, []string{pod.Name, pod.Node, pod.Phase})
+	}
+	for _, c := range w.Clients {
+		kind, watch := "librbd", "no"
+		if c.Kernel {
+			kind = "kernel"
+		}
+		if c.Watching {
+			watch = "yes"
+		}
+		clients = append(clients, []string{string(c.Address), c.Name, kind, strings.TrimSpace(string(c.Owner) + " " + c.Node), watch, c.LockID})
+	}
+	for _, condition := range w.Health {
+		problems = append(problems, condition.Message)
+	}
+	out.table(nil, summary)
+	out.table([]string{"HOLDER", "STATE", "SINCE", "CLIENT", "HEARTBEAT", "ACCESS"}, holders)
+	out.table([]string{"POD", "NODE", "PHASE"}, pods)
+	out.table([]string{"CLIENT", "NAME", "KIND", "OWNER", "WATCHING", "LOCK"}, clients)
+	out.fences(w.Fences)
+	out.list("Problems:", problems)
+	out.list("Next:", w.Next)
+	return out.String()
+}

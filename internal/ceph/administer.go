@@ -1,0 +1,126 @@
+package ceph
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ceph/go-ceph/rbd"
+
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// PoolInfo is a pool as the OSD map has it.
+type PoolInfo struct {
+	Name     string
+	Replicas int
+	Erasure  bool
+	Full     bool
+	// Applications say what the pool is for, such as rbd.
+	Applications []string
+}
+
+// Pools lists the cluster's pools.
+func (l *Link) Pools() ([]PoolInfo, error) {
+	const erasureType = 3
+	osdMap, err := query[struct {
+		Pools []struct {
+			Name         string `json:"pool_name"`
+			Size, Type   int
+			Flags        string              `json:"flags_names"`
+			Applications map[string]struct{} `json:"application_metadata"`
+		}
+	}](l, command{Prefix: "osd dump"})
+	var pools []PoolInfo
+	for _, pool := range osdMap.Pools {
+		pools = append(pools, PoolInfo{
+			Name: pool.Name, Replicas: pool.Size, Erasure: pool.Type == erasureType,
+			Full: slices.Contains(strings.Split(pool.Flags, ","), "full"), Applications: slices.Sorted(maps.Keys(pool.Applications)),
+		})
+	}
+	return pools, err
+}
+
+// CreatePool makes a replicated pool with the cluster's defaults, unless it exists.
+func (l *Link) CreatePool(name string) error {
+	if _, err := l.command(command{Prefix: "osd pool create", Pool: name}); err != nil {
+		return err
+	}
+	return l.AwaitLatestMap()
+}
+
+// Init is "rbd pool init".
+func (p *Pool) Init() error {
+	return p.call("prepare pool "+p.Name+" for RBD", func() error { return rbd.PoolInit(p.io, false) })
+}
+
+// Account is a Ceph user, without "client.".
+type Account struct {
+	User string
+	Key  Key
+	// Caps are by service: mon, osd and so on.
+	Caps map[string]string
+}
+
+// Secrets returns what a session needs to act as the user.
+func (a Account) Secrets() Secrets { return Secrets{"userID": a.User, "userKey": string(a.Key)} }
+
+// Accounts lists the cluster's users. It needs an administrator's key.
+func (l *Link) Accounts() ([]Account, error) {
+	reply, err := query[struct {
+		Entries []struct {
+			Entity string
+			Key    Key
+			Caps   map[string]string
+		} `json:"auth_dump"`
+	}](l, command{Prefix: "auth ls"})
+	if errors.Is(err, volume.ErrDenied) {
+		return nil, volume.ErrDenied.Errorf("client.%s may not manage Ceph's users: use an administrator's key, such as client.admin", l.login.User)
+	}
+	var accounts []Account
+	for _, entry := range reply.Entries {
+		if user, isClient := strings.CutPrefix(entry.Entity, "client."); isClient {
+			accounts = append(accounts, Account{User: user, Key: entry.Key, Caps: entry.Caps})
+		}
+	}
+	return accounts, err
+}
+
+// CreateAccount makes a user with the account's caps, and returns its key.
+func (l *Link) CreateAccount(account Account) (Key, error) {
+	reply, err := query[struct{ Key Key }](l, account.command("auth get-or-create-key"))
+	return reply.Key, err
+}
+
+// SetCaps replaces all the caps of a user.
+func (l *Link) SetCaps(account Account) error {
+	_, err := l.command(account.command("auth caps"))
+	return err
+}
+
+func (a Account) command(prefix string) command {
+	cmd := command{Prefix: prefix, Entity: "client." + a.User}
+	for _, service := range slices.Sorted(maps.Keys(a.Caps)) {
+		cmd.Caps = append(cmd.Caps, service, a.Caps[service])
+	}
+	return cmd
+}
+
+// ProbeFencing returns ErrDenied unless the key may read the blocklist and
+// change it. It removes this connection's own address, which is not listed.
+func (l *Link) ProbeFencing() error {
+	if _, err := l.Blocklist(); err != nil {
+		return err
+	}
+	return l.Unblock(l.address)
+}
+
+// ProbeWrite returns ErrDenied unless the key may write to the pool. Its write is made to fail a comparison.
+func (p *Pool) ProbeWrite() error {
+	if err := p.Table("palisade.probe").Swap("probe", "never set", ""); !errors.Is(err, fence.ErrConflict) {
+		return err
+	}
+	return nil
+}

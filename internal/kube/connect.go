@@ -1,0 +1,25 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// ErrNotConfigured reports that there is neither a kubeconfig nor a pod's service account.
+var ErrNotConfigured = errors.New("there is no kubeconfig: give --kubeconfig, or run this in a pod")
+
+// Connect returns a client for the cluster that kubectl would use. Either argument may be empty.
+func Connect(kubeconfig, context string) (*Client, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context}).ClientConfig()
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return nil, ErrNotConfigured
+	case err != nil:
+		return nil, fmt.Errorf("the kubeconfig: %w", err)
+	}
+	return New(config)
+}
