@@ -6,3 +6,6 @@ package failpoint
 
 // Reach marks the named point between two steps.
 func Reach(string) {}
+
+// Without reports whether a test has taken out the named safeguard: never, in this build.
+func Without(string) bool { return false }

@@ -37,3 +37,14 @@ func Reach(name string) {
 		}
 	}
 }
+
+// Without reports whether $PALISADE_FAILPOINT_DIR has the file without.NAME. That
+// takes a safeguard out, to show that the checks of the single writer can fail.
+func Without(safeguard string) bool {
+	dir := os.Getenv("PALISADE_FAILPOINT_DIR")
+	if dir == "" {
+		return false
+	}
+	_, err := os.Stat(filepath.Join(dir, "without."+safeguard))
+	return err == nil
+}

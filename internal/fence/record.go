@@ -55,6 +55,8 @@ type Record struct {
 	Phase       Phase          `json:"phase"`
 	Content     volume.Content `json:"content"`
 	Spec        volume.Spec    `json:"spec"`
+	// Revision rises with each change. A compare-and-swap goes by value, so a record must never come back to an earlier one.
+	Revision uint64 `json:"revision"`
 
 	Holders []Holder `json:"holders,omitempty"`
 	Intents []Intent `json:"intents,omitempty"`
@@ -156,6 +158,11 @@ func (r *Record) Encode() (string, error) {
 		return "", fmt.Errorf("refusing to store a bad record: %w", err)
 	}
 	encoded, err := json.Marshal(r)
+	if err == nil && string(encoded) != r.stored {
+		changed := *r
+		changed.Revision++
+		encoded, err = json.Marshal(changed)
+	}
 	if len(encoded) > MaxRecordSize {
 		return "", volume.ErrExhausted.Errorf("the record of volume %s would pass %d bytes", r.Spec, MaxRecordSize)
 	}

@@ -1,6 +1,9 @@
 package fence
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // Epochs returns the epochs of a node's holds through a handle. An empty node or handle means any.
 func (r *Record) Epochs(node, handle string) []uint64 {
@@ -81,6 +84,12 @@ func (r *Record) Confirm(fenced []Address) {
 		remaining = append(remaining, holder)
 	}
 	r.Holders = remaining
+}
+
+// ClaimRepair closes the volume while a blocklist entry is replaced, and returns the claim's token.
+func (r *Record) ClaimRepair() string {
+	r.Repair = fmt.Sprintf("%s.%d", r.Incarnation, r.Revision)
+	return r.Repair
 }
 
 // Listing is what the blocklist says about an address.

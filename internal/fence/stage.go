@@ -42,9 +42,11 @@ func (r *Record) Retire(holder *Holder, boot Boot, now time.Time) {
 	holder.Retired++
 }
 
-// Intend notes that a kernel client from that host is about to open the image.
+// Intend notes that a kernel client from that host is about to open the image. The
+// node has just seen that its earlier attempts left nothing, so their intents go.
 func (r *Record) Intend(ticket Ticket, host string) {
-	r.Withdraw(ticket.Node, ticket.Epoch)
+	r.Revision++ // even if it repeats an intent, whose Withdraw may be on its way
+	r.Intents = slices.DeleteFunc(r.Intents, func(i Intent) bool { return i.Node == ticket.Node && !r.underWay(i, ticket.Epoch) })
 	r.Intents = append(r.Intents, Intent{Node: ticket.Node, Epoch: ticket.Epoch, Host: host})
 }
 

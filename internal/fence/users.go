@@ -62,20 +62,26 @@ func (r *Record) Judge(s Stranger, staging uint64) Verdict {
 	switch {
 	case len(intents) == 0:
 		return Foreign
-	case slices.ContainsFunc(intents, func(i Intent) bool { return i.Epoch != staging && r.granted(i.Epoch) != nil }):
+	case slices.ContainsFunc(intents, func(i Intent) bool { return r.underWay(i, staging) }):
 		return Harmless
 	}
 	return Leftover
 }
 
 // CondemnLeftover adds a leftover to the clients that must be fenced. An intent accounts for one client only.
-func (r *Record) CondemnLeftover(s Stranger) {
+func (r *Record) CondemnLeftover(s Stranger, staging uint64) {
 	target := Target{Client: Client{Address: s.Address}, Reason: "it was gone or blocklisted, and still held the lock"}
-	if intents := r.intentsOf(s.User); len(intents) > 0 {
+	intents := slices.DeleteFunc(r.intentsOf(s.User), func(i Intent) bool { return r.underWay(i, staging) })
+	if len(intents) > 0 {
 		target.Node, target.Reason = intents[0].Node, "its node mapped the image and never registered"
 		r.Withdraw(intents[0].Node, intents[0].Epoch)
 	}
 	r.Condemn(target)
+}
+
+// underWay reports whether the intent's client may yet register.
+func (r *Record) underWay(intent Intent, staging uint64) bool {
+	return intent.Epoch != staging && r.granted(intent.Epoch) != nil
 }
 
 func (r *Record) intentsOf(user User) []Intent {

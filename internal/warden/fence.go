@@ -61,6 +61,9 @@ func (w *Warden) reportFence(spec volume.Spec, target fence.Target, started time
 
 // block puts a client in the ledger and on the blocklist, and returns the entry as it reads back.
 func block(v Volume, target fence.Target, volumeName string) (fence.Listing, error) {
+	if failpoint.Without("blocklist") {
+		return fence.ListedForYears, nil
+	}
 	if err := v.Note(target, volumeName); err != nil {
 		return fence.Unlisted, err
 	}
@@ -94,8 +97,7 @@ func cutOff(v Volume, address fence.Address) error {
 // repair replaces an entry that is too short. The client is off the blocklist
 // for a moment, so the repair is claimed in the record, where it holds up every grant.
 func (w *Warden) repair(v Volume, record *fence.Record, address fence.Address) error {
-	claimed, token := w.now(), volume.NewToken()
-	record.Repair = token
+	claimed, token := w.now(), record.ClaimRepair()
 	if err := v.Save(record); err != nil {
 		return err
 	}

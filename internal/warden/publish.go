@@ -105,11 +105,12 @@ func (w *Warden) revoke(v Volume, node, handle string, revoke func(*fence.Record
 	var epochs []uint64
 	record, err := Update(v, func(record *fence.Record) error {
 		// Only the holds first seen are revoked: a later grant to the same node is not this call's.
-		if epochs == nil {
+		if epochs == nil || failpoint.Without("epoch") {
 			if epochs = record.Epochs(node, handle); epochs == nil {
 				return nil
 			}
 		}
+		failpoint.Reach("unpublish.read")
 		revoke(record, epochs)
 		return nil
 	})

@@ -31,7 +31,7 @@ func (w *Warden) sweep(v Volume, record *fence.Record, users []fence.User, stagi
 		case fence.Foreign:
 			foreign = append(foreign, stranger.User)
 		case fence.Leftover:
-			record.CondemnLeftover(stranger)
+			record.CondemnLeftover(stranger, staging)
 			return nil, saveAndRepeat(v, record)
 		case fence.DeadController:
 			if err := w.Evict(v, record.Spec, stranger.Address, "a controller went silent with the image open"); err != nil {
