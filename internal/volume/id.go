@@ -108,6 +108,8 @@ func CheckName(name string) error {
 		return Missing("name")
 	case len(name) > MaxNameLength:
 		return ErrInvalid.Errorf("name has %d bytes: at most %d are allowed", len(name), MaxNameLength)
+	case strings.ContainsRune(name, 0):
+		return ErrInvalid.Errorf("name is %.64q: it may not hold a NUL", name)
 	}
 	return nil
 }

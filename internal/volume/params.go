@@ -22,15 +22,15 @@ type setter func(name, value string) error
 // apply runs each parameter through its setter, and refuses one that has none.
 func apply(parameters map[string]string, setters map[string]setter) error {
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
+		if len(parameters[name]) > MaxParameterLength {
+			return ErrInvalid.Errorf("%.64s has %d bytes: at most %d are allowed", name, len(parameters[name]), MaxParameterLength)
+		}
 		if strings.HasPrefix(name, sidecarPrefix) {
 			continue
 		}
 		set, known := setters[name]
 		if !known {
 			return unknown("parameter", name, slices.Sorted(maps.Keys(setters)))
-		}
-		if len(parameters[name]) > MaxParameterLength {
-			return ErrInvalid.Errorf("%s has %d bytes: at most %d are allowed", name, len(parameters[name]), MaxParameterLength)
 		}
 		if value := Clean(parameters[name]); value != "" {
 			if err := set(name, value); err != nil {
