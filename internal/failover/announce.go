@@ -10,7 +10,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/kube"
 )
 
-const healthInterval = 30 * time.Second
+const healthInterval = 15 * time.Second
 
 // Announce writes an Event about an image on its claim, on the pods that use it, and on the nodes given.
 func (c *Controller) Announce(pool, image string, event kube.Event, nodes ...string) {
@@ -43,26 +43,32 @@ func (c *Controller) announce(pv *corev1.PersistentVolume, event kube.Event, nod
 	c.events.Record(event)
 }
 
-// reportProblems announces each attached volume that is not healthy.
+// reportProblems announces each attached volume that is unhealthy twice in a row. Once may be a mount or a failover
+// that is under way.
 func (c *Controller) reportProblems(ctx context.Context) {
 	if !c.view.current() || !c.storage.Works() {
 		return
 	}
-	x := newIndex(c.view.snapshot(c.Driver))
-	for _, pv := range x.byHandle {
-		if nodes := x.attachedTo[pv.Name]; len(nodes) > 0 {
-			c.reportProblem(ctx, pv, nodes)
+	x, earlier := newIndex(c.view.snapshot(c.Driver)), c.unhealthy
+	c.unhealthy = map[string]bool{}
+	for handle, pv := range x.byHandle {
+		nodes := x.attachedTo[pv.Name]
+		if len(nodes) == 0 {
+			continue
+		}
+		problem := c.problem(ctx, handle)
+		if c.unhealthy[handle] = problem != ""; problem != "" && earlier[handle] {
+			c.announce(pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
 		}
 	}
 }
 
-func (c *Controller) reportProblem(ctx context.Context, pv *corev1.PersistentVolume, nodes []string) {
+func (c *Controller) problem(ctx context.Context, handle string) string {
 	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
 	defer cancel()
-	switch problem, err := c.storage.Problem(ctx, pv.Spec.CSI.VolumeHandle); {
-	case err != nil:
-		c.Log.Debug("could not read a volume's health", "volume", pv.Name, "error", err)
-	case problem != "":
-		c.announce(pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
+	problem, err := c.storage.Problem(ctx, handle)
+	if err != nil {
+		c.Log.Debug("could not read a volume's health", "volume", handle, "error", err)
 	}
+	return problem
 }

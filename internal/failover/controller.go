@@ -62,6 +62,8 @@ type Controller struct {
 
 	stopwatches  map[string]stopwatch
 	lastObserved time.Time
+	// unhealthy says, by handle, what the last health check found.
+	unhealthy map[string]bool
 }
 
 // New returns a controller that watches the cluster until ctx ends. It can Announce, and acts once it is started.

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,7 +56,7 @@ func (g Group) volumeNames() string {
 	return strings.Join(names, ", ")
 }
 
-// A hold is why failover leaves a volume on a failed node, by node and handle.
+// holds says why failover leaves a volume on a failed node, and the way out, by node and handle.
 type holds map[[2]string]string
 
 // Decide returns what to do. It changes nothing, and reads no clock.
@@ -100,24 +101,18 @@ func (x *index) doubt() string {
 func (p *Plan) failOver(x *index, node Node, reason, doubt string, held holds) {
 	rescue := Rescue{Node: node, Reason: reason}
 	for _, group := range x.groupsOn(node) {
-		why := doubt
-		if why == "" {
-			why = x.objection(node, group)
-		}
-		if why == "" {
-			why = x.homeless(node, group)
-		}
+		why := cmp.Or(doubt, x.objection(node, group), x.homeless(node, group))
 		if why == "" {
 			rescue.Groups = append(rescue.Groups, group)
 			continue
 		}
+		why += ": " + x.wayOut(node, group, doubt)
 		for _, v := range group.Volumes {
 			held[[2]string{node.Name, v.Handle}] = why
 		}
 		p.Events = append(p.Events, kube.Event{
 			About: group.about(node.Node), Warning: true, Reason: "FailoverHeld",
-			Message: fmt.Sprintf("node %q has failed (%s), but keeps volume %s because %s: %s",
-				node.Name, reason, group.volumeNames(), why, wayOutOfFailure(node.Name)),
+			Message: fmt.Sprintf("node %q has failed (%s), but keeps volume %s because %s", node.Name, reason, group.volumeNames(), why),
 		})
 	}
 	if len(rescue.Groups) > 0 {
@@ -125,8 +120,16 @@ func (p *Plan) failOver(x *index, node Node, reason, doubt string, held holds) {
 	}
 }
 
-func wayOutOfFailure(node string) string {
-	return fmt.Sprintf(`bring the node back, or give it up with "kubectl delete node %s", which fences its Palisade volumes as they detach`, node)
+func (x *index) wayOut(node Node, group Group, doubt string) string {
+	switch {
+	case !x.CephWorks:
+		return "see the controller's log, and mend Ceph or the link to it"
+	case doubt != "" || optedOut(node):
+		return fmt.Sprintf(`bring the node back or, once it is off, give it up with "kubectl taint node %s %s=nodeshutdown:NoExecute"`,
+			node.Name, corev1.TaintNodeOutOfService)
+	}
+	pod := group.Pods[0] // A group without pods is held only for the reasons above.
+	return fmt.Sprintf(`bring the node back, or free the volume with "kubectl -n %s delete pod %s --force"`, pod.Namespace, pod.Name)
 }
 
 // welcomeBack finishes a failover that the node's return interrupted, and removes the taint once nothing is left.

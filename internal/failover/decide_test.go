@@ -187,7 +187,9 @@ func TestDoubts(t *testing.T) {
 func TestWhichPodsMove(t *testing.T) {
 	homeless := []string{"pod ns/db has no other node to run on"}
 	decisions := []decision{
-		{"no controller", func(w *world) { w.Pods[0].OwnerReferences = nil }, []string{"pod ns/db has no controller"}},
+		{"no controller", func(w *world) { w.Pods[0].OwnerReferences = nil }, []string{
+			`pod ns/db has no controller that would replace it: bring the node back, or free the volume with "kubectl -n ns delete pod db --force"`,
+		}},
 		{"no controller, but deleted", func(w *world) { w.Pods[0].OwnerReferences, w.Pods[0].DeletionTimestamp = nil, &metav1.Time{} }, moved},
 		{"pod opted out", func(w *world) { optOut(w.Pods[0]) }, []string{"pod ns/db has opted out"}},
 		{"claim opted out", func(w *world) { optOut(w.Claims[0]) }, []string{"claim data has opted out"}},
@@ -226,6 +228,8 @@ func TestWhichPodsMove(t *testing.T) {
 			optOut(w.addPod("held", "a", "other"))
 		}, []string{moved[0], "keeps volume other"}},
 		{"a volume whose pod is gone", func(w *world) { w.Pods = nil }, []string{"move [] with data off a"}},
+		{"even if its claim opted out", func(w *world) { w.Pods = nil; optOut(w.Claims[0]) }, []string{"move [] with data off a"}},
+		{"but not if its node did", func(w *world) { w.Pods = nil; optOut(w.node("a")) }, []string{"kubectl taint node a"}},
 		{"a DaemonSet", func(w *world) { w.Pods[0].OwnerReferences[0].Kind = "DaemonSet" }, homeless},
 		{"a node selector", func(w *world) { w.Pods[0].Spec.NodeSelector = map[string]string{"host": "a"} }, homeless},
 		{"a pinned volume", func(w *world) {

@@ -43,7 +43,7 @@ func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held holds
 	}
 
 	if why, ok := held[[2]string{holder, v.Handle}]; ok {
-		return fmt.Sprintf("%s. That node has failed, but failover has not acted because %s: %s", message, why, wayOutOfFailure(holder))
+		return fmt.Sprintf("%s. That node has failed, but failover has not acted because %s", message, why)
 	}
 	i := slices.IndexFunc(x.Nodes, func(n Node) bool { return n.Name == holder })
 	switch {

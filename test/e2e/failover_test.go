@@ -78,6 +78,16 @@ func (s *suite) awaitReturn(t *testing.T, node *cluster.Host) {
 	s.awaitWriters(t)
 }
 
+// gatherWithOptedOut is gatherOn, and starts one more writer there, which has opted out of failover.
+func (s *suite) gatherWithOptedOut(t *testing.T, node *cluster.Host, name string) writer {
+	t.Helper()
+	s.prefer(t, node)
+	w := s.startWriter(t, claim{Name: name}, true)
+	s.gatherOn(t, node)
+	w.awaitAck(t, time.Now())
+	return w
+}
+
 func (s *suite) nodeKilled(t *testing.T) {
 	leader, victim := s.controllerNodes(t)
 	s.gatherOn(t, victim)
@@ -95,12 +105,20 @@ func (s *suite) nodeKilled(t *testing.T) {
 	s.awaitEvent(t, "Node/"+victim.Name, "NodeRestored")
 }
 
+// leaderKilled also takes the way out that is offered for a pod which failover leaves where it is.
 func (s *suite) leaderKilled(t *testing.T) {
 	victim, _ := s.controllerNodes(t)
-	s.gatherOn(t, victim)
+	stays := s.gatherWithOptedOut(t, victim, "held")
 	start := time.Now()
 	must(t, victim.Kill())
 	s.report(t, "failover after the node of the leading controller is killed", s.awaitFailover(t, victim, start).Sub(start))
+
+	s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "has opted out", "delete pod held-0 --force")
+	s.awaitEvent(t, "PersistentVolumeClaim/held", "VolumeAbnormal", victim.Name, "sends no heartbeat")
+	s.kubectl(t, "delete", "pod", "held-0", "--force")
+	stays.await(t, start, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
+	stays.checkJournal(t)
+	s.kubectl(t, "delete", "statefulset/held", "pvc/held", "--wait=false")
 	must(t, victim.Boot())
 	s.awaitReturn(t, victim)
 }
@@ -108,16 +126,13 @@ func (s *suite) leaderKilled(t *testing.T) {
 // nodeCutOff leaves the old writers running, with writes in flight that arrive once the network heals.
 func (s *suite) nodeCutOff(t *testing.T) {
 	_, victim := s.controllerNodes(t)
-	s.prefer(t, victim)
-	stays := s.startWriter(t, claim{Name: "stays"}, true)
-	s.gatherOn(t, victim)
-	stays.awaitAck(t, time.Now())
+	stays := s.gatherWithOptedOut(t, victim, "stays")
 	stayer := s.pod(t, stays.pod())
 
 	start := time.Now()
 	must(t, victim.Cut())
 	s.report(t, "failover after a node is cut off", s.awaitFailover(t, victim, start).Sub(start))
-	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "kubectl delete node "+victim.Name)
+	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "delete pod stays-0 --force")
 
 	// A fence hits one mapping, so the pod that stayed writes on.
 	must(t, victim.Heal())

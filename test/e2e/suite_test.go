@@ -149,7 +149,7 @@ func (s *suite) helm(t *testing.T, arguments ...string) {
 func (s *suite) describeFailure(t *testing.T) {
 	for _, arguments := range []string{
 		"get nodes,volumeattachments", "get pods,pvc -A -o wide", "events -A --types=Warning",
-		"logs -n " + system + " -l app.kubernetes.io/name=palisade --prefix --tail=30 --ignore-errors",
+		"logs -n " + system + " -l app.kubernetes.io/component!=lab-ceph --prefix --tail=30 --ignore-errors",
 	} {
 		out, err := s.Kubectl("", append(strings.Fields(arguments), "--request-timeout=20s")...)
 		t.Logf("kubectl %s: %v\n%s", arguments, err, out[max(0, len(out)-16000):])

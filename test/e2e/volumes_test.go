@@ -70,7 +70,13 @@ func (s *suite) moveToLateNode(t *testing.T) {
 	s.expectOutput(t, "late", "cat /data/file", "kept")
 
 	s.kubectl(t, "delete", "pod", "late")
-	s.awaitNoVolumeMounts(t, late)
+	eventually(t, func() error {
+		node, err := s.api.Nodes.Get(t.Context(), late.Name)
+		if err == nil && len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 {
+			return fmt.Errorf("%s still has the volume", late.Name)
+		}
+		return err
+	})
 	must(t, late.Kill())
 	s.kubectl(t, "delete", "node", late.Name)
 	s.kubectl(t, "delete", "pods", "-A", "--force", "--field-selector=spec.nodeName="+late.Name)
@@ -94,7 +100,7 @@ func (s *suite) snapshotAndClone(t *testing.T) {
 }
 
 func (s *suite) growth(t *testing.T) {
-	s.run(t, pod{Name: "growing", Claim: "growing"}, claim{Name: "growing"})
+	s.run(t, pod{Name: "growing", Claim: "growing"}, claim{Name: "growing", Class: "xfs"})
 	s.kubectl(t, "patch", "pvc/growing", "-p", `{"spec": {"resources": {"requests": {"storage": "1Gi"}}}}`)
 	s.kubectl(t, "wait", "pvc/growing", "--for=condition=FileSystemResizePending", "--timeout="+patience.String())
 	// Any change to the pod makes the kubelet look now, rather than within a minute.
@@ -107,7 +113,7 @@ func (s *suite) growth(t *testing.T) {
 
 func (s *suite) rawBlock(t *testing.T) {
 	s.run(t, pod{Name: "block-1", Claim: "block", Node: "node-1", Block: true}, claim{Name: "block", Block: true})
-	s.expectOutput(t, "block-1", "printf raw | dd of=/data conv=fsync 2>/dev/null; blockdev --getsize64 /data", strconv.Itoa(128<<20))
+	s.expectOutput(t, "block-1", "printf raw | dd of=/data conv=fsync 2>/dev/null; blockdev --getsize64 /data", strconv.Itoa(320<<20))
 	s.kubectl(t, "delete", "pod", "block-1")
 	s.run(t, pod{Name: "block-2", Claim: "block", Node: "node-3", Block: true})
 	s.expectOutput(t, "block-2", "head -c 3 /data", "raw")

@@ -32,6 +32,8 @@ boot() {
     [ "$hierarchy" != cpuset ] || for file in cpus mems; do cat "$group/../cpuset.$file" >"$group/cpuset.$file"; done
     echo "$group"
   done >"$dir/cgroups"
+  # By default a whole machine would get as much CPU as one thread of whatever else runs here.
+  echo 8192 >"$(cgroup_of cpu)/cpu.shares"
   join_cgroups
   exec unshare --mount --uts --ipc --net --cgroup --pid --fork --kill-child --propagation private "$0" init "$dir"
 }

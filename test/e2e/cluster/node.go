@@ -79,5 +79,6 @@ oomScoreAdj: 0
 maxOpenFiles: %d
 failSwapOn: false
 resolvConf: ""
+clusterDNS: [10.96.0.10] # nothing answers there, but without one every pod gets a warning
 volumePluginDir: /run/flex # the default is on the real machine's disk
 `

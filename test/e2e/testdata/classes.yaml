@@ -13,3 +13,11 @@ metadata: {name: pinned}
 provisioner: palisade.rbd.csi
 volumeBindingMode: WaitForFirstConsumer
 parameters: {pool: rbd, pinTo: hostname}
+---
+# Growing a mounted ext4 needs CAP_SYS_RESOURCE, which root lacks on some build machines.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: xfs}
+provisioner: palisade.rbd.csi
+allowVolumeExpansion: true
+parameters: {pool: rbd, csi.storage.k8s.io/fstype: xfs}

@@ -6,7 +6,7 @@ kind: PersistentVolumeClaim
 metadata: {name: {{.Name}}{{if not .Lasting}}, labels: {e2e/brief: "true"}{{end}}}
 spec:
   accessModes: [{{or .Access "ReadWriteOnce"}}]
-  resources: {requests: {storage: 128Mi}}
+  resources: {requests: {storage: 320Mi}}
   {{with .Class}}storageClassName: {{.}}{{end}}
   {{if .Block}}volumeMode: Block{{end}}
   {{with .Source}}dataSource: {{.}}{{end}}
