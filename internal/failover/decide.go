@@ -135,9 +135,8 @@ func (x *index) wayOut(node Node, group Group, doubt string) string {
 // welcomeBack finishes a failover that the node's return interrupted, and removes the taint once nothing is left.
 func (p *Plan) welcomeBack(x *index, node Node) {
 	rescue := Rescue{Node: node, Reason: "it came back after its volumes were fenced"}
-	clean := true
-	groups := x.groupsOn(node)
-	for _, group := range groups {
+	clean := node.HealthyFor >= restoreAfter
+	for _, group := range x.groupsOn(node) {
 		fenced := slices.ContainsFunc(group.Volumes, func(v Volume) bool { return node.Released[v.Handle] })
 		switch {
 		case len(group.Pods) == 0:

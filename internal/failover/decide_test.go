@@ -89,7 +89,7 @@ func (w *world) ready(name string, status corev1.ConditionStatus) {
 func (w *world) comeBack(released ...string) {
 	node := w.node("a")
 	node.Spec.Taints = []corev1.Taint{{Key: TaintKey(testDriver), Effect: corev1.TaintEffectNoSchedule}}
-	node.Released = map[string]bool{}
+	node.Released, node.HealthyFor = map[string]bool{}, restoreAfter
 	for _, name := range released {
 		node.Released["h-"+name] = true
 	}
@@ -257,6 +257,7 @@ func TestANodeComesBack(t *testing.T) {
 	emptied := func(w *world) { w.comeBack(); w.Pods, w.Attachments, w.node("a").Status.VolumesInUse = nil, nil, nil }
 	check(t, []decision{
 		{"clean", emptied, restored},
+		{"only just", func(w *world) { emptied(w); w.node("a").HealthyFor = time.Second }, nil},
 		{"with a pod that was never moved", func(w *world) { w.comeBack() }, restored},
 		{"between the fence and the eviction", func(w *world) { w.comeBack("data") }, moved},
 		{"still unmounting", func(w *world) { w.comeBack(); w.Pods, w.Attachments = nil, nil }, nil},

@@ -26,6 +26,8 @@ const (
 	// unknownAfter gives kubelets the time to report again after an outage of the API server.
 	unknownAfter  = 30 * time.Second
 	notReadyAfter = time.Minute
+	// restoreAfter gives a kubelet that is back the time to find its old volumes, and unmount or report them.
+	restoreAfter = 10 * time.Second
 	// explainAfter keeps the Event about a held volume off pods that wait only for an ordinary move.
 	explainAfter = 5 * time.Second
 )
@@ -61,6 +63,8 @@ type Node struct {
 	HeartbeatSilent time.Duration
 	// NotReadyFor is how long the Ready condition has been False.
 	NotReadyFor time.Duration
+	// HealthyFor is how long the node has been healthy without a break.
+	HealthyFor time.Duration
 	// Released says, by handle, which volumes have been taken from the node. It is read for tainted nodes that are
 	// back, and is nil where it is not known.
 	Released map[string]bool

@@ -84,11 +84,12 @@ type stopwatch struct {
 	leaseVersion  string
 	leaseChanged  time.Time
 	notReadySince time.Time
+	healthySince  time.Time
 }
 
 // advance takes in what is seen of a node now. A new stopwatch counts from its first call.
-func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, now time.Time) (stopwatch, Node) {
-	observed := Node{Node: node, LeaseDuration: defaultLeaseDuration}
+func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, heartbeatSilent time.Duration, now time.Time) (stopwatch, Node) {
+	observed := Node{Node: node, LeaseDuration: defaultLeaseDuration, HeartbeatSilent: heartbeatSilent}
 	if lease != nil {
 		observed.LeaseVersion = lease.ResourceVersion
 		if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
@@ -102,6 +103,10 @@ func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, now t
 		s.notReadySince = now
 	}
 	observed.LeaseSilent, observed.NotReadyFor = now.Sub(s.leaseChanged), now.Sub(s.notReadySince)
+	if s.healthySince.IsZero() || !observed.healthy() {
+		s.healthySince = now
+	}
+	observed.HealthyFor = now.Sub(s.healthySince)
 	return s, observed
 }
 
@@ -122,8 +127,8 @@ func (c *Controller) observe(ctx context.Context) Observation {
 			continue
 		}
 		var node Node
-		c.stopwatches[object.Name], node = earlier[object.Name].advance(object, c.view.leases.Get(corev1.NamespaceNodeLease, object.Name), o.Now)
-		node.HeartbeatSilent = c.storage.Silence(node.Name)
+		lease := c.view.leases.Get(corev1.NamespaceNodeLease, object.Name)
+		c.stopwatches[object.Name], node = earlier[object.Name].advance(object, lease, c.storage.Silence(object.Name), o.Now)
 		if o.CephWorks && kube.HasTaint(object, TaintKey(c.Driver)) && node.healthy() {
 			node.Released = c.released(ctx, newIndex(o).groupsOn(node), node.Name)
 		}
