@@ -157,7 +157,7 @@ func (p *Provisioner) reap(v *store.Volume, record *fence.Record) (gone bool, er
 		return false, err
 	}
 	failpoint.Reach("purge.marked")
-	if err := p.purge(v); err != nil {
+	if err := p.asOnlyPurger(v, p.purge); err != nil {
 		return false, err
 	}
 	failpoint.Reach("purge.removed")
@@ -170,12 +170,8 @@ func (p *Provisioner) reap(v *store.Volume, record *fence.Record) (gone bool, er
 	return true, v.Erase(record)
 }
 
-func (p *Provisioner) purge(v *store.Volume) error {
-	maintenance, err := v.Maintenance()
-	if err != nil {
-		return err
-	}
-	if err = maintenance.Purge(v.ID.Image); err == nil || errors.Is(err, volume.ErrUnavailable) {
+func (p *Provisioner) purge(v *store.Volume, maintenance *ceph.Pool) error {
+	if err := maintenance.Purge(v.ID.Image); err == nil || errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
 	// What gets in the way is what a dead controller left: its watch, a torn move, or a snapshot that landed late.

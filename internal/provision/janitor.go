@@ -136,7 +136,9 @@ func (p *Provisioner) tend(s *ceph.Session, key string) (time.Duration, error) {
 	case record.Phase == fence.Ready:
 		return lookAgainAfter, nil
 	}
-	if gone, err := p.reap(v, record); gone || err != nil {
+	if gone, err := p.reap(v, record); errors.Is(err, errOtherPurger) {
+		return claimPatience, nil
+	} else if gone || err != nil {
 		return 0, unlessNotFound(err)
 	}
 	if wait := retained(record); wait > 0 {
