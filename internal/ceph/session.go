@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -34,7 +33,9 @@ type waiting struct {
 	mu      sync.Mutex
 	cluster *Cluster
 	conn    *conn
-	note    atomic.Pointer[string]
+	// note is what the session waits for besides Ceph, or waited for until resumed, and since is when it first did.
+	note           string
+	since, resumed time.Time
 }
 
 // Run calls work with a session, and returns by the end of ctx whatever Ceph does.
@@ -92,11 +93,12 @@ func guarded[T any](session *Session, work func(*Session) (T, error)) (value T, 
 }
 
 func (w *waiting) expired() error {
-	if note := w.note.Load(); note != nil {
-		return unavailable("out of time while waiting for %s", *note)
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	// A session that polls may be in a call to Ceph at its deadline. The longer wait is the cause.
+	if w.note != "" && (w.resumed.IsZero() || time.Since(w.resumed) < w.resumed.Sub(w.since)) {
+		return unavailable("out of time while waiting for %s", w.note)
+	}
 	if w.cluster == nil {
 		return unavailable("out of time before Ceph was asked")
 	}
@@ -120,11 +122,17 @@ func (s *Session) Client() *Client { return s.client }
 
 // Awaiting names what the session waits for until done is called, where that is not Ceph.
 func (s *Session) Awaiting(what string) (done func()) {
-	s.wait.note.Store(&what)
+	w := s.wait
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.note != what {
+		w.note, w.since = what, time.Now()
+	}
+	w.resumed = time.Time{}
 	return func() {
-		if s.ctx.Err() == nil {
-			s.wait.note.Store(nil)
-		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.resumed = time.Now()
 	}
 }
 
