@@ -85,7 +85,7 @@ func (c *Client) callOnConn(ctx context.Context, req *Request) (*rpc.Client, *Re
 
 func roundTrip(ctx context.Context, conn *rpc.Client, req *Request) (*Reply, error) {
 	reply, done := &Reply{}, make(chan error, 1)
-	go func() { done <- conn.Call("Agent.Do", req, reply) }() // even sending blocks while a guest is frozen
+	go func(reply *Reply) { done <- conn.Call("Agent.Do", req, reply) }(reply) // even sending blocks while a guest is frozen
 	var err error
 	select {
 	case <-ctx.Done():
