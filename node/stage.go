@@ -77,11 +77,24 @@ func (o *operation) ensureStaged(order stageOrder) (*fence.Record, error) {
 	}
 	if err := o.stage(found.record, order); err != nil {
 		if o.attached != nil {
-			err = errors.Join(err, o.tearDown(false))
+			err = errors.Join(o.explainIfRevoked(err), o.tearDown(false))
 		}
 		return nil, err
 	}
 	return found.record, nil
+}
+
+// explainIfRevoked names the holder if a step failed because this node lost the volume
+// meanwhile. A fence shows as any kind of error: of librbd, of a read, of mkfs or of mount.
+func (o *operation) explainIfRevoked(failure error) error {
+	record, err := inCeph(o.ctx, o, (*store.Volume).Load)
+	if err != nil {
+		return failure
+	}
+	if _, refusal := record.GrantOf(o.config.NodeID, o.handle); refusal != nil && refusal.Error() != failure.Error() {
+		return fmt.Errorf("%w (its staging here ended with: %s)", refusal, failure.Error())
+	}
+	return failure
 }
 
 // checkWithin refuses to use a volume in a way that its grant does not cover.
