@@ -154,6 +154,8 @@ func (o *operation) unpublish(path string) error {
 	if err := ignoreMissing(os.Remove(path)); err != nil || a == nil {
 		return err
 	}
-	a.Targets = a.without(path)
+	if a.Targets = a.without(path); a.Phase == lost {
+		return o.forgetMapping()
+	}
 	return o.state.save(a)
 }

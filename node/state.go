@@ -23,7 +23,7 @@ const (
 	staging   phase = "staging"
 	staged    phase = "staged"
 	unstaging phase = "unstaging"
-	// lost has no mapping, though the kubelet takes the volume for staged.
+	// lost has no mapping, though the kubelet takes the volume for staged, or a pod still has a target.
 	lost phase = "lost"
 )
 

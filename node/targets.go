@@ -26,6 +26,15 @@ func (a *attachment) liveTargets() ([]target, error) {
 	return slices.DeleteFunc(slices.Clone(a.Targets), func(t target) bool { return t.Stale || !mounts.Has(t.Path) }), err
 }
 
+// hasMountedTarget reports whether any target, stale or not, may still be mounted.
+func (a *attachment) hasMountedTarget() bool {
+	if len(a.Targets) == 0 {
+		return false
+	}
+	mounts, err := filesystem.ReadMounts()
+	return err != nil || slices.ContainsFunc(a.Targets, func(t target) bool { return mounts.Has(t.Path) })
+}
+
 // staleTargets returns the targets as the next mapping inherits them.
 func (a *attachment) staleTargets() []target {
 	targets := slices.Clone(a.Targets)

@@ -108,15 +108,16 @@ func (o *operation) tearDown(broken bool) error {
 	return o.forgetMapping()
 }
 
-// forgetMapping keeps what it takes to stage a promised volume afresh, however many tries that needs.
+// forgetMapping keeps what it takes to stage a promised volume afresh, however many tries
+// that needs, and the targets that are still mounted, so that they are known to be ours.
 func (o *operation) forgetMapping() error {
 	a := o.attached
-	if !a.Promised {
+	if !a.Promised && !a.hasMountedTarget() {
 		o.attached = nil
 		return o.state.forget(o.handle)
 	}
 	o.attached = &attachment{
-		Handle: a.Handle, Phase: lost, Promised: true,
+		Handle: a.Handle, Phase: lost, Promised: a.Promised,
 		StagingPath: a.StagingPath, Access: a.Access, MountFlags: a.MountFlags, Targets: a.staleTargets(),
 	}
 	return o.state.save(o.attached)
