@@ -82,6 +82,9 @@ func (o *operation) tearDown(broken bool) error {
 
 	o.step("unmapping")
 	clean, err := o.mapper(a.Mounter).Unmap(a.Mapping, broken)
+	if errors.Is(err, blockdev.ErrInUse) && !a.Access.Block && filesystem.DropCopies(a.StagingPath) == nil {
+		clean, err = o.mapper(a.Mounter).Unmap(a.Mapping, broken)
+	}
 	if errors.Is(err, blockdev.ErrInUse) && a.Options.ForceUnmap {
 		clean, err = o.mapper(a.Mounter).Unmap(a.Mapping, true)
 	}

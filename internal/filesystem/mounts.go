@@ -92,6 +92,19 @@ func Unmount(path string, lazy bool) error {
 	}
 }
 
+// DropCopies ends the copies of an unmounted filesystem that other mount namespaces took as they
+// were made, and that keep its device open. The kernel does so when the empty folder is removed.
+func DropCopies(path string) error {
+	var stat unix.Stat_t
+	if err := unix.Lstat(path, &stat); err != nil {
+		return err
+	}
+	if err := unix.Rmdir(path); err != nil {
+		return err
+	}
+	return unix.Mkdir(path, stat.Mode&^unix.S_IFMT)
+}
+
 // Mounts is the mount table at one moment.
 type Mounts []*mountinfo.Info
 
