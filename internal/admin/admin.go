@@ -63,7 +63,8 @@ func (a *Admin) Reach(ctx context.Context) error {
 	})
 	switch {
 	case errors.Is(err, volume.ErrUnavailable) && connected.Load():
-		return volume.ErrUnavailable.Errorf(`Ceph's monitors answer, but the OSDs of pool %s do not: see "ceph status", and check that this machine reaches the OSDs`, a.Ceph.StatePool)
+		return volume.ErrUnavailable.Errorf(`Ceph's monitors answer, but the OSDs of pool %s do not within %s: `+
+			`see "ceph status", and check that this machine reaches the OSDs`, a.Ceph.StatePool, reachTimeout)
 	case err != nil:
 		return explainUnreachable(err)
 	}

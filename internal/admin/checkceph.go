@@ -47,7 +47,7 @@ func checkMonitors(ctx context.Context, d *Doctor) error {
 			return err
 		}
 		total := max(len(monitors.V1), len(monitors.V2))
-		d.Report(OK, fmt.Sprintf("Ceph has a quorum among its %s, and accepts the key (%s)", count(total, "monitor"), strings.Join(cluster.Monitors, ", ")), "")
+		d.Report(OK, fmt.Sprintf("Ceph answers at %s and accepts the key; it has %s", strings.Join(cluster.Monitors, ", "), count(total, "monitor")), "")
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (a *Admin) nameAsKubernetes(ctx context.Context, entries []entry) {
 	}
 	for i := range entries {
 		if pv := byHandle[entries[i].ID]; pv != nil {
-			entries[i].PV, entries[i].Claim = pv.Name, ""
+			entries[i].PV, entries[i].Claim, entries[i].hasPV = pv.Name, "", true
 			if claim := pv.Spec.ClaimRef; claim != nil && pv.Status.Phase != corev1.VolumeReleased {
 				entries[i].Claim = claim.Namespace + "/" + claim.Name
 			}

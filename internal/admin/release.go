@@ -210,7 +210,7 @@ func (a *Admin) planNode(ctx context.Context, name, reason string) (nodePlan, er
 	for _, e := range entries {
 		if e.record == nil {
 			unread, plan.Warnings = append(unread, e.String()), append(plan.Warnings, e.problem.Error())
-		} else if e.heldBy(plan.id) {
+		} else if e.heldBy(plan.id) && !slices.ContainsFunc(plan.held, func(other entry) bool { return other.at == e.at }) {
 			plan.held = append(plan.held, e)
 			for _, holder := range e.record.Holders {
 				if holder.Node == plan.id {

@@ -63,9 +63,14 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 			return nil, err
 		}
 		plan := newPlan()
-		plan.PersistentVolume = a.persistentVolume(e, image, revival)
+		if e.hasPV && !e.deleted() {
+			plan.Notes = []string{fmt.Sprintf("The volume's PV, %s, still exists.", e.PV)}
+		} else {
+			plan.PersistentVolume = a.persistentVolume(e, image, revival)
+			plan.Notes = []string{"Unless the volume has a PV, apply this one and create its claim again. Its policy is Retain, so deleting that claim keeps the data."}
+		}
 		if inPlace && !e.deleted() {
-			plan.Notes = []string{fmt.Sprintf("Volume %s is not deleted. Apply the PV only if it has none.", e)}
+			plan.Warnings = []string{fmt.Sprintf("volume %s is not deleted", e)}
 			return plan, nil
 		}
 		description := fmt.Sprintf("bring back volume %s from the trash as image %s/%s", e, e.Pool, image)
@@ -75,7 +80,6 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withWarden(e, func(w *warden.Warden, v *store.Volume) error {
 			return provision.New(a.Ceph, w, provision.Limits{}).Undelete(v, image)
 		}))
-		plan.Notes = []string{"Apply the PV, and create its claim again. The PV has the policy Retain, so deleting that claim keeps the data."}
 		return plan, nil
 	})
 }

@@ -43,6 +43,8 @@ type entry struct {
 	// record is nil where problem says why it cannot be read.
 	record  *fence.Record
 	problem error
+	// hasPV is set if Kubernetes was asked, and has a PV for the volume.
+	hasPV bool
 }
 
 func (e entry) deleted() bool { return e.record != nil && e.record.Phase != fence.Ready }
@@ -138,6 +140,11 @@ func (a *Admin) find(ctx context.Context, name string, wantDeleted bool) (entry,
 		matches = wanted
 	}
 	if len(matches) == 0 {
+		if matches, err = ask(ctx, a, func(s *ceph.Session) ([]entry, error) { return unlisted(s, name) }); err != nil {
+			return entry{}, err
+		}
+	}
+	if len(matches) == 0 {
 		return entry{}, volume.ErrNotFound.Errorf(`no volume is called %.128q: name one by its PV, namespace/claim, image or id, as "palisade status" lists them`, name)
 	}
 	var ids []string
@@ -151,6 +158,53 @@ func (a *Admin) find(ctx context.Context, name string, wantDeleted bool) (entry,
 		return entry{}, volume.ErrInvalid.Errorf("%q fits %d volumes, so name one by its id: %s", name, len(ids), strings.Join(ids, ", "))
 	}
 	return matches[0], nil
+}
+
+// unlisted looks through the pools for an image of that name which has a record.
+// A refusal can name one that no listing has, such as a volume whose creation was cut short.
+func unlisted(s *ceph.Session, name string) (found []entry, _ error) {
+	onlyPool, image, qualified := strings.Cut(name, "/")
+	if !qualified {
+		image = name
+	}
+	clusters, err := s.Client().Clusters()
+	if err != nil || !volume.IsWord(image) {
+		return nil, err
+	}
+	for _, cluster := range clusters {
+		link, err := s.Link(cluster.ID)
+		if err != nil {
+			return nil, err
+		}
+		pools, err := link.Pools()
+		if err != nil {
+			return nil, err
+		}
+		for _, pool := range pools {
+			if pool.Erasure || !slices.Contains(pool.Applications, "rbd") || qualified && pool.Name != onlyPool {
+				continue
+			}
+			switch e, err := readImage(s, link, pool.Name, image); {
+			case err == nil:
+				found = append(found, e)
+			case !errors.Is(err, volume.ErrNotFound) && !errors.Is(err, volume.ErrDenied):
+				return nil, err
+			}
+		}
+	}
+	return found, nil
+}
+
+func readImage(s *ceph.Session, link *ceph.Link, poolName, image string) (entry, error) {
+	pool, err := link.PoolNamed("pool", poolName, link.Cluster().Namespace)
+	if err != nil {
+		return entry{}, err
+	}
+	imageID, err := pool.ImageID(image)
+	if err != nil || imageID == "" {
+		return entry{}, cmp.Or[error](err, volume.ErrNotFound)
+	}
+	return read(s, volume.ID{Place: pool.Place, Image: imageID}.String())
 }
 
 // VolumeNames returns what the live or the deleted volumes can be called, for shell completion.

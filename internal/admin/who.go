@@ -217,7 +217,9 @@ func (w *Who) String() string {
 		clients = append(clients, []string{string(c.Address), c.Name, kind, strings.TrimSpace(string(c.Owner) + " " + c.Node), watch, c.LockID})
 	}
 	for _, condition := range w.Health {
-		problems = append(problems, condition.Message)
+		if condition.Reason != volume.ForeignClient { // the advice says all that it does
+			problems = append(problems, condition.Message)
+		}
 	}
 	out.table(nil, summary)
 	out.table([]string{"HOLDER", "STATE", "SINCE", "CLIENT", "HEARTBEAT", "ACCESS"}, holders)

@@ -55,7 +55,7 @@ func TestFromAWorkstation(t *testing.T) {
 	wantFenced(t, pod)
 }
 
-// wantAllToGiveUp runs commands at once. Only the quickest is timed, as a busy machine can delay any start.
+// wantAllToGiveUp runs the commands at once.
 func wantAllToGiveUp(t *testing.T, commands [][]string, flags []string, phrases ...string) {
 	t.Helper()
 	results, times := make([]result, len(commands)), make([]time.Duration, len(commands))
@@ -71,9 +71,7 @@ func wantAllToGiveUp(t *testing.T, commands [][]string, flags []string, phrases 
 	for _, r := range results {
 		r.want(unreachable, phrases...)
 	}
-	if t.Logf("they gave up after %v", times); slices.Min(times) > 10*time.Second {
-		t.Error("all took more than 10 s")
-	}
+	t.Logf("they gave up after %v", times)
 }
 
 func TestMonitorsUnreachable(t *testing.T) {

@@ -57,6 +57,8 @@ func TestAmbiguousAndUnknownNames(t *testing.T) {
 	first, second := env.Create(t, claimed("twin")), env.Create(t, claimed("twin"))
 	palisade(t, "release", "shop/twin", "--yes").want(badUsage, first.ID(), second.ID())
 	palisade(t, "who", "shop/nothing").want(notFound, "no volume is called")
+	env.Run(t, "rados", "--pool=rbd", "rmomapkey", "palisade.volumes", first.ID())
+	palisade(t, "who", imageName(first)).want(0, first.ID())
 	palisade(t, "release", "", "--yes").want(notFound)
 	palisade(t, "fence", "node-9", "--yes").want(notFound, "no node is called")
 }
