@@ -5,6 +5,8 @@ PREFIX    ?= /usr/local
 # "make image" builds $(IMAGE):$(TAG) and $(IMAGE)-lab-ceph:$(TAG).
 IMAGE     ?= localhost/palisade
 TAG       ?= dev
+# "make dist" writes dist/palisade-$(VERSION)-linux-ARCH.tar.gz.
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # Extra flags for go test, such as TESTFLAGS='-v -run Takeover'.
 TESTFLAGS ?=
 
@@ -18,7 +20,7 @@ GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -parallel=8 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
 .PHONY: image manifests test-e2e
-.PHONY: build install demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
+.PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
 
 build: deps-build
@@ -27,6 +29,10 @@ build: deps-build
 install: build
 	@run=; mkdir -p '$(DESTDIR)$(PREFIX)/bin' 2>/dev/null && test -w '$(DESTDIR)$(PREFIX)/bin' || run=scripts/as-root; \
 	$$run install -v -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/palisade bin/palisade-lab
+
+dist: deps-build
+	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/release/ ./cmd/...
+	GO='$(GO)' scripts/dist '$(VERSION)'
 
 demo: deps-lab build
 	@scripts/as-root bin/palisade-lab demo
