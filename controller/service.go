@@ -64,6 +64,9 @@ func (s *Service) Run(ctx context.Context) {
 // Ready returns why the controller cannot work just now, or nil.
 func (s *Service) Ready() error { return s.monitor.Check() }
 
+// HeartbeatAges returns, by node id, how long ago each node was last heard.
+func (s *Service) HeartbeatAges() map[string]time.Duration { return s.monitor.Ages() }
+
 func (s *Service) keepFences(ctx context.Context) {
 	for tablesMade := false; ; {
 		roundCtx, cancel := context.WithTimeout(ctx, upkeepTimeout)

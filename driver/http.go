@@ -37,6 +37,9 @@ func (s Server) serveKubelet(ctx context.Context, socket string) (stop func(), e
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", check(func(ctx context.Context) error { return probe(ctx, socket) }))
 	mux.Handle("GET /readyz", check(func(context.Context) error { return ready() }))
+	if s.Metrics != nil {
+		mux.Handle("GET /metrics", s.Metrics)
+	}
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: httpTimeout, IdleTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // It ends only with stop.
 	return func() { unregister(); _ = server.Close() }, nil

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,6 +37,8 @@ type Server struct {
 	RegistrationDir string
 	// Interceptors run outside the driver's own, so they see gRPC statuses.
 	Interceptors []grpc.UnaryServerInterceptor
+	// Metrics, if set, is served as /metrics on HTTPAddress.
+	Metrics http.Handler
 }
 
 // Serve answers calls on a Unix socket until ctx ends.

@@ -6,11 +6,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
 	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 type controllerFlags struct {
@@ -62,7 +65,15 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	service := f.newController(ctx, controller.Config{DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits}, api)
+	counts := metrics.New(version)
+	service := f.newController(ctx, controller.Config{
+		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits, Observers: []func(warden.Event){counts.Observe},
+	}, api, counts.FailoverObserver())
+	counts.WatchReady("controller", service.Ready)
+	counts.WatchHeartbeats(service.HeartbeatAges)
 	go service.Run(ctx)
-	return driver.Server{Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress}.Serve(ctx, f.endpoint)
+	return driver.Server{
+		Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress,
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
+	}.Serve(ctx, f.endpoint)
 }

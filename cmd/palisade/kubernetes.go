@@ -58,12 +58,12 @@ func untilAnswered[T any](ctx context.Context, ask func(context.Context) (T, err
 }
 
 // newController returns the controller service, with failover and Events around it where there is a client.
-func (f *controllerFlags) newController(ctx context.Context, config controller.Config, client *kube.Client) *controller.Service {
+func (f *controllerFlags) newController(ctx context.Context, config controller.Config, client *kube.Client, count func(failover.Outcome)) *controller.Service {
 	if client == nil {
 		return controller.New(config)
 	}
 	watcher := failover.New(ctx, failover.Config{
-		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, Client: client, Log: slog.Default(),
+		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, Client: client, Log: slog.Default(), Count: count,
 	})
 	config.Observers = append(config.Observers, func(event warden.Event) {
 		go watcher.Announce(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))

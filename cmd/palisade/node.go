@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/node"
 )
@@ -87,13 +89,16 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config.Ceph, config.Observers = client, observers
+	counts := metrics.New(version)
+	config.Ceph, config.Observers = client, append(observers, counts.Observe)
 	service, err := node.New(config)
 	if err != nil {
 		return err
 	}
+	counts.WatchReady("node", service.Ready)
 	go service.Run(ctx)
 	return driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Node: service, HTTPAddress: f.httpAddress, RegistrationDir: f.registrationDir,
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
 	}.Serve(ctx, f.endpoint)
 }

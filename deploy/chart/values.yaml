@@ -115,6 +115,13 @@ snapshots:
   enabled: auto
   className: palisade
 
+monitoring:
+  # "auto" makes a PodMonitor and a PrometheusRule if the cluster has the Prometheus Operator's CRDs.
+  enabled: auto
+  alerts: true
+  # Labels for both, by which your Prometheus selects them.
+  labels: {}
+
 rbac:
   # Let the sidecars read Secrets in every namespace. Only classes that name Secrets, as ceph-csi's do, need it.
   readSecrets: false

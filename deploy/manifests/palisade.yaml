@@ -248,6 +248,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: PALISADE_DRIVER_NAME, value: "palisade.rbd.csi"}
             - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
             - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
             - {name: PALISADE_CLUSTER_ID, value: "ceph"}
@@ -342,6 +343,7 @@ spec:
             - --log-level=info
             - --log-format=text
           env:
+            - {name: PALISADE_DRIVER_NAME, value: "palisade.rbd.csi"}
             - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
             - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
             - {name: PALISADE_CLUSTER_ID, value: "ceph"}

@@ -38,6 +38,19 @@ type Storage interface {
 	Problem(ctx context.Context, handle string) (string, error)
 }
 
+// Outcome is a step of failover that is worth counting.
+type Outcome string
+
+// The outcomes.
+const (
+	NodeFailed  Outcome = "node_failed"
+	PodMoved    Outcome = "pod_moved"
+	FenceFailed Outcome = "fence_failed"
+)
+
+// Outcomes lists them all.
+var Outcomes = []Outcome{NodeFailed, PodMoved, FenceFailed}
+
 // Config is what a Controller works with.
 type Config struct {
 	Driver string
@@ -47,6 +60,8 @@ type Config struct {
 	Enabled bool
 	Client  *kube.Client
 	Log     *slog.Logger
+	// Count hears of each outcome. It must not block.
+	Count func(Outcome)
 }
 
 // Controller watches the cluster and carries out what Decide says.
@@ -116,6 +131,7 @@ func (c *Controller) rescue(ctx context.Context, rescue Rescue) error {
 		if err := c.Client.AddTaint(ctx, node.Node, key); err != nil {
 			return fmt.Errorf("taint the node: %w", err)
 		}
+		c.Count(NodeFailed)
 		c.Log.Warn("node failed", "node", node.Name, "reason", rescue.Reason)
 		c.events.Record(kube.Event{
 			About: kube.Refer(node.Node), Warning: true, Reason: "NodeFailed",
@@ -150,6 +166,7 @@ func (c *Controller) move(ctx context.Context, rescue Rescue, group Group) error
 	var inUse []corev1.UniqueVolumeName
 	for _, v := range group.Volumes {
 		if err := c.storage.Release(ctx, v.Handle, node.Name, "failover: "+rescue.Reason); err != nil {
+			c.Count(FenceFailed)
 			c.events.Record(kube.Event{
 				About: group.about(node.Node), Warning: true, Reason: "FenceFailed", Subject: v.Handle,
 				Message: fmt.Sprintf("volume %s stays on node %q until its fence is confirmed: %v", v, node.Name, err),
@@ -162,7 +179,9 @@ func (c *Controller) move(ctx context.Context, rescue Rescue, group Group) error
 	var evicted []string
 	for _, pod := range group.Pods {
 		// A conflict means that the name has passed to the pod's replacement.
-		if err := c.Client.Pods.ForceDelete(ctx, pod); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		if err := c.Client.Pods.ForceDelete(ctx, pod); err == nil {
+			c.Count(PodMoved)
+		} else if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 			return fmt.Errorf("delete pod %s: %w", podName(pod), err)
 		}
 		evicted = append(evicted, podName(pod))

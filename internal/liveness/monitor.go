@@ -108,12 +108,27 @@ func (m *Monitor) Pulse(id string) fence.Pulse {
 		m.nodes[id] = node
 	}
 	node.asked = time.Now()
-	pulse := fence.Pulse{Known: node.known, Age: max(time.Since(node.heard), node.silence)}
+	pulse := fence.Pulse{Known: node.known, Age: node.age()}
 	if m.check() == nil {
 		pulse.Silence = node.silence
 	}
 	return pulse
 }
+
+// Ages returns the age of each known node's heartbeat, or nothing while the monitor is blind.
+func (m *Monitor) Ages() map[string]time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ages := map[string]time.Duration{}
+	for id, node := range m.nodes {
+		if node.known && m.check() == nil {
+			ages[id] = node.age()
+		}
+	}
+	return ages
+}
+
+func (w *watched) age() time.Duration { return max(time.Since(w.heard), w.silence) }
 
 // Check returns why the monitor cannot see Ceph take writes just now, or nil.
 func (m *Monitor) Check() error {

@@ -36,7 +36,7 @@ var env *harness.Env
 func TestMain(m *testing.M) {
 	os.Exit(harness.Main(m, &env, func(o *lab.Options) {
 		o.Nodes = 2
-		o.ControllerArgs = []string{"--http-address=:" + httpPort}
+		o.DriverArgs = append(o.DriverArgs, "--http-address=:"+httpPort)
 	}))
 }
 

@@ -69,7 +69,7 @@ func TestPruneDropsOnlyBlocklistedConnections(t *testing.T) {
 
 func TestForget(t *testing.T) {
 	t.Parallel()
-	old := lab.Driver{Name: "old", Node: true}
+	old := lab.Driver{Name: "old", Node: true, Args: []string{"--http-address="}}
 	env.Extra(t, old)
 	v := blockVolume(t)
 	harness.Must(t, v.Publish(old.Name))

@@ -32,6 +32,7 @@ func TestChartValues(t *testing.T) {
 		{values + "kind.yaml --set=lab.node=n,lab.address=192.0.2.1", `"monitors":["192.0.2.1:6789"]`, false},
 		{values + "rook.yaml", "key: csi-cluster-config-json", false},
 		{"--set=snapshots.enabled=true" + monitors, "kind: VolumeSnapshotClass", false},
+		{"--api-versions=monitoring.coreos.com/v1" + monitors, "alert: PalisadeNodeSilent", false},
 		{"", "set exactly one of", true},
 		{"--set=lab.enabled=true" + monitors, "set lab.node and lab.address", true},
 		{"--set=node.mounter=nbd" + monitors, "/node/mounter", true},

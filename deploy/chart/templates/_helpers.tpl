@@ -46,6 +46,7 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 
 {{/* In the environment, so that commands run with "kubectl exec" need no flags. */}}
 {{- define "palisade.cephEnv" -}}
+- {name: PALISADE_DRIVER_NAME, value: {{ quote .Values.driverName }}}
 - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
 - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
 - {name: PALISADE_CLUSTER_ID, value: {{ quote .Values.ceph.clusterID }}}
