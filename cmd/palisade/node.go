@@ -90,7 +90,8 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		return err
 	}
 	counts := metrics.New(version)
-	config.Ceph, config.Observers = client, append(observers, counts.Observe)
+	observers = append(observers, counts.Observe)
+	config.Ceph, config.Observers = client, observers
 	service, err := node.New(config)
 	if err != nil {
 		return err

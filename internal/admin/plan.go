@@ -66,7 +66,7 @@ func (a *Admin) Apply(ctx context.Context, plan *Plan) error {
 		}
 		_ = group.Wait()
 	}
-	return errors.Join(append(errs, plan.incomplete)...)
+	return errors.Join(errors.Join(errs...), plan.incomplete)
 }
 
 // Preview says what the plan would do.

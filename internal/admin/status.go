@@ -162,11 +162,11 @@ func (s *Status) String() string {
 			holders, since = append(holders, name), append(since, ago(time.Since(holder.Since)))
 		}
 		volumes = append(volumes, []string{
-			v.Names.String(), v.Claim, quantity(v.Size).String(), strings.Join(holders, ", "), strings.Join(since, ", "), v.verdict(),
+			v.String(), v.Claim, quantity(v.Size).String(), strings.Join(holders, ", "), strings.Join(since, ", "), v.verdict(),
 		})
 	}
 	for _, v := range s.Deleted {
-		deleted = append(deleted, []string{v.Names.String(), v.Claim, quantity(v.Size).String(), ago(time.Since(v.Deleted)), v.kept()})
+		deleted = append(deleted, []string{v.String(), v.Claim, quantity(v.Size).String(), ago(time.Since(v.Deleted)), v.kept()})
 	}
 	for _, node := range s.Nodes {
 		topology := maps.Clone(node.Topology)
