@@ -111,9 +111,14 @@ func (t Table) Remove(key string) error {
 	return t.call("write", func() error { return ignore(t.pool.io.RmOmapKeys(t.object, []string{key}), syscall.ENOENT) })
 }
 
-// Create makes the object now, as a full pool takes no new ones.
+// Create makes the empty object even in a full pool, where no other write would.
 func (t Table) Create() error {
-	return t.call("create", func() error { return t.pool.io.Create(t.object, rados.CreateIdempotent) })
+	return t.call("create", func() error {
+		op := rados.CreateWriteOp()
+		defer op.Release()
+		op.Create(rados.CreateIdempotent)
+		return op.Operate(t.pool.io, t.object, rados.OperationFullForce)
+	})
 }
 
 // Exists reports whether the object does.

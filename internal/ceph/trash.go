@@ -11,6 +11,7 @@ import "C"
 
 import (
 	"encoding/binary"
+	"errors"
 	"syscall"
 	"time"
 
@@ -28,7 +29,17 @@ const (
 
 // Trash moves an image to the trash, where Ceph guards it for the delay.
 func (p *Pool) Trash(name string, delay time.Duration) error {
-	return p.call("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
+	move := func() error {
+		return p.call("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
+	}
+	// In a full pool librbd cannot create the trash's own object, and says ENOENT.
+	if err := move(); !errors.Is(err, syscall.ENOENT) {
+		return err
+	}
+	if err := p.Table(trashObject).Create(); err != nil {
+		return err
+	}
+	return move()
 }
 
 // Untrash brings an image back under that name.
