@@ -64,6 +64,10 @@ func (c *Client) Close() {
 }
 
 func (c *Client) acquire(ctx context.Context, login Login, use purpose) (*sharedConn, error) {
+	return c.acquireSince(ctx, login, use, time.Now())
+}
+
+func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, asked time.Time) (*sharedConn, error) {
 	key := connKey{login.Cluster.ID, strings.Join(login.Cluster.Monitors, ","), login.User, login.Key, use}
 	c.mu.Lock()
 	for other, shared := range c.shared {
@@ -85,11 +89,16 @@ func (c *Client) acquire(ctx context.Context, login Login, use purpose) (*shared
 	case <-shared.ready:
 		if shared.err != nil {
 			c.release(shared)
+			if ctx.Err() == nil && shared.born.Before(asked) {
+				// That attempt began before this call, so its failure may be old news.
+				return c.acquireSince(ctx, login, use, asked)
+			}
 			return nil, shared.err
 		}
 		return shared, nil
 	case <-ctx.Done():
-		shared.suspect.Store(true)
+		// The attempt goes on, to its own timeout. Starting another for each impatient caller would
+		// leave a slow machine with many that never finish.
 		c.release(shared)
 		return nil, unavailable("no answer from %s", login.Cluster)
 	}
