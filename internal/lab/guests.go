@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/palisade-csi/palisade/internal/lab/guest"
+	"github.com/palisade-csi/palisade/internal/lab/proc"
 )
 
 // bootGuest starts QEMU in the node's namespace, and a proxy that gives the guest's agent and plugin their usual sockets.
@@ -44,11 +46,21 @@ func (l *Lab) bootGuest(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	favour(l.daemon(machineOf(name)))
 	// Calling before its network is up would wait out TCP's backoff.
 	return l.awaitMachine(ctx, name, func() bool {
 		_, err := os.Stat(booted)
 		return err == nil
 	})
+}
+
+// favour gives a guest three times the usual share of a busy machine, where the lab may. An emulated guest that gets
+// a tenth of a core spends it all on its timer. The first call counts without the kernel's autogroups, the second with.
+func favour(qemu proc.Process) {
+	if qemu.Alive() {
+		_ = syscall.Setpriority(syscall.PRIO_PGRP, qemu.PID, -5)
+		_ = os.WriteFile(fmt.Sprintf("/proc/%d/autogroup", qemu.PID), []byte("-5"), 0o644)
+	}
 }
 
 // createGuestDisk makes the disk that carries a guest's state and scratch folders through reboots.
