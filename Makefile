@@ -9,6 +9,11 @@ TAG       ?= dev
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # Extra flags for go test, such as TESTFLAGS='-v -run Takeover'.
 TESTFLAGS ?=
+# For "make chaos", where seed 0 takes a new one, and for "make fuzz".
+SEED      ?= 0
+DURATION  ?= 2m
+MOUNTER   ?= fuse
+FUZZTIME  ?= 30s
 
 # Suites with targets of their own are left out of "make test".
 PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)')
@@ -19,6 +24,7 @@ GO_BUILD = $(GO) build -trimpath
 # The suites mostly wait for Ceph, so more tests run at once than there are cores.
 GO_TEST  = $(GO) test -trimpath -count=1 -parallel=8 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
+.PHONY: test-model chaos fuzz
 .PHONY: image manifests test-e2e
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
@@ -37,8 +43,24 @@ dist: deps-build
 demo: deps-lab build
 	@scripts/as-root bin/palisade-lab demo
 
-test: deps-lab test-bin
+# A run that is narrowed with TESTFLAGS or PACKAGES leaves the model out.
+test: deps-lab test-bin $(if $(TESTFLAGS)$(filter-out file,$(origin PACKAGES)),,test-model)
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -race $(TESTFLAGS) $(PACKAGES)
+
+# The exhaustive check. It has one thread, so the race detector would only slow it.
+test-model:
+	$(GO) test -trimpath -count=1 -timeout=0 -tags failpoints ./test/model $(TESTFLAGS)
+
+chaos: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin
+	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) -timeout=0 -v ./test/chaos \
+		-seed=$(SEED) -duration=$(DURATION) -timelines='$(CURDIR)/bin' $(TESTFLAGS)
+
+fuzz: deps-build
+	@for package in ./internal/ceph ./internal/fence ./internal/volume; do \
+		for target in $$($(GO) test -trimpath -list ^Fuzz $$package | grep ^Fuzz); do \
+			$(GO) test -trimpath -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit; \
+		done; \
+	done
 
 test-bin: deps-build
 	$(GO_BUILD) -race -tags failpoints -o bin/test/ ./cmd/palisade
