@@ -38,7 +38,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// The steps share one cluster and run in order. Each leaves it healthy, so any can be left out but the first.
+// The steps share one cluster and run in order. Each leaves it healthy, so any can be left out but Install
+// and, for Volumes, Upgrade.
 func TestKubernetes(t *testing.T) {
 	s := newSuite(t)
 	for _, step := range []struct {
