@@ -44,8 +44,11 @@ func (i Installation) Check() error {
 	if len(i.Pools) == 0 {
 		errs = append(errs, volume.Missing("--pool"))
 	}
-	for _, pool := range i.Pools {
+	for position, pool := range i.Pools {
 		errs = append(errs, volume.CheckWord("--pool", pool))
+		if slices.Index(i.Pools, pool) < position {
+			errs = append(errs, volume.ErrInvalid.Errorf("--pool has %.64q twice", pool))
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -55,6 +55,14 @@ func TestFromAWorkstation(t *testing.T) {
 	wantFenced(t, pod)
 }
 
+func TestAWorkstationFindsTheDriversSettings(t *testing.T) {
+	t.Parallel()
+	file := readableByAll(t, `[{"clusterID":"tenant","monitors":["10.0.0.1"],"rbd":{"radosNamespace":"tenant"}}]`)
+	env.Extra(t, lab.Driver{Name: "tenant", Args: []string{"--cluster-file=" + file, "--state-pool=rbd-a", "--http-address="}})
+	v := env.Create(t, harness.Claim{Controller: "tenant"})
+	call{workstation: true}.run(t, "who", imageName(v), "--rados-namespace=tenant").want(0, "v1:tenant:", "Nobody holds")
+}
+
 // wantAllToGiveUp runs the commands at once.
 func wantAllToGiveUp(t *testing.T, commands [][]string, flags []string, phrases ...string) {
 	t.Helper()

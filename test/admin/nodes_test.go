@@ -53,18 +53,16 @@ func TestPruneDropsOnlyBlocklistedConnections(t *testing.T) {
 	for _, key := range dead {
 		env.Run(t, "ceph", "osd", "blocklist", "add", strings.TrimPrefix(key, "lab/"), "100000000")
 	}
-	var all []string
-	harness.Eventually(t, "the controller to make a new connection", func() error {
-		if blockVolume(t); len(connections()) == len(dead) {
-			return fmt.Errorf("it has only %v", dead)
+	blockVolume(t) // on a new connection
+	alive := slices.DeleteFunc(connections(), func(key string) bool { return slices.Contains(dead, key) })
+	// A dead connection is kept until the controller has taken over any purge that it had begun.
+	harness.Eventually(t, "only the live connection to be left", func() error {
+		palisade(t, "fences", "--prune", "--yes").want(0)
+		if got := connections(); len(alive) == 0 || !slices.Equal(got, alive) {
+			return fmt.Errorf("%v are on record, want %v", got, alive)
 		}
-		all = connections()
 		return nil
 	})
-	palisade(t, "fences", "--prune", "--yes").want(0, "stays blocklisted")
-	if got, want := connections(), slices.DeleteFunc(all, func(key string) bool { return slices.Contains(dead, key) }); !slices.Equal(got, want) {
-		t.Fatalf("the connections on record are %v, want %v", got, want)
-	}
 }
 
 func TestForget(t *testing.T) {

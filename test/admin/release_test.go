@@ -152,3 +152,22 @@ func TestReleaseForeignClient(t *testing.T) {
 	pod.Want(0, data)
 	palisade(t, release...).want(0, "was fenced at")
 }
+
+func TestReleaseForeignMapping(t *testing.T) {
+	t.Parallel()
+	v := blockVolume(t)
+	pod := v.Attach(node1)
+	data := pod.Fill(0)
+	// A mapping that the record does not list is as foreign as one made with rbd map.
+	record := v.Record()
+	record.Holders = nil
+	setRecord(t, v, encode(t, record))
+
+	warning := "this client is not Palisade's"
+	if env.Options.Mounter == lab.KRBD {
+		warning = "this is a kernel client, which may serve other volumes on host " + node1Host
+	}
+	palisade(t, append(wayOut(t, v.Publish(node2)), "--yes")...).want(0, warning)
+	wantFenced(t, pod)
+	v.Attach(node2).Want(0, data)
+}
