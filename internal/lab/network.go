@@ -93,7 +93,7 @@ func (l *Lab) interfaceSetup(host string) []string {
 	for _, peer := range l.hosts() {
 		for _, address := range l.addresses(peer) {
 			if peer != host {
-				commands = append(commands, fmt.Sprintf("neighbour add %s lladdr %s dev eth0 nud permanent", address, l.mac(peer)))
+				commands = append(commands, fmt.Sprintf("neighbour replace %s lladdr %s dev eth0 nud permanent", address, l.mac(peer)))
 			}
 		}
 	}
