@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -29,13 +30,21 @@ func Reach(name string) {
 		select {}
 	case "pause":
 		_ = os.WriteFile(path+".reached", nil, 0o600)
-		for {
-			if _, err := os.Stat(path); err != nil {
-				return
-			}
-			time.Sleep(10 * time.Millisecond)
+		for waiting := true; waiting; {
+			waiting = paused(path)
 		}
 	}
+}
+
+// polling has paused calls take turns: in an emulated guest, two dozen that poll at once leave time for nothing else.
+var polling sync.Mutex
+
+func paused(path string) bool {
+	polling.Lock()
+	defer polling.Unlock()
+	time.Sleep(100 * time.Millisecond)
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // Without reports whether $PALISADE_FAILPOINT_DIR has the file without.NAME. That

@@ -26,6 +26,9 @@ import (
 // nobody is the user of controllers.
 const nobody = 65534
 
+// guestProbePause leaves an emulated guest, whose plugin is starting, time for more than answering probes.
+const guestProbePause = 400 * time.Millisecond
+
 // Dial returns a connection to a driver. It connects on first use, and again promptly after a restart.
 func (l *Lab) Dial(name string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
@@ -117,6 +120,9 @@ func (l *Lab) awaitProbe(ctx context.Context, name string, wantReady bool) error
 	}
 	defer conn.Close()
 	return l.withLog(name, poll(ctx, name, func() (bool, error) {
+		if l.isGuest(name) {
+			time.Sleep(guestProbePause)
+		}
 		reply, err := csi.NewIdentityClient(conn).Probe(ctx, &csi.ProbeRequest{})
 		if err == nil {
 			return !wantReady || reply.GetReady().GetValue(), nil
