@@ -1,0 +1,63 @@
+package fencing
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
+	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/test/harness"
+)
+
+// A krbd lab grows volumes on both data paths: where its nodes are guests, they can grow a mounted ext4 even if the host cannot.
+func TestGrowthWhileInUse(t *testing.T) {
+	t.Parallel()
+	for _, mounter := range slices.Compact([]string{env.Options.Mounter, lab.Fuse}) {
+		for _, form := range []string{block, ext4, xfs} {
+			t.Run(form+" on "+mounter, func(t *testing.T) {
+				takeTurn(t)
+				claim := claimOf(form, harness.RWO)
+				claim.Parameters = map[string]string{"mounter": mounter}
+				held := use(t, env.Create(t, claim), steadyB)
+				const more = 128 * harness.MiB
+				before, size := held.pod.Size(), held.GetCapacityBytes()+more
+				w := startWriter(t, held.pod)
+
+				harness.Must(t, held.Expand(size))
+				err := held.pod.Expand(size)
+				w.stop(t)
+				held.wantWorking(t)
+				if form == ext4 && !growsMountedExt4(t, steadyB) {
+					t.Log("this node lacks CAP_SYS_RESOURCE, so its ext4 grows at the next staging")
+					harness.WantCode(t, err, codes.FailedPrecondition, "CAP_SYS_RESOURCE", "next staged")
+					held.pod.Detach()
+					held.Attach(steadyB)
+					err = held.pod.Expand(size)
+				}
+				harness.Must(t, err)
+
+				if grown := held.pod.Size() - before; grown < more*8/10 {
+					t.Fatalf("the pod sees %d more bytes, want about %d", grown, more)
+				}
+				last := int(size/harness.SlotSize) - 1
+				held.pod.Want(last, held.pod.Fill(last))
+				held.pod.Want(0, held.data)
+				w.wantKept(t, held.pod)
+			})
+		}
+	}
+}
+
+func growsMountedExt4(t *testing.T, node string) bool {
+	t.Helper()
+	status, err := env.Node(node).ReadFile(harness.Context(t), "/proc/self/status")
+	harness.Must(t, err)
+	_, line, _ := strings.Cut(string(status), "CapEff:")
+	var capabilities uint64
+	harness.Must(t, errorOf(fmt.Sscanf(line, "%x", &capabilities)))
+	return capabilities&(1<<unix.CAP_SYS_RESOURCE) != 0
+}
