@@ -24,7 +24,7 @@ GO_BUILD = $(GO) build -trimpath
 # The suites mostly wait for Ceph, so more tests run at once than there are cores.
 GO_TEST  = $(GO) test -trimpath -count=1 -parallel=8 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
-.PHONY: test-model chaos fuzz
+.PHONY: test-ceph18 test-model chaos fuzz
 .PHONY: image manifests test-e2e
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
@@ -72,6 +72,11 @@ test-kernel: deps-lab deps-guests test-kernel-bin
 
 test-kernel-bin: deps-build
 	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/...
+
+# The same programs, with Debian 13's Ceph daemons, librbd and filesystem tools.
+test-ceph18: deps-build test-kernel-bin
+	scripts/as-root test/e2e/prepare.sh ceph18
+	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -exec "'$(CURDIR)/scripts/in-ceph18'" $(SUITES) $(TESTFLAGS)
 
 test-e2e:
 	scripts/as-root test/e2e/prepare.sh

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,12 +57,15 @@ func (l *Lab) configureCeph() error {
 		}
 	}
 
+	// Debian 13's Ceph looks for its classes relative to the working folder.
+	classDirs, _ := filepath.Glob("/usr/lib/*/rados-classes") // the pattern is well formed
 	var conf bytes.Buffer
 	err = errors.Join(err, template.Must(template.New("ceph.conf").Parse(cephConfTemplate)).Execute(&conf, struct {
 		Options
 
 		FSID, MonHost, Address, AdminKey string
-	}{l.Options, l.FSID, l.monHost(), l.Address(CephHost).String(), admin.UserKey}))
+		ClassDirs                        []string
+	}{l.Options, l.FSID, l.monHost(), l.Address(CephHost).String(), admin.UserKey, classDirs}))
 	clusters := fmt.Appendf(nil, "[{\"clusterID\": %q, \"monitors\": [%q]}]\n", ClusterID, l.Monitors()[0])
 	return errors.Join(err,
 		os.WriteFile(l.path("ceph", "keyring"), []byte(ring.String()), 0o600),

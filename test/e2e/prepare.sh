@@ -2,7 +2,7 @@
 # Installs and builds what the Kubernetes suite runs, with no image registry. Every step is cached.
 #
 #   prepare.sh            everything
-#   prepare.sh STEP...    some of: packages kubernetes sidecars workload images
+#   prepare.sh STEP...    some of: packages kubernetes sidecars workload images ceph18
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -120,10 +120,28 @@ images() {
   done
 }
 
+# The root that "make test-ceph18" runs in: the lab's Ceph image, with the lab's tools.
+ceph18() {
+  scripts/install-packages buildah debian-archive-keyring debootstrap
+  once debian 13 build_debian
+  once ceph18 13 build_ceph18
+}
+build_ceph18() {
+  local container
+  store build --layers --isolation chroot --pull-never --target lab-ceph --build-arg BASE_IMAGE=localhost/debian:13 \
+    --tag localhost/ceph18 .
+  container=$(store from --pull-never localhost/ceph18)
+  store run --isolation chroot --env DEBIAN_FRONTEND=noninteractive "$container" -- \
+    sh -c 'apt-get -qq update && apt-get -qq -y --no-install-recommends install ceph-common iproute2'
+  rm -rf --one-file-system "$cache/ceph18"
+  cp -a "$(store mount "$container")" "$cache/ceph18"
+  store rm "$container" >/dev/null
+}
+
 if (($#)); then
   for step; do
     case $step in
-      packages | kubernetes | sidecars | workload | images) "$step" ;;
+      packages | kubernetes | sidecars | workload | images | ceph18) "$step" ;;
       *) die "no step is called $step" ;;
     esac
   done
