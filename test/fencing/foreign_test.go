@@ -88,7 +88,7 @@ func TestForeignClientIsNamedAndNeverFenced(t *testing.T) {
 			// It comes between a publish and the staging.
 			harness.Must(t, v.Publish(steadyA))
 			client := arrive(t, v)
-			named := append(client.named, client.address, "not Palisade's", "palisade release")
+			named := append([]string{client.address, "not Palisade's", "palisade release"}, client.named...)
 			harness.WantCode(t, v.Stage(steadyA), codes.FailedPrecondition, named...)
 			awaitHealth(t, v, client.address)
 			harness.Must(t, v.Unpublish(steadyA))

@@ -46,9 +46,9 @@ type interrupted struct {
 	call   <-chan error
 }
 
-func TestPluginKilledBetweenAnyTwoSteps(t *testing.T) { crashAtEachPoint(t, borrowNodeFirst(t), false) }
+func TestPluginKilledBetweenAnyTwoSteps(t *testing.T) { crashAtEachPoint(t, borrowNode(t), false) }
 
-func TestPowerLostBetweenTwoSteps(t *testing.T) { crashAtEachPoint(t, borrowNodeFirst(t), true) }
+func TestPowerLostBetweenTwoSteps(t *testing.T) { crashAtEachPoint(t, borrowNode(t), true) }
 
 // crashAtEachPoint has two volumes wait at each failpoint, so that one crash ends a call at every one of them.
 func crashAtEachPoint(t *testing.T, node string, powerLost bool) {

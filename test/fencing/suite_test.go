@@ -67,7 +67,7 @@ func borrowNode(t *testing.T) string {
 	return lend(t, <-spareNodes)
 }
 
-// borrowNodeFirst is borrowNode for the longest tests, which should not start last.
+// borrowNodeFirst is borrowNode for the tests that wait longest, so that they wait while the others work.
 func borrowNodeFirst(t *testing.T) string {
 	select {
 	case node := <-spareNodes:
