@@ -32,6 +32,11 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # cgo writes "0 == 0" into the code that it generates for a pointer argument.
+      - path: internal/ceph/
+        linters: [gocritic]
+        text: dupSubExpr
 
 formatters:
   enable:

@@ -90,10 +90,11 @@ manifests:
 	deploy/manifests/generate >deploy/manifests/palisade.yaml
 
 lint: deps-build
-	$(GO) vet -trimpath ./...
 	$(GO) vet -trimpath -tags failpoints,e2e ./...
-	scripts/golangci-lint run
 	scripts/golangci-lint run --build-tags failpoints,e2e
+	@# The one package that has a file which those tags leave out.
+	$(GO) vet -trimpath ./internal/failpoint
+	scripts/golangci-lint run ./internal/failpoint
 
 clean:
 	rm -rf bin dist

@@ -40,7 +40,7 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 }
 
 func (s *Service) checkAt(a *attachment, handle, path string) error {
-	if a == nil || a.Phase != staged || !a.has(filepath.Clean(path)) {
+	if a == nil || a.Phase != staged || !a.has(filepath.Clean(path)) && !s.showsDevice(a, path) {
 		return volume.ErrNotFound.Errorf("volume %.128s is not at %.256q on node %q", handle, path, s.config.NodeID)
 	}
 	return nil
@@ -66,7 +66,7 @@ func (o *operation) expand(required int64) (int64, error) {
 		return 0, err
 	}
 	if a.Access.Block {
-		return size, blockdev.GrowLoop(o.viewPath())
+		return size, blockdev.GrowLoop(o.viewPath(o.attached))
 	}
 	superblock, err := filesystem.ReadSuperblock(a.Device)
 	if err != nil || !a.writable() {

@@ -58,14 +58,19 @@ func (d *stateDir) publishes(path, except string) bool {
 }
 
 // viewPath is where the device is bound, to give its read-only view a backing file of a name of its own.
-func (o *operation) viewPath() string {
-	return filepath.Join(o.state.current, o.attached.Mapping+"-ro")
+func (s *Service) viewPath(a *attachment) string {
+	return filepath.Join(s.state.current, a.Mapping+"-ro")
+}
+
+// showsDevice reports whether path is a block volume's device. The kubelet asks about it at a bind mount of its own.
+func (s *Service) showsDevice(a *attachment, path string) bool {
+	return a.Access.Block && (a.Device.IsAt(path) || blockdev.FindLoop(filepath.Base(s.viewPath(a))).IsAt(path))
 }
 
 // readOnlyView returns a read-only loop device over a writable one. A read-only
 // bind mount would not do: it does not stop writes to a device.
 func (o *operation) readOnlyView() (blockdev.Device, error) {
-	path := o.viewPath()
+	path := o.viewPath(o.attached)
 	if view := blockdev.FindLoop(filepath.Base(path)); view != "" {
 		return view, nil
 	}
@@ -76,7 +81,7 @@ func (o *operation) readOnlyView() (blockdev.Device, error) {
 }
 
 func (o *operation) removeReadOnlyView(broken bool) error {
-	path := o.viewPath()
+	path := o.viewPath(o.attached)
 	if _, err := os.Lstat(path); err != nil {
 		return ignoreMissing(err)
 	}

@@ -65,6 +65,14 @@ func (d Device) EnsureNode() error {
 	return nil
 }
 
+// IsAt reports whether path is a node of this device.
+func (d Device) IsAt(path string) bool {
+	var stat unix.Stat_t
+	number, err := d.attribute("dev")
+	return err == nil && unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK &&
+		number == fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))
+}
+
 // open avoids os.File, whose poller would ask a FUSE server that may be stuck.
 func open(path string, flags int, use func(fd int) error) error {
 	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)

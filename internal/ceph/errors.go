@@ -68,8 +68,9 @@ func (c *conn) explain(err error, doing string) error {
 		return volume.ErrExhausted.Errorf("%s: the pool is full or at its quota: %w", doing, errno)
 	case syscall.ENOENT:
 		return volume.ErrNotFound.Errorf("%s: %w", doing, errno)
+	default:
+		return fmt.Errorf("%s: %w", doing, errno)
 	}
-	return fmt.Errorf("%s: %w", doing, errno)
 }
 
 func (c Cluster) String() string {

@@ -133,7 +133,7 @@ func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, sp
 	case record.Trashed:
 		return nil, nil, notOurs(spec)
 	}
-	return nil, nil, p.trashClaimed(v, record, maintenance, spec.Image)
+	return nil, nil, p.trashClaimed(v, maintenance, spec.Image)
 }
 
 // discardUnfinished removes an image that has no record, if an interrupted Create may have left it: it has no data of its own.

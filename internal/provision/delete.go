@@ -49,18 +49,19 @@ func (p *Provisioner) trash(v *store.Volume, record *fence.Record) error {
 	if name == "" {
 		name = record.Spec.Image
 	}
-	return p.withName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error { return p.trashClaimed(v, record, maintenance, name) })
+	return p.withName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error { return p.trashClaimed(v, maintenance, name) })
 }
 
 // trashClaimed is trash for a caller that has claimed the image's name.
-func (p *Provisioner) trashClaimed(v *store.Volume, record *fence.Record, maintenance *ceph.Pool, name string) error {
+func (p *Provisioner) trashClaimed(v *store.Volume, maintenance *ceph.Pool, name string) error {
 	id, err := maintenance.ImageID(name)
 	if err != nil {
 		return err
 	}
 	if id == v.ID.Image {
 		// The volume may have been brought back while this call waited for the name.
-		if record, err = v.Load(); err != nil || record.Phase == fence.Ready {
+		record, err := v.Load()
+		if err != nil || record.Phase == fence.Ready {
 			return err
 		}
 		if err := maintenance.Trash(name, max(0, retained(record))); err != nil {
@@ -115,7 +116,7 @@ func (p *Provisioner) withImageName(v *store.Volume, work func(maintenance *ceph
 			return err
 		}
 		failpoint.Reach("clone.borrowed")
-		return errors.Join(work(maintenance, borrowed), p.trashClaimed(v, record, maintenance, borrowed))
+		return errors.Join(work(maintenance, borrowed), p.trashClaimed(v, maintenance, borrowed))
 	})
 }
 

@@ -79,10 +79,10 @@ func (t *tenant) moveOn(p *pod) (granted string) {
 	}
 	t.await(p.settled.done, podPatience)
 	t.sleep(between(t.random, 0, 4*writePause))
-	switch {
-	case t.chance(4):
+	if t.chance(4) {
 		t.grow(p)
-	case t.chance(4):
+	}
+	if t.chance(4) {
 		_ = t.call(t.name, "snapshot", t.cycleSnapshot) // tried again later
 	}
 	switch {

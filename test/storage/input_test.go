@@ -24,7 +24,7 @@ func TestBadInputIsNamedAndLeavesNothing(t *testing.T) {
 		{with("pool", "rbd share"), []string{"pool", "letters"}},
 		{with("dataPool", "nope"), []string{"dataPool", "rbd-a"}},
 		{with("clusterID", "nope"), []string{"clusterID", lab.ClusterID}},
-		{with("exclusivty", "pod"), []string{`did you mean "exclusivity"`}},
+		{with("exclusive", "pod"), []string{`did you mean "exclusivity"`}},
 		{with("exclusivity", "container"), []string{"exclusivity", "node, pod"}},
 		{with("encrypted", "true"), []string{"encrypted", "not supported"}},
 		{with("mounter", "rbd-nbd"), []string{"mounter", "krbd"}},

@@ -39,6 +39,22 @@ func TestDataMovesBetweenNodes(t *testing.T) {
 	}
 }
 
+func TestBlockStatsAnswerAtTheKubeletsOwnPath(t *testing.T) {
+	t.Parallel()
+	pod, other := env.Create(t, blockClaim()).Attach(node1), env.Create(t, blockClaim()).Attach(node1)
+	stats := func(device string) (*csi.NodeGetVolumeStatsResponse, error) {
+		link := filepath.Join(pod.Node.Scratch, h.Name("device"))
+		_, err := pod.Node.Run(h.Context(t), "ln", "-s", device, link)
+		h.Must(t, err)
+		return env.NodeService(node1).NodeGetVolumeStats(h.Context(t), &csi.NodeGetVolumeStatsRequest{VolumeId: pod.Volume.ID(), VolumePath: link})
+	}
+	if got, err := stats(pod.Path); err != nil || got.GetUsage()[0].GetTotal() != 16*h.MiB {
+		t.Errorf("got %v, %v, want 16 MiB", got, err)
+	}
+	_, err := stats(other.Path)
+	h.WantCode(t, err, codes.NotFound)
+}
+
 func mountOf(t *testing.T, pod *h.Pod, column string) string {
 	t.Helper()
 	output, err := pod.Node.Run(h.Context(t), "findmnt", "--noheadings", "--output", column, pod.Path)
