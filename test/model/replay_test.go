@@ -3,7 +3,6 @@
 package model
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -163,12 +162,13 @@ func (g *program) reach(c call, history, twin []answer) pointID {
 	return id
 }
 
-var errSuspended = errors.New("the call waits for its next step")
+// suspended is the panic that stops a call at its next step.
+type suspended struct{}
 
 func (g *program) replay(c call, history []answer) (p *port) {
 	p = &port{program: g, call: c, answers: history, now: time.Unix(1e9, 0), op: op{kind: opReturn}}
 	defer func() {
-		if cause := recover(); cause != nil && cause != errSuspended { //nolint:errorlint // a panic value
+		if cause := recover(); cause != nil && cause != (suspended{}) {
 			panic(cause)
 		}
 	}()
@@ -196,7 +196,7 @@ type port struct {
 func (p *port) do(o op) answer {
 	if len(p.answers) == 0 {
 		p.op = o
-		panic(errSuspended)
+		panic(suspended{})
 	}
 	a := p.answers[0]
 	if p.answers = p.answers[1:]; a.overdue {
