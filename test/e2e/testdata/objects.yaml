@@ -18,7 +18,15 @@ kind: Pod
 metadata: {name: {{.Name}}, labels: {e2e/brief: "true"}}
 spec:
   terminationGracePeriodSeconds: 1
-  {{with .Node}}nodeSelector: {kubernetes.io/hostname: {{.}}}{{end}}
+  {{with .Node}}
+  nodeSelector: {kubernetes.io/hostname: {{.}}}
+  {{else}}
+  # node-4 joins and leaves again while other tests' pods are running.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: NotIn, values: [node-4]}]}]
+  {{end}}
   {{with .Group}}securityContext: {runAsUser: 1000, runAsGroup: 1000, fsGroup: {{.}}}{{end}}
   containers:
     - name: main
