@@ -17,8 +17,8 @@ FUZZTIME  ?= 30s
 
 # Suites with targets of their own are left out of "make test".
 PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)')
-# The suites that start a lab, and so run on both data paths.
-SUITES   ?= $(shell $(GO) list ./... | grep -E '/palisade/(sanity|test/)' | grep -Ev '/test/(e2e|chaos|bench)(/|$$)')
+# For "make test-kernel" and "make test-ceph18". Any suite that starts a lab can be named, such as ./test/storage.
+SUITES   ?= ./sanity ./test/fencing
 
 GO_BUILD = $(GO) build -trimpath
 # The suites mostly wait for Ceph, so more tests run at once than there are cores.
