@@ -27,7 +27,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 	request.Access.ReadOnly = request.Access.ReadOnly || req.GetReadonly()
 
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerPublishVolumeResponse, error) {
-		v, err := store.Open(session, request.Handle)
+		v, granted, err := s.provisioner.OpenToPublish(session, request, req.GetVolumeContext())
 		if err != nil {
 			return nil, err
 		}
@@ -39,7 +39,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 		if err := store.Holdings.Put(session, store.HoldingKey(request.Node, request.Handle), store.Listed{}); err != nil {
 			return nil, err
 		}
-		if holder.Client == nil {
+		if err = granted(); err == nil && holder.Client == nil {
 			err = s.provisioner.EnsureLock(v)
 		}
 		return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"epoch": strconv.FormatUint(holder.Epoch, 10)}}, err
@@ -93,7 +93,7 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 		return nil, err
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		v, err := store.Open(session, req.GetVolumeId())
+		v, err := store.Locate(session, req.GetVolumeId())
 		if errors.Is(err, volume.ErrNotFound) {
 			return nil
 		}

@@ -68,15 +68,17 @@ func findSnapshots(session *ceph.Session, req *csi.ListSnapshotsRequest, page pr
 		return provision.Snapshots(session, req.GetSourceVolumeId(), page)
 	}
 	snapshot, err := provision.GetSnapshot(session, req.GetSnapshotId())
-	if errors.Is(err, volume.ErrNotFound) || err == nil && req.GetSourceVolumeId() != "" && req.GetSourceVolumeId() != snapshot.ID.Volume.String() {
+	_, source := snapshot.Handles()
+	if errors.Is(err, volume.ErrNotFound) || err == nil && req.GetSourceVolumeId() != "" && req.GetSourceVolumeId() != source {
 		return nil, "", nil
 	}
 	return []provision.Snapshot{snapshot}, "", err
 }
 
 func describeSnapshot(snapshot provision.Snapshot) *csi.Snapshot {
+	id, source := snapshot.Handles()
 	return &csi.Snapshot{
-		SnapshotId: snapshot.ID.String(), SourceVolumeId: snapshot.ID.Volume.String(),
+		SnapshotId: id, SourceVolumeId: source,
 		SizeBytes: snapshot.Size, CreationTime: timestamppb.New(snapshot.Created), ReadyToUse: true,
 	}
 }

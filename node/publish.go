@@ -15,6 +15,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/csiconv"
 	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -49,7 +50,9 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 
 func (o *operation) notStaged(path string) error {
 	if _, err := volume.ParseID(o.handle); err != nil {
-		return err
+		if _, err := inCeph(o.ctx, o, (*store.Volume).Load); errors.Is(err, volume.ErrNotFound) {
+			return err
+		}
 	}
 	return volume.ErrRefused.Errorf("volume %s is not staged at %s on node %q: call NodeStageVolume first", o.handle, path, o.config.NodeID)
 }

@@ -147,24 +147,20 @@ func discardUnfinished(v *store.Volume, maintenance *ceph.Pool, spec volume.Spec
 		hasData, dataErr := v.Pool.HasData(v.ID.Image)
 		snapshots, snapshotsErr := v.Pool.SnapshotNames(v.ID.Image)
 		users, usersErr := v.Users()
-		if err := errors.Join(imageErr, dataErr, snapshotsErr, usersErr); err != nil {
+		source, sourceErr := sourceImage(v.Session, spec.Source)
+		if err := errors.Join(imageErr, dataErr, snapshotsErr, usersErr, sourceErr); err != nil {
 			return err
 		}
 		strangers, err := v.Identify(users)
 		if err != nil {
 			return err
 		}
-		if hasData || len(snapshots) > 0 || image.Parent != nil && !isSource(spec.Source, image.Parent.Image) ||
+		if hasData || len(snapshots) > 0 || image.Parent != nil && image.Parent.Image != source ||
 			slices.ContainsFunc(strangers, func(s fence.Stranger) bool { return !s.Controller }) {
 			return notOurs(spec)
 		}
 	}
 	return maintenance.RemoveImage(spec.Image)
-}
-
-func isSource(source volume.Source, image volume.ID) bool {
-	snapshot, _ := volume.ParseSnapshotID(source.Snapshot)
-	return snapshot.Volume == image || source.Volume == image.String()
 }
 
 func notOurs(spec volume.Spec) error {

@@ -15,18 +15,14 @@ import (
 	"github.com/palisade-csi/palisade/internal/warden"
 )
 
-// Delete moves a volume that nobody uses to the trash. Its space is reclaimed in the background.
-func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
-	v, err := store.Open(s, handle)
-	if err != nil {
-		return unlessNotFound(err)
-	}
+// remove is Delete for a volume that is open.
+func (p *Provisioner) remove(v *store.Volume) error {
 	record, err := p.warden.Delete(v)
 	if err != nil {
 		return unlessNotFound(err)
 	}
 	failpoint.Reach("delete.marked")
-	if err := enqueue(s, v.ID); err != nil {
+	if err := enqueue(v.Session, v.ID); err != nil {
 		return err
 	}
 	defer p.nudge()
@@ -158,6 +154,9 @@ func (p *Provisioner) reap(v *store.Volume, record *fence.Record) (gone bool, er
 		return false, err
 	}
 	failpoint.Reach("purge.marked")
+	if free, err := p.clearInherited(v, record); !free {
+		return false, err
+	}
 	if err := p.asOnlyPurger(v, p.purge); err != nil {
 		return false, err
 	}

@@ -74,11 +74,11 @@ func EachVolume(s *ceph.Session, page Page, visit func(Entry) error) (string, er
 func Snapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot, next string, err error) {
 	var prefix string
 	if source != "" {
-		v, err := store.Open(s, source)
+		id, err := volume.ParseID(source)
 		if err != nil {
-			return nil, "", unlessNotFound(err)
+			return inheritedSnapshots(s, source, page)
 		}
-		prefix = volume.SnapshotID{Volume: v.ID}.String()
+		prefix = volume.SnapshotID{Volume: id}.String()
 	}
 	next, err = walk(s, store.Snapshots, prefix, page, func(id string) (bool, error) {
 		snapshot, err := GetSnapshot(s, id)
@@ -98,11 +98,13 @@ func GetSnapshot(s *ceph.Session, id string) (Snapshot, error) {
 	if err != nil {
 		return Snapshot{}, err
 	}
-	return snapshotOf(v, snapshot), nil
+	found := snapshotOf(v, snapshot)
+	found.handle = id
+	return found, nil
 }
 
 func openSnapshot(s *ceph.Session, text string) (*store.Volume, volume.Snapshot, error) {
-	id, err := volume.ParseSnapshotID(text)
+	id, err := store.LocateSnapshot(s, text)
 	if err != nil {
 		return nil, volume.Snapshot{}, err
 	}
@@ -115,5 +117,5 @@ func openSnapshot(s *ceph.Session, text string) (*store.Volume, volume.Snapshot,
 			return v, *snapshot, nil
 		}
 	}
-	return nil, volume.Snapshot{}, volume.ErrNotFound.Errorf("snapshot %s does not exist", id)
+	return nil, volume.Snapshot{}, volume.ErrNotFound.Errorf("snapshot %s does not exist", text)
 }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/store"
@@ -16,6 +17,8 @@ import (
 type Snapshot struct {
 	volume.Snapshot
 	ID volume.SnapshotID
+	// handle is the id that it was asked for by, which may be ceph-csi's.
+	handle string
 }
 
 func snapshotOf(v *store.Volume, snapshot volume.Snapshot) Snapshot {
@@ -40,7 +43,11 @@ func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class
 	if err != nil {
 		return Snapshot{}, err
 	}
-	taken, err := p.takeSnapshot(v, volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name)})
+	wanted := volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name)}
+	if handle != v.ID.String() {
+		wanted.Source = handle
+	}
+	taken, err := p.takeSnapshot(v, wanted)
 	if err != nil {
 		if inUse, checkErr := nameInUse(s, claim); checkErr == nil && !inUse {
 			err = errors.Join(err, store.SnapshotNames.Drop(s, claim))
@@ -79,7 +86,7 @@ func nameInUse(s *ceph.Session, row store.Row[volume.ID]) (bool, error) {
 
 // takeSnapshot puts the snapshot in the record first, so that no RBD snapshot is ever unaccounted for.
 func (p *Provisioner) takeSnapshot(v *store.Volume, wanted volume.Snapshot) (volume.Snapshot, error) {
-	record, err := v.Load()
+	record, _, err := catchUp(v)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
@@ -149,6 +156,9 @@ func (p *Provisioner) planSnapshot(v *store.Volume, wanted volume.Snapshot) (sna
 
 // DeleteSnapshot deletes a snapshot. Its data goes once no clone needs it.
 func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
+	if old, ok := cephcsi.ParseHandle(handle); ok {
+		return p.deleteInheritedSnapshot(s, old)
+	}
 	id, err := volume.ParseSnapshotID(handle)
 	if err != nil {
 		return unlessNotFound(err)

@@ -15,6 +15,9 @@ import (
 // Table is a table in the state pool whose values are JSON.
 type Table[T any] struct{ object string }
 
+// NewTable returns the table in that object, for a package that has values of its own.
+func NewTable[T any](object string) Table[T] { return Table[T]{object} }
+
 // Row is one entry of a table. It remembers what was stored, for a compare-and-swap.
 type Row[T any] struct {
 	Key   string
@@ -53,7 +56,7 @@ func CreateTables(s *ceph.Session) error {
 	pool, err := statePool(s)
 	for _, object := range []string{
 		Nodes.object, Ledger.object, Volumes.object, SnapshotNames.object, Snapshots.object,
-		Work.object, Claims.object, Controllers.object, Holdings.object,
+		Work.object, Claims.object, Controllers.object, Holdings.object, Bindings.object,
 	} {
 		if err == nil {
 			err = pool.Table(object).Create()

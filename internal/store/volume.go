@@ -24,10 +24,11 @@ type Volume struct {
 }
 
 // Open finds the volume that a CSI handle names. ErrNotFound means that there is none.
+// An image that Palisade did not create gets its record here, when it is first used.
 func Open(s *ceph.Session, handle string) (*Volume, error) {
 	id, err := volume.ParseID(handle)
 	if err != nil {
-		return nil, err
+		return openInherited(s, handle)
 	}
 	return OpenID(s, id)
 }

@@ -14,7 +14,7 @@ const (
 
 // Spec is what a volume was created with.
 type Spec struct {
-	// Name is the CSI name. Pool and Image are the names in Ceph.
+	// Name is the CSI name, and empty for an inherited image. Pool and Image are the names in Ceph.
 	Name  string `json:"name"`
 	Pool  string `json:"pool"`
 	Image string `json:"image"`
@@ -46,6 +46,9 @@ type Source struct {
 // String names the volume for people.
 func (s Spec) String() string { return s.Pool + "/" + s.Image }
 
+// Inherited reports whether somebody else created the image: ceph-csi, or the author of a static PV.
+func (s Spec) Inherited() bool { return s.Name == "" }
+
 // Allows refuses a way of using the volume that its image was not made for.
 func (s Spec) Allows(access Access) error {
 	if access.Mode == MultiNodeWriter && !s.Shared {
@@ -76,4 +79,6 @@ type Snapshot struct {
 	Size     int64         `json:"size,omitempty"`
 	Created  time.Time     `json:"created,omitzero"`
 	Content  Content       `json:"content,omitempty"`
+	// Source is the handle of the volume, where that is not its id. It is only ever shown.
+	Source string `json:"source,omitempty"`
 }

@@ -1,0 +1,151 @@
+package cephcsi
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Journal is one of ceph-csi's two journals. Each has a directory from CSI names to uuids, and an object for each uuid.
+type Journal struct{ directory, prefix, nameKey, imagePrefix string }
+
+// The journals of a ceph-csi that runs with its default --instanceid.
+var (
+	Volumes   = Journal{"csi.volumes.default", "csi.volume.", "csi.volname", "csi-vol-"}
+	Snapshots = Journal{"csi.snaps.default", "csi.snap.", "csi.snapname", "csi-snap-"}
+)
+
+// Entry is what a journal says about one handle.
+type Entry struct {
+	Handle Handle
+	// Pool holds the image and the entry's object.
+	Pool *ceph.Pool
+	// Name is the CSI name. It is empty if the journal has no such entry.
+	Name string
+	// Image is the image's name. A snapshot is an image too, with one RBD snapshot of that same name.
+	Image   string
+	ImageID string
+	// Source is the name of the image that a snapshot was taken of.
+	Source             string
+	Encrypted, Grouped bool
+
+	journal Journal
+	// directoryPool is set, in hex, where the directory is in another pool.
+	directoryPool string
+}
+
+// Read returns the entry of a handle. Where there is none the image has its default name, as it has for ceph-csi.
+func (j Journal) Read(s *ceph.Session, handle Handle) (*Entry, error) {
+	link, err := s.Link(handle.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := link.Pool(volume.Place{Cluster: handle.Cluster, Pool: handle.Pool, Namespace: link.Cluster().Namespace})
+	if err != nil {
+		return nil, err
+	}
+	rows, err := pool.Table(j.prefix+handle.UUID).List("csi.", "", 0)
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]string{}
+	for _, row := range rows {
+		values[row.Key] = row.Value
+	}
+	return &Entry{
+		Handle: handle, Pool: pool, Name: values[j.nameKey],
+		Image: cmp.Or(values["csi.imagename"], j.imagePrefix+handle.UUID), ImageID: values["csi.imageid"], Source: values["csi.source"],
+		Encrypted: values["csi.volume.encryptKMS"] != "", Grouped: values["csi.groupid"] != "",
+		journal: j, directoryPool: values["csi.journalpool"],
+	}, nil
+}
+
+// SourceHandle returns the handle of the volume that a snapshot was taken of.
+func (e *Entry) SourceHandle() string {
+	source := e.Handle
+	if source.UUID = finalUUID.FindString(e.Source); source.UUID == "" {
+		return e.Source
+	}
+	return source.String()
+}
+
+// Helper returns the name of the image that ceph-csi puts between a cloned volume and its source.
+func (e *Entry) Helper() string { return e.Image + "-temp" }
+
+// directory opens the pool that has the entry's directory.
+func (e *Entry) directory() (*ceph.Pool, error) {
+	if e.directoryPool == "" {
+		return e.Pool, nil
+	}
+	id, err := strconv.ParseUint(e.directoryPool, 16, 31)
+	if err != nil {
+		return nil, volume.ErrRefused.Errorf("ceph-csi's journal entry of %s has csi.journalpool %.32q, which is no pool id", e.Handle, e.directoryPool)
+	}
+	place := e.Pool.Place
+	place.Pool = int64(id)
+	return e.Pool.Link.Pool(place)
+}
+
+// Remove takes the entry out of the journal. Its object goes last, as a retry starts from that.
+func (e *Entry) Remove() error {
+	object := e.journal.prefix + e.Handle.UUID
+	pool, err := e.directory()
+	if err == nil {
+		err = e.unlist(pool.Table(e.journal.directory))
+	}
+	if err == nil && pool != e.Pool {
+		err = pool.RemoveObject(object) // ceph-csi notes some image ids there
+	}
+	if err != nil && !errors.Is(err, volume.ErrNotFound) {
+		return err
+	}
+	return e.Pool.RemoveObject(object)
+}
+
+// unlist frees the entry's name, unless a later volume has taken it.
+func (e *Entry) unlist(directory ceph.Table) error {
+	key := e.journal.prefix + e.Name
+	listed, err := directory.Get(key)
+	if err != nil || !strings.HasSuffix(listed, e.Handle.UUID) {
+		return err
+	}
+	if err := directory.Swap(key, listed, ""); !errors.Is(err, fence.ErrConflict) {
+		return err
+	}
+	return nil
+}
+
+// Snapshots returns, in order, the handles of the snapshots that ceph-csi took of a volume.
+func (e *Entry) Snapshots(s *ceph.Session) ([]string, error) {
+	pools := []*ceph.Pool{e.Pool}
+	if other, err := e.directory(); err != nil && !errors.Is(err, volume.ErrNotFound) {
+		return nil, err
+	} else if other != nil && other != e.Pool {
+		pools = append(pools, other)
+	}
+	var handles []string
+	for _, pool := range pools {
+		rows, err := pool.Table(Snapshots.directory).List(Snapshots.prefix, "", 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			handle := Handle{Cluster: e.Handle.Cluster, Pool: e.Handle.Pool, UUID: finalUUID.FindString(row.Value)}
+			snapshot, err := Snapshots.Read(s, handle)
+			if err != nil {
+				return nil, err
+			}
+			if snapshot.Source == e.Image {
+				handles = append(handles, handle.String())
+			}
+		}
+	}
+	slices.Sort(handles)
+	return slices.Compact(handles), nil
+}

@@ -1,0 +1,240 @@
+package provision
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// OpenToPublish is store.Open for a publish: the one call that brings a PV's attributes and says how it is to be used.
+// Call granted once the node has its grant.
+func (p *Provisioner) OpenToPublish(s *ceph.Session, request fence.Request, attributes cephcsi.Attributes) (v *store.Volume, granted func() error, err error) {
+	if id, err := volume.ParseID(request.Handle); err == nil {
+		v, err := store.OpenID(s, id)
+		return v, func() error { return nil }, err
+	}
+	if err := attributes.Check(request.Handle); err != nil {
+		return nil, nil, err
+	}
+	found, err := store.Find(s, request.Handle, attributes)
+	if err == nil {
+		err = found.Enrol(nil)
+	}
+	if err == nil {
+		err = found.Bind()
+	}
+	if err == nil && request.Access.Mode == volume.MultiNodeWriter {
+		err = share(found.Volume)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return found.Volume, func() error {
+		if err := found.Bind(); err != nil {
+			return err
+		}
+		record, image, err := catchUp(found.Volume)
+		if err != nil || !record.Spec.Shared || !slices.Contains(image.Features, volume.ExclusiveLock) {
+			return err
+		}
+		pool, err := p.maintain(found.Volume)
+		if err != nil {
+			return err
+		}
+		return pool.DisableLock(found.ID.Image)
+	}, nil
+}
+
+// share makes an inherited volume ReadWriteMany, which ceph-csi notes nowhere.
+func share(v *store.Volume) error {
+	_, err := warden.Update(v, func(record *fence.Record) error {
+		record.Spec.Shared = record.Spec.Shared || record.Spec.Inherited() && len(record.Holders) == 0
+		return nil
+	})
+	return err
+}
+
+// catchUp brings the record of an inherited image up to date, as another driver may have had the image since.
+// While one of our nodes has it mapped there is no need, and no image is returned.
+func catchUp(v *store.Volume) (record *fence.Record, image ceph.Image, err error) {
+	record, err = warden.Update(v, func(record *fence.Record) (err error) {
+		if !record.Spec.Inherited() || slices.ContainsFunc(record.Holders, func(h fence.Holder) bool { return h.Client != nil }) {
+			return nil
+		}
+		if image, err = v.Pool.Image(v.ID.Image); err != nil {
+			return err
+		}
+		if record.Spec.Size = image.Size; record.Content == volume.Used {
+			return nil
+		}
+		// Even after an interrupted format: the data may be somebody else's by now.
+		hasData, err := v.Pool.HasData(v.ID.Image)
+		if hasData {
+			record.Content = volume.Used
+		}
+		return err
+	})
+	return record, image, err
+}
+
+// Delete moves a volume that nobody uses to the trash. Its space is reclaimed in the background.
+// The image of a static PV is left as it is.
+func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
+	if old, ok := cephcsi.ParseHandle(handle); ok {
+		return p.deleteInherited(s, old)
+	}
+	id, err := volume.ParseID(handle)
+	if err != nil {
+		found, err := store.Find(s, handle, nil)
+		if err != nil {
+			return unlessNotFound(err)
+		}
+		return found.Disown()
+	}
+	v, record, err := load(s, id)
+	if v == nil {
+		return err
+	}
+	if record.Spec.Inherited() && record.Phase == fence.Ready {
+		return volume.ErrRefused.Errorf("Palisade did not create image %s, and deletes it only by the handle that ceph-csi gave it, if any", record.Spec)
+	}
+	return p.remove(v)
+}
+
+func (p *Provisioner) deleteInherited(s *ceph.Session, handle cephcsi.Handle) error {
+	entry, err := cephcsi.Volumes.Read(s, handle)
+	if err != nil {
+		return unlessNotFound(err)
+	}
+	helper := *entry
+	helper.Image, helper.ImageID = entry.Helper(), ""
+	for _, each := range []*cephcsi.Entry{entry, &helper} {
+		v, err := store.ImageOf(s, each)
+		if err == nil {
+			err = v.Enrol(nil)
+		}
+		if err == nil {
+			err = p.remove(v.Volume)
+		}
+		if err = unlessNotFound(err); err != nil {
+			return err
+		}
+	}
+	return forget(s, store.Volumes, entry)
+}
+
+func (p *Provisioner) deleteInheritedSnapshot(s *ceph.Session, handle cephcsi.Handle) error {
+	entry, err := cephcsi.Snapshots.Read(s, handle)
+	if err != nil {
+		return unlessNotFound(err)
+	}
+	id, err := store.EnrolSnapshot(s, entry)
+	var v *store.Volume
+	if err == nil {
+		v, err = store.OpenID(s, id.Volume)
+	}
+	if err == nil {
+		err = p.remove(v)
+	}
+	if err == nil {
+		_, err = p.markDeleted(v, id.Token)
+		p.nudge()
+	}
+	if err = unlessNotFound(err); err != nil {
+		return err
+	}
+	return forget(s, store.Snapshots, entry)
+}
+
+// forget ends a delete. The journal goes last, as it leads a retry to what is left.
+func forget(s *ceph.Session, listing store.Table[store.Listed], entry *cephcsi.Entry) error {
+	failpoint.Reach("delete.journal")
+	if err := listing.Remove(s, entry.Handle.String()); err != nil {
+		return err
+	}
+	return entry.Remove()
+}
+
+// clearInherited reports whether an inherited image can be purged. Ceph-csi leaves its snapshots in RBD's own trash:
+// one keeps its image while it has a clone, and the purge of that clone removes it, which takes the image's lock.
+func (p *Provisioner) clearInherited(v *store.Volume, record *fence.Record) (bool, error) {
+	if !record.Spec.Inherited() {
+		return true, nil
+	}
+	if cloned, err := v.Pool.HasClones(v.ID.Image); cloned || unlessImageGone(v, err) != nil {
+		return false, err
+	}
+	if record.Parent == nil {
+		return true, nil
+	}
+	parent, _, err := load(v.Session, record.Parent.Volume)
+	if parent != nil {
+		_, err = p.warden.ClearForMaintenance(parent)
+		err = unlessImageGone(parent, err)
+	}
+	return err == nil, err
+}
+
+// Handles returns the ids that Kubernetes knows a snapshot and its source by.
+func (s Snapshot) Handles() (snapshot, source string) {
+	return cmp.Or(s.handle, s.ID.String()), cmp.Or(s.Source, s.ID.Volume.String())
+}
+
+// inheritedSnapshots is Snapshots for a handle that is not Palisade's. Those that ceph-csi took come first.
+func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot, next string, err error) {
+	v, err := store.Find(s, source, nil)
+	if err != nil {
+		return nil, "", unlessNotFound(err)
+	}
+	var ids []string
+	if v.Entry != nil {
+		if ids, err = v.Entry.Snapshots(s); err != nil {
+			return nil, "", err
+		}
+	}
+	rows, err := store.Snapshots.List(s, volume.SnapshotID{Volume: v.ID}.String(), "", 0)
+	if err != nil {
+		return nil, "", err
+	}
+	for _, row := range rows {
+		ids = append(ids, row.Key)
+	}
+	for _, id := range ids {
+		if id <= page.After {
+			continue
+		}
+		if page.Size > 0 && len(snapshots) == page.Size {
+			return snapshots, page.After, nil
+		}
+		snapshot, err := GetSnapshot(s, id)
+		if err == nil {
+			snapshot.Source = source
+			snapshots = append(snapshots, snapshot)
+		} else if !errors.Is(err, volume.ErrNotFound) {
+			return nil, "", err
+		}
+		page.After = id
+	}
+	return snapshots, "", nil
+}
+
+// sourceImage returns the image that a copy is cloned from.
+func sourceImage(s *ceph.Session, source volume.Source) (volume.ID, error) {
+	if source.Snapshot != "" {
+		id, err := store.LocateSnapshot(s, source.Snapshot)
+		return id.Volume, unlessNotFound(err)
+	}
+	v, err := store.Locate(s, source.Volume)
+	if err != nil {
+		return volume.ID{}, unlessNotFound(err)
+	}
+	return v.ID, nil
+}
