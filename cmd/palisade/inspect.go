@@ -54,7 +54,8 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check an installation, and say how to mend what is wrong",
 		Long: `Check the monitors, the caps of the keys, the pools, the nodes, the fences, and each volume's
-record against Ceph. It changes nothing in Ceph, and exits with 7 if it finds a failure.`,
+record against Ceph, and list the PVs of ceph-csi's that cannot move to Palisade. It changes nothing
+in Ceph, and exits with 7 if it finds a failure.`,
 		Example: `  palisade doctor
   palisade doctor --pool replicapool --user csi-rbd-node
   kubectl -n palisade-system exec ds/palisade-node -- palisade doctor --this-node`,

@@ -40,7 +40,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand(), preUninstallCommand())
 	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Commands for operators:"})
 	root.AddCommand(statusCommand(), whoCommand(), releaseCommand(), fenceCommand(), fencesCommand(),
-		forgetCommand(), undeleteCommand(), doctorCommand(), setupCommand())
+		forgetCommand(), undeleteCommand(), adoptCommand(), doctorCommand(), setupCommand())
 	return root
 }
 

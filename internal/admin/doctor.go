@@ -29,6 +29,7 @@ var checks = []Check{
 	{Name: "tools", Run: checkTools},
 	{Name: "fences", Run: checkFences},
 	{Name: "records", Run: checkRecords},
+	{Name: "ceph-csi", Run: checkCephCSI},
 }
 
 // ErrUnwell reports that the doctor found something that must be mended.

@@ -14,7 +14,7 @@ import (
 )
 
 var everyCommand = [][]string{
-	{"status"}, {"who", "x"}, {"release", "x"}, {"fence", "x"}, {"fences"}, {"forget", "x"}, {"undelete", "x"}, {"doctor"}, {"setup"},
+	{"status"}, {"who", "x"}, {"release", "x"}, {"fence", "x"}, {"fences"}, {"forget", "x"}, {"undelete", "x"}, {"adopt", "x/y"}, {"doctor"}, {"setup"},
 }
 
 func writeFile(t *testing.T, dir, name, text string) string {

@@ -31,6 +31,7 @@ func TestChartValues(t *testing.T) {
 		{values + "talos.yaml" + monitors, "kind: DaemonSet", false},
 		{values + "kind.yaml --set=lab.node=n,lab.address=192.0.2.1", `"monitors":["192.0.2.1:6789"]`, false},
 		{values + "rook.yaml", "key: csi-cluster-config-json", false},
+		{values + "rook.yaml " + values + "replace-rook.yaml", "--driver-name=rook-ceph.rbd.csi.ceph.com", false},
 		{"--set=snapshots.enabled=true" + monitors, "kind: VolumeSnapshotClass", false},
 		{"--api-versions=monitoring.coreos.com/v1" + monitors, "alert: PalisadeNodeSilent", false},
 		{"", "set exactly one of", true},

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/palisade-csi/palisade/internal/admin"
+	"github.com/palisade-csi/palisade/internal/adopt"
+	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+func adoptCommand() *cobra.Command {
+	var f operatorFlags
+	var order adopt.Order
+	cmd := &cobra.Command{
+		Use:   "adopt NAMESPACE/CLAIM",
+		Short: "Move a claim that is not in use from ceph-csi to Palisade, or back",
+		Long: `Move a claim that is not in use from ceph-csi to Palisade. No data is copied, and the claim stays as
+it is: its PV is replaced by one of the same name and handle.
+
+If it is interrupted, run it again to finish, or with --undo to go back.`,
+		Example: `  palisade adopt default/data-db-0 --dry-run
+  palisade adopt default/data-db-0
+  palisade adopt default/data-db-0 --undo`,
+		Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) {
+				if a.Kube == nil {
+					return nil, volume.ErrInvalid.Errorf("%w", kube.ErrNotConfigured)
+				}
+				order.Kube, order.Ceph, order.Driver, order.Claim, order.Timeout = a.Kube, a.Ceph, a.DriverName, args[0], a.Timeout
+				return adopt.Run(cmd.Context(), order)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&order.DryRun, "dry-run", false, "make every check, and change nothing")
+	cmd.Flags().BoolVar(&order.Undo, "undo", false, "give an adopted claim back to ceph-csi")
+	f.register(cmd)
+	return cmd
+}

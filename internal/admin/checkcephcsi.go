@@ -1,0 +1,40 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/palisade-csi/palisade/internal/adopt"
+	"github.com/palisade-csi/palisade/internal/ceph"
+)
+
+// checkCephCSI lists the PVs that cannot move to Palisade. It needs none of the driver's state, so it works before an install.
+func checkCephCSI(ctx context.Context, d *Doctor) error {
+	if d.Kube == nil {
+		return nil
+	}
+	listing, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	pvs, err := d.Kube.Volumes.List(listing)
+	if err != nil {
+		d.Report(Warning, fmt.Sprintf("could not look for ceph-csi's PVs: %v", err), "")
+		return nil
+	}
+	verdicts, err := ask(ctx, d.Admin, func(s *ceph.Session) ([]adopt.Verdict, error) { return adopt.Survey(s, pvs) })
+	movable := 0
+	for _, verdict := range verdicts {
+		if verdict.Obstacle == nil {
+			movable++
+			continue
+		}
+		name := "PV " + verdict.PV.Name
+		if claim := verdict.PV.Spec.ClaimRef; claim != nil {
+			name += fmt.Sprintf(" (claim %s/%s)", claim.Namespace, claim.Name)
+		}
+		d.Report(Warning, fmt.Sprintf("%s cannot move: %v", name, verdict.Obstacle), "")
+	}
+	if len(verdicts) > 0 {
+		d.Report(OK, fmt.Sprintf("%d of ceph-csi's %s can move to Palisade", movable, count(len(verdicts), "PV")), "")
+	}
+	return err
+}

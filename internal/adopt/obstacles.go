@@ -1,0 +1,99 @@
+package adopt
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Verdict says whether one of ceph-csi's PVs can move to Palisade.
+type Verdict struct {
+	PV *corev1.PersistentVolume
+	// Obstacle is nil for one that can.
+	Obstacle error
+}
+
+// Survey judges each PV that is on Ceph and is not Palisade's own. It changes nothing.
+func Survey(s *ceph.Session, pvs []*corev1.PersistentVolume) ([]Verdict, error) {
+	var verdicts []Verdict
+	for _, pv := range pvs {
+		if !isRBD(pv) && !isFilesystem(pv) && pv.Spec.RBD == nil {
+			continue
+		}
+		err := checkKind(pv)
+		if err == nil {
+			_, _, err = inspect(s, pv)
+		}
+		if errors.Is(err, volume.ErrUnavailable) {
+			return nil, err
+		}
+		verdicts = append(verdicts, Verdict{PV: pv, Obstacle: err})
+	}
+	return verdicts, nil
+}
+
+// isRBD reports whether ceph-csi's RBD driver made the PV or could serve it, under one of its usual names or another.
+func isRBD(pv *corev1.PersistentVolume) bool {
+	source := pv.Spec.CSI
+	if source == nil || isFilesystem(pv) || pv.Annotations[originAnnotation] != "" {
+		return false
+	}
+	if _, err := volume.ParseID(source.VolumeHandle); err == nil {
+		return false
+	}
+	_, dynamic := cephcsi.ParseHandle(source.VolumeHandle)
+	return strings.HasSuffix(source.Driver, "rbd.csi.ceph.com") || dynamic && source.VolumeAttributes["imageName"] != ""
+}
+
+func isFilesystem(pv *corev1.PersistentVolume) bool {
+	source := pv.Spec.CSI
+	return pv.Spec.CephFS != nil || source != nil &&
+		(strings.HasSuffix(source.Driver, "cephfs.csi.ceph.com") || strings.HasSuffix(source.Driver, "nfs.csi.ceph.com") || source.VolumeAttributes["subvolumeName"] != "")
+}
+
+func checkKind(pv *corev1.PersistentVolume) error {
+	switch {
+	case isFilesystem(pv):
+		return volume.ErrRefused.Errorf("it is on CephFS, and Palisade serves only RBD: keep its driver running")
+	case pv.Spec.RBD != nil:
+		return volume.ErrRefused.Errorf("it is the in-tree RBD driver's: make a static PV for its image")
+	case !isRBD(pv):
+		return volume.ErrRefused.Errorf("it is not one of ceph-csi's RBD volumes")
+	}
+	return nil
+}
+
+// inspect returns the image of a PV and its name, or why Palisade could not serve the PV as it stands.
+func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*store.Inherited, string, error) {
+	source := pv.Spec.CSI
+	if usesNBD(pv) {
+		return nil, "", volume.ErrRefused.Errorf(`it has mounter: rbd-nbd, which Palisade lacks: "palisade adopt" moves it and drops that`)
+	}
+	if err := cephcsi.Attributes(source.VolumeAttributes).Check(source.VolumeHandle); err != nil {
+		return nil, "", err
+	}
+	mode := volume.SingleNodeWriter
+	if slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteMany) {
+		mode = volume.MultiNodeWriter
+	}
+	block, filesystem := pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock, source.FSType
+	if block {
+		filesystem = ""
+	}
+	if _, err := volume.NewAccess(mode, block, filesystem); err != nil {
+		return nil, "", err
+	}
+	v, err := store.Find(s, source.VolumeHandle, source.VolumeAttributes)
+	if err != nil {
+		return nil, "", err
+	}
+	name, err := v.Check()
+	return v, name, err
+}
