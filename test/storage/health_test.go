@@ -3,7 +3,6 @@ package storage
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/ceph/go-ceph/rbd"
@@ -104,17 +103,20 @@ func TestHealthShowsAForeignClient(t *testing.T) {
 
 func TestHealthShowsAFilesystemThatStoppedTakingWrites(t *testing.T) {
 	t.Parallel()
-	for filesystem, stop := range map[string]string{"ext4": "mount -o remount,abort", "xfs": "xfs_io -x -c shutdown"} {
+	for filesystem, stop := range map[string]struct{ flag, script string }{
+		"ext4": {"errors=remount-ro", `echo test >"/sys/fs/ext4/$(basename "$(findmnt -n -o SOURCE "$0")")/trigger_fs_error"`},
+		"xfs":  {"noatime", `xfs_io -x -c shutdown "$0"`},
+	} {
 		t.Run(filesystem, func(t *testing.T) {
 			t.Parallel()
-			v := env.Create(t, h.Claim{Capability: h.Filesystem(h.RWO, filesystem, "noatime")})
+			v := env.Create(t, h.Claim{Capability: h.Filesystem(h.RWO, filesystem, stop.flag)})
 			pod := v.Attach(node2)
 			data := pod.Fill(0)
 			wantNodeHealth(t, pod)
-			// mount reports the abort that it was asked for as a failure on some kernels.
-			_, stopErr := pod.Node.Run(h.Context(t), append(strings.Fields(stop), v.StagingPath(node2))...)
+			_, err := pod.Node.Run(h.Context(t), "sh", "-c", stop.script, v.StagingPath(node2))
+			h.Must(t, err)
 			if err := pod.Write(1, data); err == nil {
-				t.Fatalf("the filesystem still takes writes: %v", stopErr)
+				t.Fatal("the filesystem still takes writes")
 			}
 			wantNodeHealth(t, pod, "FilesystemReadOnly")
 			pod.Detach()

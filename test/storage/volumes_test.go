@@ -143,35 +143,40 @@ func TestGrowthWhileDetached(t *testing.T) {
 	}
 }
 
+// This goes by what the OSD has allocated, so it has the pool to itself. "rbd du" counts whole objects, which krbd leaves as holes.
 func TestDiscardGivesSpaceBack(t *testing.T) {
-	t.Parallel()
 	const written = 48 * h.MiB
-	v := env.Create(t, h.Claim{Size: 320 * h.MiB, Capability: h.Filesystem(h.RWO, "xfs")})
-	pod := v.Attach(node1)
+	pod := env.Create(t, h.Claim{Size: 128 * h.MiB, Parameters: map[string]string{"pool": "rbd-a"}}).Attach(node1)
 	kept, big := pod.Fill(0), filepath.Join(pod.Path, "big")
-	used := func() int64 {
-		return h.Query[struct {
-			Images []struct {
-				Used int64 `json:"used_size"`
-			}
-		}](t, env, "rbd", "du", v.Image()).Images[0].Used
-	}
 	run := func(argv ...string) {
 		_, err := pod.Node.Run(h.Context(t), argv...)
 		h.Must(t, err)
 	}
+	wantUsed := func(least, most int64) {
+		t.Helper()
+		h.Eventually(t, fmt.Sprintf("the pool to use %d to %d MiB", least/h.MiB, most/h.MiB), func() error {
+			usage := h.Query[struct {
+				Pools []struct {
+					Name  string
+					Stats struct {
+						Used int64 `json:"bytes_used"`
+					}
+				}
+			}](t, env, "ceph", "df")
+			for _, pool := range usage.Pools {
+				if pool.Name == "rbd-a" && pool.Stats.Used >= least && pool.Stats.Used <= most {
+					return nil
+				}
+			}
+			return fmt.Errorf("the usage is %v", usage)
+		})
+	}
 	run("dd", "if=/dev/zero", "of="+big, "bs=1M", fmt.Sprint("count=", written/h.MiB), "oflag=direct", "conv=fsync")
-	before := used()
+	wantUsed(written, 2*written)
 	run("rm", big)
-	// XFS frees the blocks in the background.
-	h.Eventually(t, "fstrim to free the file's objects", func() error {
-		run("sync", "--file-system", pod.Path)
-		run("fstrim", pod.Path)
-		if after := used(); before-after < written-8*h.MiB {
-			return fmt.Errorf("usage went from %d to %d MiB", before/h.MiB, after/h.MiB)
-		}
-		return nil
-	})
+	run("sync", "--file-system", pod.Path)
+	run("fstrim", pod.Path)
+	wantUsed(0, written/4)
 	pod.Want(0, kept)
 }
 
