@@ -102,7 +102,7 @@ func (d *Doctor) poolsInUse(ctx context.Context) (map[string][]string, error) {
 			listed, err = store.Volumes.List(s, "", "", 0)
 		}
 		for _, handle := range keys(listed) {
-			if v, err := store.Open(s, handle); err == nil {
+			if v, err := store.Locate(s, handle); err == nil {
 				pools[v.ID.Cluster] = append(pools[v.ID.Cluster], v.Pool.Name)
 				if record, err := v.Load(); err == nil {
 					pools[v.ID.Cluster] = append(pools[v.ID.Cluster], cmp.Or(record.Spec.Layout.DataPool, v.Pool.Name))

@@ -54,7 +54,7 @@ func (e entry) open(s *ceph.Session) (*store.Volume, error) { return store.OpenI
 // read returns the volume of a handle, in any phase. ErrNotFound means that there is none.
 func read(s *ceph.Session, handle string) (entry, error) {
 	e := entry{Names: Names{ID: handle}}
-	v, err := store.Open(s, handle)
+	v, err := store.Locate(s, handle)
 	if errors.Is(err, ceph.ErrUnknownCluster) {
 		e.problem = fmt.Errorf("volume %s cannot be reached: %w", handle, err)
 		return e, nil
