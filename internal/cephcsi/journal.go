@@ -89,7 +89,7 @@ func (e *Entry) directory() (*ceph.Pool, error) {
 	}
 	place := e.Pool.Place
 	place.Pool = int64(id)
-	return e.Pool.Link.Pool(place)
+	return e.Pool.Pool(place)
 }
 
 // Remove takes the entry out of the journal. Its object goes last, as a retry starts from that.
