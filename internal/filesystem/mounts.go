@@ -122,9 +122,21 @@ func (m Mounts) Stopped(path string) bool {
 	}
 	var stat unix.Stat_t
 	return errors.Is(unix.Stat(path, &stat), unix.EIO) || // as XFS does once it has shut down
+		journalAborted(info) ||
 		slices.ContainsFunc(strings.Split(info.VFSOptions, ","), func(option string) bool {
 			return option == "ro" || option == "emergency_ro" || option == "shutdown"
 		})
+}
+
+// journalAborted covers kernels that stop an ext4 after an error and still list it as writable. Removing an
+// attribute that is not there changes nothing, but needs the journal. It can wait for Ceph, so it is tried only after an error.
+func journalAborted(info *mountinfo.Info) bool {
+	count, err := blockdev.ReadAttribute(filepath.Join("/sys/fs/ext4", filepath.Base(info.Source), "errors_count"))
+	if err != nil || count == "0" {
+		return false
+	}
+	err = unix.Removexattr(info.Mountpoint, "trusted.palisade.never-set")
+	return errors.Is(err, unix.EROFS) || errors.Is(err, unix.EIO)
 }
 
 func (m Mounts) at(path string) *mountinfo.Info {
