@@ -21,8 +21,7 @@ PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(
 SUITES   ?= ./sanity ./test/fencing
 
 GO_BUILD = $(GO) build -trimpath
-# The suites mostly wait for Ceph, so more tests run at once than there are cores.
-GO_TEST  = $(GO) test -trimpath -count=1 -parallel=8 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
+GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
 .PHONY: test-ceph18 test-model chaos fuzz
 .PHONY: image manifests test-e2e
@@ -80,7 +79,7 @@ test-ceph18: deps-build test-kernel-bin
 
 test-e2e:
 	scripts/as-root test/e2e/prepare.sh
-	$(GO_TEST) -tags e2e -v $(TESTFLAGS) ./test/e2e
+	$(GO_TEST) -tags e2e -parallel=8 -v $(TESTFLAGS) ./test/e2e
 
 image:
 	scripts/build-images '$(IMAGE)' '$(TAG)'
