@@ -36,7 +36,7 @@ var env *harness.Env
 // Tests that touch a whole node, or need every record to be sound, do not run in parallel.
 func TestMain(m *testing.M) {
 	// Several tests only wait, for a timeout or for silence.
-	_ = flag.Set("test.parallel", "4") // the command line is parsed later, and overrides this
+	_ = flag.Set("test.parallel", "8") // the command line is parsed later, and overrides this
 	os.Exit(harness.Main(m, &env, func(o *lab.Options) {
 		o.Nodes = 2
 		o.DriverArgs = append(o.DriverArgs, "--http-address=:"+httpPort)

@@ -5,7 +5,6 @@ package harness
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -35,9 +34,6 @@ type Env struct {
 
 // Main runs a package's tests on one lab, which it stores in env. Configure may be nil.
 func Main(m *testing.M, env **Env, configure func(*lab.Options)) int {
-	// The tests mostly wait for Ceph, so more run at once than there are cores. The command line is
-	// parsed later, and can override this. It is not in the Makefile because csi-sanity refuses the flag.
-	_ = flag.Set("test.parallel", "8")
 	started, err := up(configure)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "the lab did not start:", err)

@@ -4,6 +4,7 @@ package migration
 import (
 	"bytes"
 	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,6 +39,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // the tests mostly wait for Ceph; the command line can override this
 	os.Exit(harness.Main(m, &env, func(options *lab.Options) { options.Nodes = 2 }))
 }
 

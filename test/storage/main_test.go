@@ -2,6 +2,7 @@ package storage
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -30,6 +31,7 @@ const (
 var env *h.Env
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // the tests mostly wait for Ceph; the command line can override this
 	os.Exit(h.Main(m, &env, func(o *lab.Options) {
 		o.ControllerArgs = []string{fmt.Sprint("--max-snapshots=", maxSnapshots), fmt.Sprint("--max-clone-depth=", maxCloneDepth)}
 	}))
