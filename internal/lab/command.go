@@ -40,7 +40,7 @@ func (l *Lab) Do(fn func() error) error { return netns.Do(l.namespace(ClientHost
 func (l *Lab) commandOn(ctx context.Context, host string, argv ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--net=" + l.namespace(host), "--"}, argv...)...)
 	cmd.Env = []string{"PATH=" + toolPath()}
-	cmd.WaitDelay = time.Second
+	cmd.WaitDelay = 30 * time.Second // it also bounds the reading of output, which a busy machine holds up
 	return cmd
 }
 

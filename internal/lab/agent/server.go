@@ -198,7 +198,7 @@ func run(argv []string, reply *Reply) error {
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(context.Background(), argv[0], argv[1:]...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, 30*time.Second
 	err := cmd.Run()
 	reply.Data, reply.Stderr = stdout.Bytes(), stderr.Bytes()
 	if exit := new(exec.ExitError); errors.As(err, &exit) {
