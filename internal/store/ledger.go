@@ -73,7 +73,10 @@ func restoreIn(s *ceph.Session, cluster string, fences []Fence) error {
 	group.SetLimit(100)
 	for _, entry := range fences {
 		if blocklist.Listing(entry.Address) == fence.Unlisted {
-			slog.Warn("a fenced client is not on the blocklist: adding it", "client", entry.Address, "node", entry.Node, "volume", entry.Volume)
+			// A fence is in the ledger first, so a new one may simply be under way.
+			if time.Since(entry.Time) > 5*time.Second {
+				slog.Warn("a fenced client is not on the blocklist: adding it", "client", entry.Address, "node", entry.Node, "volume", entry.Volume)
+			}
 			group.Go(func() error { return link.Block(entry.Address) })
 		}
 	}
