@@ -13,6 +13,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/csiconv"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/mapper"
 	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -41,7 +42,8 @@ func (o *operation) unstage() error {
 	defer cancel()
 	found, _ := o.inspect(ctx)
 	if found.broken != nil {
-		return o.tearDown(true)
+		// A loop device that an earlier try found in use goes by itself with its last user.
+		return o.tearDown(!errors.Is(found.broken, mapper.ErrDetached))
 	}
 	live, err := o.attached.liveTargets()
 	if err != nil {

@@ -150,7 +150,7 @@ func (f FUSE) Check(name string, device blockdev.Device) error {
 	case dir.marked(fencedMark):
 		return ErrFenced
 	case !device.Backs(name):
-		return fmt.Errorf("%s has been detached", device.Path())
+		return fmt.Errorf("%s %w", device.Path(), ErrDetached)
 	}
 	return nil
 }

@@ -15,6 +15,9 @@ import (
 // ErrFenced is what Check returns for a mapping that Ceph has cut off.
 var ErrFenced = errors.New("its client has been blocklisted")
 
+// ErrDetached is in the error of Check for a mapping whose device is gone, but that can still close cleanly.
+var ErrDetached = errors.New("has been detached")
+
 // Request says what to map.
 type Request struct {
 	Login ceph.Login

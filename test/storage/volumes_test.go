@@ -55,6 +55,23 @@ func TestBlockStatsAnswerAtTheKubeletsOwnPath(t *testing.T) {
 	h.WantCode(t, err, codes.NotFound)
 }
 
+func TestAnUnstageThatHadToWaitIsStillClean(t *testing.T) {
+	t.Parallel()
+	v := env.Create(t, blockClaim())
+	pod := v.Attach(node1)
+	device, err := pod.Node.Run(h.Context(t), "sh", "-c", `basename "$(readlink "/sys/dev/block/$(mountpoint -x "$0")")"`, pod.Path)
+	h.Must(t, err)
+	straggler, err := pod.Node.Open(h.Context(t), "/dev/"+strings.TrimSpace(device), syscall.O_RDONLY)
+	h.Must(t, err)
+	h.Must(t, v.NodeUnpublish(node1, pod.Name))
+	h.WantCode(t, v.Unstage(node1), codes.FailedPrecondition, "still open")
+	h.Must(t, straggler.Close(h.Context(t)))
+	h.Must(t, v.Unstage(node1))
+	if client := v.Record().Holders[0].Client; client != nil {
+		t.Errorf("client %s is left to be fenced", client.Address)
+	}
+}
+
 func mountOf(t *testing.T, pod *h.Pod, column string) string {
 	t.Helper()
 	output, err := pod.Node.Run(h.Context(t), "findmnt", "--noheadings", "--output", column, pod.Path)
