@@ -88,6 +88,8 @@ func (s *suite) falseAlarms(t *testing.T) {
 	s.awaitPod(t, system, "palisade-lab-ceph-0")
 	calm(t)
 
+	// A kubelet that loses the API server just after its start unpublishes the volumes of running pods.
+	time.Sleep(outage)
 	t.Log("an API server outage")
 	must(t, s.ControlPlane.Stop("kube-apiserver"))
 	time.Sleep(outage)
