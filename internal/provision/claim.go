@@ -3,6 +3,8 @@ package provision
 import (
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
@@ -13,6 +15,7 @@ import (
 
 const (
 	claimPatience = 5 * time.Second
+	staleClaimAge = 40 * time.Second // longer than any one call to Ceph
 	claimPoll     = 50 * time.Millisecond
 )
 
@@ -46,6 +49,16 @@ func (p *Provisioner) withName(s *ceph.Session, pool *ceph.Pool, name string, wo
 
 func nameKey(place volume.Place, name string) string {
 	return fmt.Sprintf("%s/%d/%s/%s", place.Cluster, place.Pool, place.Namespace, name)
+}
+
+func parseNameKey(key string) (place volume.Place, name string, err error) {
+	parts := strings.SplitN(key, "/", 4)
+	if len(parts) != 4 {
+		return place, "", fmt.Errorf("claim %q has no place and name", key)
+	}
+	place.Cluster, place.Namespace = parts[0], parts[2]
+	place.Pool, err = strconv.ParseInt(parts[1], 10, 64)
+	return place, parts[3], err
 }
 
 func (p *Provisioner) claim(s *ceph.Session, pool *ceph.Pool, name string, maintenance *ceph.Pool) (store.Row[store.Connection], error) {
@@ -90,4 +103,37 @@ func (p *Provisioner) outwait(s *ceph.Session, pool *ceph.Pool, name string, mai
 			return row, err
 		}
 	}
+}
+
+// sweepClaims clears the claims of controllers that died after the work was done, so that nobody came for them.
+func (p *Provisioner) sweepClaims(s *ceph.Session) error {
+	claims, err := store.Claims.List(s, "", "", 0)
+	for _, claim := range claims {
+		if claim.Err == nil && time.Since(claim.Value.Since) > staleClaimAge {
+			err = errors.Join(err, unlessNotFound(p.sweepClaim(s, claim)))
+		}
+	}
+	return err
+}
+
+func (p *Provisioner) sweepClaim(s *ceph.Session, claim store.Row[store.Connection]) error {
+	place, name, err := parseNameKey(claim.Key)
+	if err != nil {
+		return err
+	}
+	if imageID, isPurge := strings.CutPrefix(name, purgePrefix); isPurge {
+		if v, _, err := load(s, volume.ID{Place: place, Image: imageID}); v != nil || err != nil {
+			return err
+		}
+		return store.Claims.Drop(s, claim)
+	}
+	link, err := s.Link(place.Cluster)
+	if err != nil {
+		return err
+	}
+	pool, err := link.Pool(place)
+	if err != nil {
+		return err
+	}
+	return p.withName(s, pool, name, func(*ceph.Pool) error { return nil })
 }

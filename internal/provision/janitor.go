@@ -52,6 +52,7 @@ type attempt struct {
 // Run tends the volumes in the work table until ctx ends.
 func (p *Provisioner) Run(ctx context.Context) {
 	attempts, finished, running := map[string]attempt{}, make(chan attempt, maxJobs), 0
+	go p.keepSweepingClaims(ctx)
 	var queue []store.Row[store.Job]
 	for {
 		if len(queue) == 0 {
@@ -73,6 +74,21 @@ func (p *Provisioner) Run(ctx context.Context) {
 		case <-p.wake:
 		case <-time.After(pollInterval):
 		}
+	}
+}
+
+func (p *Provisioner) keepSweepingClaims(ctx context.Context) {
+	for ticks := time.Tick(staleClaimAge / 4); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		roundCtx, cancel := context.WithTimeout(ctx, pollTimeout)
+		if err := ceph.Do(roundCtx, p.client, nil, p.sweepClaims); err != nil {
+			slog.Debug("could not clear the claims of dead controllers", "error", err)
+		}
+		cancel()
 	}
 }
 

@@ -11,6 +11,9 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+// purgePrefix sets the claim to a purge apart, as no image's name has a colon.
+const purgePrefix = "purge:"
+
 var errOtherPurger = errors.New("another controller is purging the image")
 
 // asOnlyPurger runs purge unless another controller is at it. Librbd would hand the image's
@@ -20,8 +23,7 @@ func (p *Provisioner) asOnlyPurger(v *store.Volume, purge func(*store.Volume, *c
 	if err != nil {
 		return err
 	}
-	// No image's name has a colon.
-	claim, err := store.Claims.Get(v.Session, nameKey(v.Pool.Place, "purge:"+v.ID.Image))
+	claim, err := store.Claims.Get(v.Session, nameKey(v.Pool.Place, purgePrefix+v.ID.Image))
 	if err == nil && claim.Exists() && claim.Value.Address != maintenance.Address() {
 		err = p.evictSilentPurger(v, maintenance, claim.Value)
 	}

@@ -187,3 +187,14 @@ func TestAHalfMadeImageIsReplaced(t *testing.T) {
 	wantData(t, v, data)
 	wantGone(t, env, torn)
 }
+
+// A controller can claim a name or a purge just after another has finished the job, and then die.
+func TestClaimsThatNobodyComesForAreCleared(t *testing.T) {
+	t.Parallel()
+	id := env.Create(t, blockClaim()).ID()
+	place, name := strings.ReplaceAll(id[len("v1:"):strings.LastIndexByte(id, ':')], ":", "/"), h.Name("pvc")
+	for _, key := range []string{name, "purge:fedcba987654"} {
+		env.Run(t, "rados", "--pool=rbd", "setomapval", "palisade.claims", place+"/"+key, `{"address":"10.0.0.250:0/7","since":"2026-01-01T00:00:00Z"}`)
+	}
+	wantGone(t, env, name, "fedcba987654")
+}
