@@ -32,9 +32,12 @@ type Config struct {
 	Observers []func(warden.Event)
 }
 
-// Service is the CSI controller service. Its errors have a volume.Kind, which package driver maps to gRPC codes.
+// Service is the CSI controller, group controller and snapshot metadata service.
+// Its errors have a volume.Kind, which package driver maps to gRPC codes.
 type Service struct {
 	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
+	csi.UnimplementedSnapshotMetadataServer
 	driverName  string
 	ceph        *ceph.Client
 	monitor     *liveness.Monitor
@@ -93,6 +96,7 @@ func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetC
 		csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
 		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME,
 		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
 		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,

@@ -78,7 +78,7 @@ func findSnapshots(session *ceph.Session, req *csi.ListSnapshotsRequest, page pr
 func describeSnapshot(snapshot provision.Snapshot) *csi.Snapshot {
 	id, source := snapshot.Handles()
 	return &csi.Snapshot{
-		SnapshotId: id, SourceVolumeId: source,
+		SnapshotId: id, SourceVolumeId: source, GroupSnapshotId: snapshot.Group,
 		SizeBytes: snapshot.Size, CreationTime: timestamppb.New(snapshot.Created), ReadyToUse: true,
 	}
 }

@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -28,12 +27,12 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 }
 
 func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (provision.Order, error) {
-	order := provision.Order{Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange())}
+	order := provision.Order{Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange()), Mutable: req.GetMutableParameters()}
 	accesses, accessErr := parseCapabilities(req.GetVolumeCapabilities())
 	var classErr, sourceErr error
 	order.Class, classErr = volume.ParseClass(req.GetParameters())
 	order.Source, sourceErr = parseSource(req.GetVolumeContentSource())
-	if err := cmp.Or(volume.CheckName(order.Name), accessErr, classErr, sourceErr, order.Sizes.Check(), refuseMutable(req.GetMutableParameters())); err != nil {
+	if err := cmp.Or(volume.CheckName(order.Name), accessErr, classErr, sourceErr, order.Sizes.Check(), checkMutable(req.GetMutableParameters())); err != nil {
 		return order, err
 	}
 	for _, access := range accesses {
@@ -80,13 +79,7 @@ func parseSource(content *csi.VolumeContentSource) (volume.Source, error) {
 	return source, nil
 }
 
-func refuseMutable(parameters map[string]string) error {
-	if len(parameters) > 0 {
-		return volume.ErrInvalid.Errorf("mutable_parameters has %.64q: none are allowed, as VolumeAttributesClass is not supported",
-			slices.Sorted(maps.Keys(parameters))[0])
-	}
-	return nil
-}
+func checkMutable(parameters map[string]string) error { return new(volume.Spec).Modify(parameters) }
 
 func (s *Service) describe(handle string, spec volume.Spec) *csi.Volume {
 	described := &csi.Volume{
@@ -135,6 +128,7 @@ func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 		}
 		return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
 			VolumeContext: req.GetVolumeContext(), VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
+			MutableParameters: req.GetMutableParameters(),
 		}}, nil
 	})
 }
@@ -148,7 +142,7 @@ func objectTo(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec) erro
 		_, classErr := volume.ParseClass(req.GetParameters())
 		err = cmp.Or(err, classErr)
 	}
-	return cmp.Or(err, refuseMutable(req.GetMutableParameters()))
+	return cmp.Or(err, checkMutable(req.GetMutableParameters()))
 }
 
 // ControllerExpandVolume grows a volume's image, in use or not.
@@ -164,5 +158,15 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 		size, err := s.provisioner.Expand(session, req.GetVolumeId(), sizes)
 		// A block volume needs the node too: a loop device does not notice by itself.
 		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, err
+	})
+}
+
+// ControllerModifyVolume applies a VolumeAttributesClass to a volume, in use or not.
+func (s *Service) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), checkMutable(req.GetMutableParameters())); err != nil {
+		return nil, err
+	}
+	return &csi.ControllerModifyVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
+		return s.provisioner.Modify(session, req.GetVolumeId(), req.GetMutableParameters())
 	})
 }

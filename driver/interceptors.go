@@ -6,12 +6,14 @@ import (
 	"log/slog"
 	"path"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kubernetes-csi/csi-lib-utils/protosanitizer"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 const (
@@ -90,4 +92,19 @@ func survivePanic(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next gr
 		}
 	}()
 	return next(ctx, req)
+}
+
+// asUnary runs each stream through interceptors as one call that has no request.
+func asUnary(interceptors []grpc.UnaryServerInterceptor) grpc.StreamServerInterceptor {
+	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+		handler := func(context.Context, any) (any, error) { return nil, next(server, stream) }
+		for _, intercept := range slices.Backward(interceptors) {
+			inner := handler
+			handler = func(ctx context.Context, req any) (any, error) {
+				return intercept(ctx, req, &grpc.UnaryServerInfo{Server: server, FullMethod: info.FullMethod}, inner)
+			}
+		}
+		_, err := handler(stream.Context(), &emptypb.Empty{})
+		return err
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,7 +29,8 @@ type Server struct {
 	Name    string
 	Version string
 	// Ready returns why the service cannot work just now, or nil.
-	Ready      func() error
+	Ready func() error
+	// Controller also serves group snapshots and snapshot metadata, if it has their methods.
 	Controller csi.ControllerServer
 	Node       csi.NodeServer
 	// HTTPAddress, where set, is where /healthz and /readyz are served.
@@ -52,10 +54,17 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 		return errors.Join(err, listener.Close())
 	}
 	defer stop()
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(logCall, mapErrors, answerInTime, survivePanic))
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(logCall, mapErrors, answerInTime, survivePanic),
+		grpc.StreamInterceptor(asUnary(append(slices.Clone(s.Interceptors), logCall, mapErrors, survivePanic))))
 	csi.RegisterIdentityServer(server, identity{server: s})
 	if s.Controller != nil {
 		csi.RegisterControllerServer(server, s.Controller)
+	}
+	if groups, ok := s.Controller.(csi.GroupControllerServer); ok {
+		csi.RegisterGroupControllerServer(server, groups)
+	}
+	if metadata, ok := s.Controller.(csi.SnapshotMetadataServer); ok {
+		csi.RegisterSnapshotMetadataServer(server, metadata)
 	}
 	if s.Node != nil {
 		csi.RegisterNodeServer(server, s.Node)

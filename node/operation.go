@@ -129,6 +129,13 @@ func (o *operation) record(change func(*store.Volume) error) error {
 	return err
 }
 
+// reload reads the volume's record, whether or not the caller still waits.
+func (o *operation) reload() (*fence.Record, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(o.ctx), recordTimeout)
+	defer cancel()
+	return inCeph(ctx, o, (*store.Volume).Load)
+}
+
 // standing is what Ceph and the node say about a mapping.
 type standing struct {
 	record *fence.Record

@@ -2,7 +2,6 @@ package node
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"slices"
 
@@ -78,9 +77,7 @@ func (a *attachment) writable() bool {
 func (o *operation) formatIfBlank() error {
 	a := o.attached
 	// Read only now: until this client was registered, another could change it.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(o.ctx), recordTimeout)
-	defer cancel()
-	record, err := inCeph(ctx, o, (*store.Volume).Load)
+	record, err := o.reload()
 	if err != nil || record.Content == volume.Used {
 		return err
 	}

@@ -64,20 +64,17 @@ func (o *operation) publish(record *fence.Record, wanted target, capability csic
 	if err != nil {
 		return err
 	}
+	if i := slices.IndexFunc(live, func(t target) bool { return t.Path == wanted.Path && t.Ready }); i >= 0 {
+		if live[i].ReadOnly != wanted.ReadOnly {
+			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", record.Spec, wanted.Path, live[i].ReadOnly)
+		}
+		return nil
+	}
 	holder := record.Holder(o.config.NodeID, o.handle)
 	oneTarget := slices.ContainsFunc([]volume.Access{holder.Access, a.Access, capability.Access},
-		func(access volume.Access) bool { return access.OneTarget(a.Options.Exclusivity) })
-	for _, other := range live {
-		switch {
-		case other.Path != wanted.Path:
-			if oneTarget {
-				return fmt.Errorf("%w; it allows one pod, and is published at %s", o.warden.Refuse(record, *holder, holder.Node), other)
-			}
-		case other.Ready && other.ReadOnly != wanted.ReadOnly:
-			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", record.Spec, other.Path, other.ReadOnly)
-		case other.Ready:
-			return nil
-		}
+		func(access volume.Access) bool { return access.OneTarget(record.Spec.Exclusivity(a.Options)) })
+	if i := slices.IndexFunc(live, func(t target) bool { return t.Path != wanted.Path }); i >= 0 && oneTarget {
+		return fmt.Errorf("%w; it allows one pod, and is published at %s", o.warden.Refuse(record, *holder, holder.Node), live[i])
 	}
 	if err := o.clearTarget(wanted.Path); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/intercom"
 	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/liveness"
 	"github.com/palisade-csi/palisade/internal/mapper"
@@ -120,12 +121,12 @@ func (s *Service) mounterFor(options volume.NodeOptions) (volume.Mounter, error)
 
 func (s *Service) mapper(mounter volume.Mounter) mapper.Mapper {
 	if mounter == volume.KRBD {
-		return mapper.KRBD{}
+		return mapper.KRBD{HostCgroups: s.config.HostCgroups}
 	}
 	return s.fuse
 }
 
-// Run sends heartbeats until ctx ends, and clears away the stagings that an earlier plugin left half done.
+// Run sends heartbeats and serves controllers until ctx ends, and clears away the stagings that an earlier plugin left half done.
 func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, a := range s.state.attachments() {
@@ -135,6 +136,7 @@ func (s *Service) Run(ctx context.Context) {
 			}
 		})
 	}
+	group.Go(func() { intercom.Serve(ctx, s.config.Ceph, s.config.NodeID, s.carryOut) })
 	s.heart.Run(ctx)
 	group.Wait()
 }

@@ -147,6 +147,9 @@ func (o *operation) stage(record *fence.Record, order stageOrder) error {
 		return fmt.Errorf("volume %s: %w", record.Spec, err)
 	}
 	failpoint.Reach("stage.mounted")
+	if err := o.applyLimits(false); err != nil {
+		return fmt.Errorf("volume %s: %w", record.Spec, err)
+	}
 	a.Phase, a.Promised = staged, true
 	return o.state.save(a)
 }

@@ -3,7 +3,6 @@ package sanity
 import (
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"testing"
@@ -17,15 +16,7 @@ import (
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
-// Of csi-sanity's 102 runnable specs, these are skipped, by reason, and the others pass.
 const runnableSpecs = 102
-
-var wantSkips = map[string]int{
-	"ControllerModifyVolume not supported": 6,
-	"Modify Volume not supported":          1,
-	"Modify volume not supported":          1,
-	"GroupControllerService not supported": 6,
-}
 
 // Ginkgo runs once in a process, so both access types are in one test.
 func TestSanity(t *testing.T) {
@@ -45,12 +36,8 @@ func TestSanity(t *testing.T) {
 	for _, accessType := range accessTypes {
 		passed, skips := tally(report, accessType)
 		t.Logf("%s: %d passed, skipped %v", accessType, passed, skips)
-		wantPassed := runnableSpecs
-		for _, count := range wantSkips {
-			wantPassed -= count
-		}
-		if passed != wantPassed || !maps.Equal(skips, wantSkips) {
-			t.Errorf("%s: %d passed and %v were skipped, want %d and %v", accessType, passed, skips, wantPassed, wantSkips)
+		if passed != runnableSpecs || len(skips) > 0 {
+			t.Errorf("%s: %d passed and %v were skipped, want %d and none", accessType, passed, skips, runnableSpecs)
 		}
 	}
 }
@@ -78,6 +65,7 @@ func configFor(t *testing.T, env *harness.Env, accessType string) sanity.TestCon
 	config.TestVolumeAccessType, config.TestVolumeParameters = accessType, map[string]string{"pool": "rbd"}
 	config.TestVolumeSize, config.TestVolumeExpandSize = 320*harness.MiB, 384*harness.MiB
 	config.TestNodeVolumeAttachLimit = true
+	config.TestVolumeMutableParameters = map[string]string{"exclusivity": "pod", "maxWriteIops": "1000"}
 
 	config.CreateTargetDir = func(path string) (string, error) { return path, node.Mkdir(harness.Context(t), path) }
 	config.RemoveTargetPath = func(path string) error {

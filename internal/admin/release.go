@@ -9,6 +9,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/intercom"
 	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/warden"
@@ -268,5 +269,8 @@ func unregister(s *ceph.Session, silent store.Row[store.Node]) error {
 	if err == nil && row.Exists() {
 		return volume.ErrRefused.Errorf("node %q has come back: its volumes are fenced, and it is not forgotten", silent.Key)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return intercom.Forget(s, silent.Key)
 }

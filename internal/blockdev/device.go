@@ -39,9 +39,12 @@ func (d Device) Size() (int64, error) {
 	return sectors * 512, err
 }
 
+// Number returns the device's major and minor number, as in 252:0.
+func (d Device) Number() (string, error) { return d.attribute("dev") }
+
 // EnsureNode makes the device's node where /dev is a copy that the kernel does not keep up, as in kind.
 func (d Device) EnsureNode() error {
-	text, err := d.attribute("dev")
+	text, err := d.Number()
 	if err != nil {
 		return err
 	}
@@ -68,7 +71,7 @@ func (d Device) EnsureNode() error {
 // IsAt reports whether path is a node of this device.
 func (d Device) IsAt(path string) bool {
 	var stat unix.Stat_t
-	number, err := d.attribute("dev")
+	number, err := d.Number()
 	return err == nil && unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK &&
 		number == fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))
 }

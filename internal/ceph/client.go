@@ -131,6 +131,12 @@ func (c *Client) retire(key connKey) {
 	shared.closeIfDone()
 }
 
+func (c *Client) isRetired(shared *sharedConn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return shared.retired
+}
+
 func (s *sharedConn) closeIfDone() {
 	if s.retired && s.users == 0 && s.err == nil {
 		go s.rados.Shutdown()

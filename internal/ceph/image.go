@@ -47,11 +47,19 @@ func (p *Pool) changing(imageID, verb string, change func(*rbd.Image) error) err
 			return err
 		}
 		err = change(image)
-		if closeErr := image.Close(); errnoOf(closeErr) == Blocklisted {
-			p.blocklisted.Store(true)
-		}
+		p.noteClose(image.Close())
 		return err
 	})
+	return explainLending(err)
+}
+
+func (p *Pool) noteClose(err error) {
+	if errnoOf(err) == Blocklisted {
+		p.blocklisted.Store(true)
+	}
+}
+
+func explainLending(err error) error {
 	if errors.Is(err, syscall.EROFS) {
 		return volume.ErrRefused.Errorf("%w: its holder will not lend the lock, as with mapOptions: exclusive; stop its pod first", err)
 	}

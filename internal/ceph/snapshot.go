@@ -36,7 +36,7 @@ func (p *Pool) TakeSnapshot(imageID, name string) (snapshot Snapshot, err error)
 	return snapshot, err
 }
 
-// SnapshotNames lists an image's snapshots, those in RBD's own trash too.
+// SnapshotNames lists an image's snapshots from the oldest on, those in RBD's own trash too.
 func (p *Pool) SnapshotNames(imageID string) ([]string, error) {
 	return reading(p, imageID, "list the snapshots of", func(image *rbd.Image) (names []string, err error) {
 		all, err := image.GetSnapshotNames()

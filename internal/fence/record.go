@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// Format is the version of the record. An older driver drops fields that
-	// it does not know, so a new field that matters needs a new version.
-	Format = 1
+	// Format is the newest version of the record. An older driver drops fields
+	// that it does not know, so a new field that matters needs a new version.
+	Format = 2
 	// MaxRecordSize bounds an encoded record.
 	MaxRecordSize = 1 << 20
 )
@@ -130,7 +130,7 @@ type Target struct {
 
 // New returns the record of a new volume.
 func New(spec volume.Spec, content volume.Content, incarnation string) *Record {
-	return &Record{Format: Format, Incarnation: incarnation, Phase: Ready, Content: content, Spec: spec}
+	return &Record{Format: 1, Incarnation: incarnation, Phase: Ready, Content: content, Spec: spec}
 }
 
 // Decode reads a stored record. One that is damaged or newer is a refusal, never a guess.
@@ -157,6 +157,7 @@ func (r *Record) Encode() (string, error) {
 	if err := r.check(); err != nil {
 		return "", fmt.Errorf("refusing to store a bad record: %w", err)
 	}
+	r.Format = r.oldestFormat()
 	encoded, err := json.Marshal(r)
 	if err == nil && string(encoded) != r.stored {
 		changed := *r
@@ -167,6 +168,14 @@ func (r *Record) Encode() (string, error) {
 		return "", volume.ErrExhausted.Errorf("the record of volume %s would pass %d bytes", r.Spec, MaxRecordSize)
 	}
 	return string(encoded), err
+}
+
+// oldestFormat returns the first version that has all that the record uses, so that older drivers go on serving the others.
+func (r *Record) oldestFormat() int {
+	if r.Spec.Tuning != (volume.Tuning{}) || r.findSnapshot(func(s volume.Snapshot) bool { return s.Group != "" }) != nil {
+		return 2
+	}
+	return 1
 }
 
 // Stored returns what the record was decoded from: the value that a compare-and-swap must find.

@@ -25,6 +25,7 @@ type imageFile struct {
 	dir    fuseDir
 	disk   *ceph.Disk
 	noTrim bool
+	flow   flow
 	fenced atomic.Bool
 	errors atomic.Int64
 }
@@ -83,6 +84,7 @@ func (f *imageFile) Open(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOut) f
 }
 
 func (f *imageFile) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+	f.flow.admitRead(int(in.Size))
 	var n int
 	status := f.do("read", func() (err error) {
 		n, err = f.disk.Read(buffer[:in.Size], in.Offset)
@@ -92,6 +94,7 @@ func (f *imageFile) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fus
 }
 
 func (f *imageFile) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	f.flow.admitWrite(len(data))
 	var n int
 	status := f.do("write", func() (err error) {
 		n, err = f.disk.Write(data, in.Offset)
@@ -109,5 +112,6 @@ func (f *imageFile) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Stat
 	if f.noTrim || in.Mode&(unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_ZERO_RANGE) == 0 {
 		return fuse.ENOTSUP
 	}
+	f.flow.admitWrite(0)
 	return f.do("discard", func() error { return f.disk.Zero(in.Offset, in.Length) })
 }

@@ -23,7 +23,10 @@ import (
 const rbdBus = "/sys/bus/rbd"
 
 // KRBD maps through the kernel's sysfs interface.
-type KRBD struct{}
+type KRBD struct {
+	// HostCgroups, where set, is the host's /sys/fs/cgroup, through which limits are set.
+	HostCgroups string
+}
 
 // Probe loads the rbd module if need be, and returns why krbd cannot be used from here, or nil.
 func (KRBD) Probe() error {

@@ -40,6 +40,8 @@ type Mapper interface {
 	Check(name string, device blockdev.Device) error
 	// Refresh has the device take on the image's size.
 	Refresh(name string) error
+	// Limit caps the mapping's I/O, or refuses and says why it cannot.
+	Limit(name string, device blockdev.Device, limits volume.Limits) error
 	// Unmap removes the mapping if there is one, and with force even if the device is in use.
 	// Clean means that it flushed and closed: none of its writes can still arrive.
 	Unmap(name string, force bool) (clean bool, err error)

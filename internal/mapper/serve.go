@@ -63,7 +63,7 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuse.Ser
 	}
 	return fuse.NewServer(f, f.dir.mountPoint(), &fuse.MountOptions{
 		Name: "palisade", FsName: request.Pool + "/" + request.Image,
-		DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true,
+		DirectMountStrict: true, DisableSplice: true,
 		MaxWrite: volume.MiB, MaxBackground: 128, ExtraCapabilities: fuse.CAP_ASYNC_DIO,
 	})
 }

@@ -25,6 +25,8 @@ type Order struct {
 	MinSize int64
 	Shared  bool
 	Source  volume.Source
+	// Mutable are the parameters of its VolumeAttributesClass.
+	Mutable map[string]string
 }
 
 // Create makes the volume, or returns the one that the same order made before.
@@ -86,11 +88,16 @@ func place(s *ceph.Session, order Order) (*ceph.Pool, volume.Spec, error) {
 	if err == nil && placement.DataPool != "" {
 		_, err = link.PoolNamed("dataPool", placement.DataPool, namespace)
 	}
-	return pool, volume.Spec{
+	spec := volume.Spec{
 		Name: order.Name, Pool: placement.Pool, Image: image, Shared: order.Shared,
 		Layout: volume.Layout{Features: class.ImageFeatures(order.Shared), DataPool: placement.DataPool, Striping: class.Striping},
 		Source: order.Source, Topology: placement.Topology, RetainFor: class.RetainFor, Node: class.Node, Claim: class.Claim,
-	}, err
+		Tuning: volume.Tuning{Limits: class.Limits},
+	}
+	if err == nil {
+		err = spec.Modify(order.Mutable)
+	}
+	return pool, spec, err
 }
 
 // check refuses a volume of this name that another order made.
@@ -105,7 +112,7 @@ func (o Order) check(have, want volume.Spec) error {
 		differs = "access mode"
 	case have.Source != want.Source:
 		differs = "source"
-	case !reflect.DeepEqual(have.Layout, want.Layout) || !reflect.DeepEqual(have.Node, want.Node) || have.RetainFor != want.RetainFor:
+	case !reflect.DeepEqual(have.Layout, want.Layout) || !reflect.DeepEqual(have.Node, want.Node) || have.RetainFor != want.RetainFor || have.Tuning != want.Tuning:
 		differs = "class"
 	case !maps.Equal(have.Topology, want.Topology) && !slices.ContainsFunc(o.Topologies, have.Topology.Covers):
 		differs = "topology"

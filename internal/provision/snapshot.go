@@ -31,8 +31,8 @@ func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class
 	if err != nil {
 		return Snapshot{}, err
 	}
-	if class.ClusterID != "" && class.ClusterID != v.ID.Cluster {
-		return Snapshot{}, volume.ErrInvalid.Errorf("clusterID is %q: allowed is the cluster of the source volume, %q", class.ClusterID, v.ID.Cluster)
+	if err := class.Allows(v.ID); err != nil {
+		return Snapshot{}, err
 	}
 	unlock, err := p.names.Lock(s.Context(), "snapshot "+name)
 	if err != nil {
@@ -115,8 +115,14 @@ func (p *Provisioner) takeSnapshot(v *store.Volume, wanted volume.Snapshot) (vol
 		return volume.Snapshot{}, err
 	}
 	failpoint.Reach("snapshot.taken")
+	snapshot, err = recordSnapshot(v, snapshot.Token, taken)
+	failpoint.Reach("snapshot.recorded")
+	return snapshot, err
+}
+
+func recordSnapshot(v *store.Volume, token string, taken ceph.Snapshot) (snapshot volume.Snapshot, err error) {
 	_, err = warden.Update(v, func(record *fence.Record) error {
-		entry := record.Snapshot(snapshot.Token)
+		entry := record.Snapshot(token)
 		if entry == nil || entry.State == volume.SnapshotDeleted {
 			return volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile", record.Spec)
 		}
@@ -127,7 +133,6 @@ func (p *Provisioner) takeSnapshot(v *store.Volume, wanted volume.Snapshot) (vol
 		snapshot = *entry
 		return nil
 	})
-	failpoint.Reach("snapshot.recorded")
 	return snapshot, err
 }
 
@@ -163,9 +168,12 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 	if err != nil {
 		return unlessNotFound(err)
 	}
-	v, _, err := load(s, id.Volume)
+	v, record, err := load(s, id.Volume)
 	if v == nil {
 		return err
+	}
+	if member := record.Snapshot(id.Token); member != nil && member.Group != "" && member.State != volume.SnapshotDeleted {
+		return volume.ErrInvalid.Errorf("snapshot %s is a member of group snapshot %s: delete that instead", handle, member.Group)
 	}
 	snapshot, err := p.markDeleted(v, id.Token)
 	if err != nil || snapshot == nil {

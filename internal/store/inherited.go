@@ -10,8 +10,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// inheritedToken is the token of the one snapshot in the record of a ceph-csi snapshot's image.
-const inheritedToken = "0"
+// InheritedToken is the token of the one snapshot in the record of a ceph-csi snapshot's image.
+const InheritedToken = "0"
 
 // Inherited is an image that is reached by a handle which Palisade did not issue: ceph-csi's, or a static PV's.
 // It need not have a record yet.
@@ -120,7 +120,7 @@ func (v *Inherited) Enrol(list func() error) error {
 		record.Spec.Claim.PV = v.Entry.Name
 	}
 	if image.Parent != nil {
-		record.Parent = &volume.SnapshotID{Volume: image.Parent.Image, Token: inheritedToken}
+		record.Parent = &volume.SnapshotID{Volume: image.Parent.Image, Token: InheritedToken}
 	} else if hasData, err := v.Pool.HasData(v.ID.Image); err != nil {
 		return err
 	} else if !hasData {
@@ -162,12 +162,12 @@ func EnrolSnapshot(s *ceph.Session, entry *cephcsi.Entry) (volume.SnapshotID, er
 	for err = fence.ErrConflict; errors.Is(err, fence.ErrConflict); {
 		err = v.noteSnapshot()
 	}
-	return volume.SnapshotID{Volume: v.ID, Token: inheritedToken}, err
+	return volume.SnapshotID{Volume: v.ID, Token: InheritedToken}, err
 }
 
 func (v *Inherited) noteSnapshot() error {
 	record, err := v.Load()
-	if err != nil || record.Phase != fence.Ready || record.Snapshot(inheritedToken) != nil {
+	if err != nil || record.Phase != fence.Ready || record.Snapshot(InheritedToken) != nil {
 		return err
 	}
 	taken, err := v.Pool.Snapshot(v.ID.Image, v.Entry.Image)
@@ -181,7 +181,7 @@ func (v *Inherited) noteSnapshot() error {
 		return err
 	}
 	record.Snapshots = append(record.Snapshots, volume.Snapshot{
-		Token: inheritedToken, Name: v.Entry.Name, RBDName: taken.Name, Source: v.Entry.SourceHandle(),
+		Token: InheritedToken, Name: v.Entry.Name, RBDName: taken.Name, Source: v.Entry.SourceHandle(),
 		State: volume.SnapshotReady, Size: taken.Size, Created: taken.Created, Content: volume.Used,
 	})
 	return v.Save(record)

@@ -20,6 +20,8 @@ var (
 	Snapshots = Table[Listed]{"palisade.snapshots"}
 	// SnapshotNames is by CSI name.
 	SnapshotNames = Table[volume.ID]{"palisade.snapshot-names"}
+	// Groups is by the digest of the CSI name.
+	Groups = Table[Group]{"palisade.groups"}
 	// Holdings is by HoldingKey. It serves the node's volume limit.
 	Holdings = Table[Listed]{"palisade.holdings"}
 	// Work is by volume id: the volumes that have something left to do in the background.
@@ -55,6 +57,16 @@ type Fence struct {
 type Connection struct {
 	Address fence.Address `json:"address"`
 	Since   time.Time     `json:"since"`
+}
+
+// Group is one attempt at a group snapshot. Its members are in the records of its volumes.
+type Group struct {
+	Name  string `json:"name"`
+	Token string `json:"token"`
+	// Volumes are ids, sorted.
+	Volumes []string             `json:"volumes"`
+	State   volume.SnapshotState `json:"state"`
+	Created time.Time            `json:"created,omitzero"`
 }
 
 // Job asks for a volume to be tended. Its token changes each time that more is asked.

@@ -30,8 +30,8 @@ type Row[T any] struct {
 // Exists reports whether the table had the key.
 func (r Row[T]) Exists() bool { return r.stored != "" }
 
-// statePool opens the pool that holds the tables.
-func statePool(s *ceph.Session) (*ceph.Pool, error) {
+// StatePool opens the pool that holds the tables.
+func StatePool(s *ceph.Session) (*ceph.Pool, error) {
 	link, err := s.HomeLink()
 	if err != nil {
 		return nil, asMisconfigured(err)
@@ -53,10 +53,10 @@ func HasTables(pool *ceph.Pool) (bool, error) { return pool.Table(Nodes.object).
 
 // CreateTables makes the tables' objects now, as a full pool would take no new ones.
 func CreateTables(s *ceph.Session) error {
-	pool, err := statePool(s)
+	pool, err := StatePool(s)
 	for _, object := range []string{
 		Nodes.object, Ledger.object, Volumes.object, SnapshotNames.object, Snapshots.object,
-		Work.object, Claims.object, Controllers.object, Holdings.object, Bindings.object,
+		Work.object, Claims.object, Controllers.object, Holdings.object, Bindings.object, Groups.object,
 	} {
 		if err == nil {
 			err = pool.Table(object).Create()
@@ -66,7 +66,7 @@ func CreateTables(s *ceph.Session) error {
 }
 
 func (t Table[T]) with(s *ceph.Session, use func(ceph.Table) error) error {
-	pool, err := statePool(s)
+	pool, err := StatePool(s)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"maps"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -42,6 +43,7 @@ type Class struct {
 	Striping         Striping
 	RetainFor        time.Duration
 	Node             NodeOptions
+	Limits           Limits
 	Claim            Claim
 }
 
@@ -79,6 +81,7 @@ func (c *Class) setters() map[string]setter {
 	const noEncryption = "Palisade does not encrypt volumes; use encrypted OSDs, or encrypt inside the pod"
 	var checkedOnly string
 	setters := c.Node.setters()
+	maps.Copy(setters, c.Limits.setters())
 	setters["clusterID"] = word(&c.ClusterID)
 	setters["pool"] = word(&c.Pool)
 	setters["dataPool"] = word(&c.DataPool)
@@ -88,7 +91,7 @@ func (c *Class) setters() map[string]setter {
 	setters["objectSize"] = number(&c.Striping.ObjectSize, 4096, 32*MiB)
 	setters["stripeUnit"] = number(&c.Striping.Unit, 512, 32*MiB)
 	setters["stripeCount"] = number(&c.Striping.Count, 1, 1024)
-	setters["retainFor"] = c.setRetention
+	setters["retainFor"] = retention(&c.RetainFor)
 	setters["pinTo"] = func(name, value string) error { return word(&c.PinTo)(name, Domain(value)) }
 	setters["topologyConstrainedPools"] = func(name, value string) (err error) {
 		c.ConstrainedPools, err = parseConstrainedPools(name, value)
@@ -135,20 +138,21 @@ func (c Class) ImageFeatures(shared bool) []string {
 	return features
 }
 
-func (c *Class) setRetention(name, value string) error {
+func retention(into *time.Duration) setter {
 	const longest = 3650
-	text := strings.ToLower(strings.ReplaceAll(value, " ", ""))
-	duration, err := time.ParseDuration(text)
-	if count, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(count, 10, 12)
-		duration = time.Duration(days) * 24 * time.Hour
+	return func(name, value string) (err error) {
+		text := strings.ToLower(strings.ReplaceAll(value, " ", ""))
+		*into, err = time.ParseDuration(text)
+		if count, inDays := strings.CutSuffix(text, "d"); inDays {
+			var days uint64
+			days, err = strconv.ParseUint(count, 10, 12)
+			*into = time.Duration(days) * 24 * time.Hour
+		}
+		if err != nil || *into < 0 || *into > longest*24*time.Hour {
+			return ErrInvalid.Errorf("%s is %.32q: allowed are durations such as 30m, 24h or 7d, up to %dd", name, value, longest)
+		}
+		return nil
 	}
-	if err != nil || duration < 0 || duration > longest*24*time.Hour {
-		return ErrInvalid.Errorf("%s is %.32q: allowed are durations such as 30m, 24h or 7d, up to %dd", name, value, longest)
-	}
-	c.RetainFor = duration
-	return nil
 }
 
 func (s Striping) check() error {
@@ -176,9 +180,18 @@ type SnapshotClass struct {
 // ParseSnapshotClass checks the parameters of a VolumeSnapshotClass.
 func ParseSnapshotClass(parameters map[string]string) (SnapshotClass, error) {
 	var class SnapshotClass
-	err := apply(parameters, map[string]setter{
-		"clusterID":          word(&class.ClusterID),
-		"snapshotNamePrefix": word(&class.NamePrefix),
-	})
+	err := apply(parameters, class.setters())
 	return class, err
+}
+
+func (c *SnapshotClass) setters() map[string]setter {
+	return map[string]setter{"clusterID": word(&c.ClusterID), "snapshotNamePrefix": word(&c.NamePrefix)}
+}
+
+// Allows refuses a source volume in another cluster.
+func (c SnapshotClass) Allows(source ID) error {
+	if c.ClusterID != "" && c.ClusterID != source.Cluster {
+		return ErrInvalid.Errorf("clusterID is %q: allowed is the cluster of the source volume, %q", c.ClusterID, source.Cluster)
+	}
+	return nil
 }

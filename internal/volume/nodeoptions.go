@@ -62,7 +62,7 @@ func (o NodeOptions) MapOption(name string) (string, bool) {
 
 func (o *NodeOptions) setters() map[string]setter {
 	return map[string]setter{
-		"exclusivity":      oneOf(&o.Exclusivity, string(PerNode), string(PerPod)),
+		"exclusivity":      exclusivity(&o.Exclusivity),
 		"tryOtherMounters": boolean(&o.TryOtherMounters),
 		"mounter": func(name, value string) (err error) {
 			o.Mounter, err = ParseMounter(name, value)

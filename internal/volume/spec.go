@@ -27,6 +27,7 @@ type Spec struct {
 	Topology  Segment       `json:"topology"`
 	RetainFor time.Duration `json:"retainFor,omitempty"`
 	Node      NodeOptions   `json:"node"`
+	Tuning    Tuning        `json:"tuning,omitzero"`
 	Claim     Claim         `json:"claim,omitzero"`
 }
 
@@ -81,4 +82,6 @@ type Snapshot struct {
 	Content  Content       `json:"content,omitempty"`
 	// Source is the handle of the volume, where that is not its id. It is only ever shown.
 	Source string `json:"source,omitempty"`
+	// Group is the id of the group snapshot that this is a member of. It is then the Name too.
+	Group string `json:"group,omitempty"`
 }

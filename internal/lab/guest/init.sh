@@ -16,6 +16,11 @@ $bb mount -t devtmpfs dev /dev
 exec </dev/null >/dev/console 2>&1
 $bb mount -t proc proc /proc
 $bb mount -t sysfs sys /sys
+# As on a Kubernetes node, whatever uses a volume is in a cgroup that can be given I/O limits.
+$bb mount -t cgroup2 cgroup2 /sys/fs/cgroup
+echo +io >/sys/fs/cgroup/cgroup.subtree_control
+$bb mkdir /sys/fs/cgroup/pods
+echo $$ >/sys/fs/cgroup/pods/cgroup.procs
 $bb ln -s /proc/self/fd /dev/fd
 $bb hostname "$NODE"
 while read -r module; do

@@ -1,0 +1,82 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// maxExtents keeps a message far below gRPC's limit.
+const maxExtents = 4096
+
+// GetMetadataAllocated streams the ranges of a snapshot that hold data. The rest reads as zeroes.
+func (s *Service) GetMetadataAllocated(req *csi.GetMetadataAllocatedRequest, stream csi.SnapshotMetadata_GetMetadataAllocatedServer) error {
+	if err := csiconv.Required("snapshot_id", req.GetSnapshotId()); err != nil {
+		return err
+	}
+	return s.streamChanges(stream.Context(), req, "", req.GetSnapshotId(), func(size int64, blocks []*csi.BlockMetadata) error {
+		return stream.Send(&csi.GetMetadataAllocatedResponse{
+			BlockMetadataType: csi.BlockMetadataType_VARIABLE_LENGTH, VolumeCapacityBytes: size, BlockMetadata: blocks,
+		})
+	})
+}
+
+// GetMetadataDelta streams the ranges that were written or discarded between two snapshots of a volume.
+func (s *Service) GetMetadataDelta(req *csi.GetMetadataDeltaRequest, stream csi.SnapshotMetadata_GetMetadataDeltaServer) error {
+	base, target := req.GetBaseSnapshotId(), req.GetTargetSnapshotId()
+	if err := cmp.Or(csiconv.Required("base_snapshot_id", base), csiconv.Required("target_snapshot_id", target)); err != nil {
+		return err
+	}
+	return s.streamChanges(stream.Context(), req, base, target, func(size int64, blocks []*csi.BlockMetadata) error {
+		return stream.Send(&csi.GetMetadataDeltaResponse{
+			BlockMetadataType: csi.BlockMetadataType_VARIABLE_LENGTH, VolumeCapacityBytes: size, BlockMetadata: blocks,
+		})
+	})
+}
+
+type metadataRequest interface {
+	GetStartingOffset() int64
+	GetMaxResults() int32
+	GetSecrets() map[string]string
+}
+
+// streamChanges holds a session only while it reads a window, so a slow reader holds up nobody.
+func (s *Service) streamChanges(ctx context.Context, req metadataRequest, base, target string, send func(int64, []*csi.BlockMetadata) error) error {
+	if req.GetMaxResults() < 0 {
+		return volume.ErrInvalid.Errorf("max_results is %d: allowed are 0, for the driver's choice, and above", req.GetMaxResults())
+	}
+	perMessage, sent := min(cmp.Or(int(req.GetMaxResults()), maxExtents), maxExtents), false
+	for offset := req.GetStartingOffset(); ; {
+		from := offset
+		changes, err := ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (provision.Changes, error) {
+			return provision.FindChanges(session, base, target, from)
+		})
+		if err != nil {
+			return err
+		}
+		for extents := range slices.Chunk(changes.Extents, perMessage) {
+			blocks := make([]*csi.BlockMetadata, len(extents))
+			for i, extent := range extents {
+				blocks[i] = &csi.BlockMetadata{ByteOffset: extent.Offset, SizeBytes: extent.Length}
+			}
+			if err := send(changes.Size, blocks); err != nil {
+				return err
+			}
+			sent = true
+		}
+		switch offset = changes.Next; {
+		case offset < changes.Size:
+		case sent:
+			return nil
+		default:
+			return send(changes.Size, nil) // the caller still needs the size
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package ceph
+
+/*
+#include <stdint.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <rbd/librbd.h>
+
+// Librbd has one thread for these callbacks, so they only tell a pipe.
+static void on_quiesce(void *fd) { (void)!write((int)(intptr_t)fd, "q", 1); }
+static void on_unquiesce(void *fd) {}
+
+static int watch_quiesce(rbd_image_t image, int fd, uint64_t *handle) {
+	return rbd_quiesce_watch(image, on_quiesce, on_unquiesce, (void *)(intptr_t)fd, handle);
+}
+
+static int no_progress(uint64_t done, uint64_t total, void *arg) { return 0; }
+
+static int create_snapshot(rbd_image_t image, const char *name) {
+	return rbd_snap_create2(image, name, 0, no_progress, NULL);
+}
+*/
+import "C"
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// gatherPatience is how long the first lock is held while the last is waited for.
+const gatherPatience = 10 * time.Second
+
+// Member is one image of a group snapshot.
+type Member struct {
+	// Pool is on a maintenance connection.
+	Pool              *Pool
+	ImageID, Snapshot string
+	// Hold is set for an image whose writer lends its lock, and so cannot write while this client has it.
+	Hold bool
+}
+
+// TakeSnapshotsTogether snapshots the members. Those to hold are all as they were at one moment.
+//
+// Librbd borrows an image's lock for a snapshot, and then asks the image's users to quiesce. None
+// of them gets this client's answer until all have asked, and librbd keeps each lock until then.
+func TakeSnapshotsTogether(ctx context.Context, members []Member) error {
+	group, ctx := errgroup.WithContext(ctx)
+	ctx, cancel := context.WithTimeout(ctx, gatherPatience)
+	defer cancel()
+	var missing atomic.Int64
+	gathered := make(chan struct{})
+	gather := func() bool {
+		if missing.Add(-1) == 0 {
+			failpoint.Reach("group.locked")
+			close(gathered)
+		}
+		select {
+		case <-gathered:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+	for _, member := range members {
+		if member.Hold {
+			missing.Add(1)
+		}
+	}
+	for _, member := range members {
+		group.Go(func() error {
+			if member.Hold {
+				return member.snapshotHeld(gather)
+			}
+			_, err := member.Pool.TakeSnapshot(member.ImageID, member.Snapshot)
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func (m Member) snapshotHeld(gather func() bool) error {
+	imageID, name := C.CString(m.ImageID), C.CString(m.Snapshot)
+	defer C.free(unsafe.Pointer(imageID))
+	defer C.free(unsafe.Pointer(name))
+	asked, gathered := 0, false
+	err := m.Pool.call("snapshot image "+m.ImageID+" in pool "+m.Pool.Name, func() error {
+		var image C.rbd_image_t
+		if err := result(C.rbd_open_by_id(ioctxOf(m.Pool.io), imageID, &image, nil)); err != nil {
+			return err
+		}
+		defer func() { m.Pool.noteClose(result(C.rbd_close(image))) }()
+		stop, err := answerQuiesce(image, func() bool {
+			if asked++; asked > 1 {
+				return true
+			}
+			gathered = gather()
+			return gathered
+		})
+		if err != nil {
+			return err
+		}
+		defer stop()
+		return result(C.create_snapshot(image, name))
+	})
+	switch {
+	case asked > 0 && !gathered:
+		return unavailable("the locks of the group's other images were not had within %s", gatherPatience)
+	case err == nil && asked != 1:
+		// The question that was held up may have been another snapshot's.
+		return volume.ErrBusy.Errorf("another snapshot of image %s in pool %s came in between: try again", m.ImageID, m.Pool.Name)
+	}
+	return explainLending(err)
+}
+
+// answerQuiesce lets each snapshot of the image go on once ready has returned true, until stop is called.
+func answerQuiesce(image C.rbd_image_t, ready func() bool) (stop func(), err error) {
+	questions, asker, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	var handle C.uint64_t
+	if err := result(C.watch_quiesce(image, C.int(asker.Fd()), &handle)); err != nil {
+		return nil, errors.Join(err, questions.Close(), asker.Close())
+	}
+	var answering sync.WaitGroup
+	answering.Go(func() {
+		defer questions.Close()
+		for one := make([]byte, 1); ; {
+			if _, err := questions.Read(one); err != nil {
+				return
+			}
+			var answer C.int
+			if !ready() {
+				answer = -C.int(syscall.ECANCELED)
+			}
+			C.rbd_quiesce_complete(image, handle, answer)
+		}
+	})
+	return func() {
+		C.rbd_quiesce_unwatch(image, handle) // waits for the answers that are owed
+		_ = asker.Close()
+		answering.Wait()
+	}, nil
+}

@@ -1,0 +1,58 @@
+package provision
+
+import (
+	"slices"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// changesWindow is how much of an image one call to Changes looks at. It bounds that call's time and memory.
+const changesWindow = 1 << 30
+
+// Changes is one window of a comparison.
+type Changes struct {
+	Extents []ceph.Extent
+	// Next is where the next window starts. It equals Size, the target's, after the last.
+	Next, Size int64
+}
+
+// FindChanges compares two snapshots of a volume from an offset on. With no base it finds what holds data.
+func FindChanges(s *ceph.Session, baseID, targetID string, offset int64) (Changes, error) {
+	v, target, err := openSnapshot(s, targetID)
+	if err != nil {
+		return Changes{}, err
+	}
+	var base volume.Snapshot
+	if baseID != "" {
+		if base, err = openBase(v, baseID, target); err != nil {
+			return Changes{}, err
+		}
+	}
+	if offset < 0 || offset > target.Size {
+		return Changes{}, volume.ErrOutOfRange.Errorf("starting_offset is %d: allowed are 0 to the snapshot's size, %d", offset, target.Size)
+	}
+	changes := Changes{Next: min(offset-offset%changesWindow+changesWindow, target.Size), Size: target.Size}
+	if changes.Next > offset && base.Token != target.Token {
+		changes.Extents, err = v.Pool.Changes(v.ID.Image, base.RBDName, target.RBDName, ceph.Extent{Offset: offset, Length: changes.Next - offset})
+	}
+	return changes, err
+}
+
+func openBase(v *store.Volume, id string, target volume.Snapshot) (volume.Snapshot, error) {
+	other, base, err := openSnapshot(v.Session, id)
+	switch {
+	case err != nil:
+		return base, err
+	case other.ID != v.ID && (base.Token == store.InheritedToken || target.Token == store.InheritedToken):
+		return base, volume.ErrRefused.Errorf("a snapshot that ceph-csi took is an image of its own, and cannot be compared with another: take a full backup")
+	case other.ID != v.ID:
+		return base, volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: allowed is a snapshot of the target's volume, %s", other.ID, v.ID)
+	}
+	names, err := v.Pool.SnapshotNames(v.ID.Image)
+	if err == nil && slices.Index(names, base.RBDName) > slices.Index(names, target.RBDName) {
+		err = volume.ErrInvalid.Errorf("base_snapshot_id was taken after target_snapshot_id: allowed is an earlier snapshot")
+	}
+	return base, err
+}

@@ -1,0 +1,223 @@
+package provision
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Group is a group snapshot that is ready.
+type Group struct {
+	ID        volume.GroupID
+	Created   time.Time
+	Snapshots []Snapshot
+}
+
+type groupRow = store.Row[store.Group]
+
+func idOf(row groupRow) volume.GroupID { return volume.GroupID{Key: row.Key, Token: row.Value.Token} }
+
+// CreateGroup snapshots volumes as they were at one moment, or returns the group that the same call made before.
+// An attempt that was cut short is discarded and never taken up: its moment has passed.
+func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (Group, error) {
+	wanted, err := planGroup(s, name, handles, class)
+	if err != nil {
+		return Group{}, err
+	}
+	unlock, err := p.names.Lock(s.Context(), "group "+name)
+	if err != nil {
+		return Group{}, err
+	}
+	defer unlock()
+	row, err := store.Groups.Get(s, volume.Digest(name))
+	switch {
+	case err != nil:
+		return Group{}, err
+	case row.Value.State == volume.SnapshotReady && !slices.Equal(row.Value.Volumes, wanted.Volumes):
+		return Group{}, volume.ErrExists.Errorf("group snapshot %q already exists, of other volumes", name)
+	case row.Value.State != volume.SnapshotReady:
+		if err := p.discardGroup(s, row); err != nil {
+			return Group{}, err
+		}
+		if row, err = store.Groups.Replace(s, groupRow{Key: row.Key}, wanted); err != nil {
+			return Group{}, err
+		}
+		failpoint.Reach("group.listed")
+		row, err = p.cutGroup(s, row, handles, class)
+	}
+	if err == nil {
+		err = finishGroup(s, row)
+	}
+	if err != nil {
+		// A retry follows an outage. After any other error none is owed, so nothing may stay.
+		if !errors.Is(err, volume.ErrUnavailable) || row.Value.State != volume.SnapshotReady {
+			err = errors.Join(err, p.discardGroup(s, row))
+		}
+		return Group{}, err
+	}
+	return GetGroup(s, idOf(row).String())
+}
+
+func planGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (store.Group, error) {
+	group := store.Group{Name: name, Token: volume.NewToken(), State: volume.SnapshotCreating}
+	for _, handle := range handles {
+		v, err := store.Open(s, handle)
+		if err == nil {
+			err = class.Allows(v.ID)
+		}
+		if err != nil {
+			return group, err
+		}
+		if slices.Contains(group.Volumes, v.ID.String()) {
+			return group, volume.ErrInvalid.Errorf("source_volume_ids has the image of %s twice", handle)
+		}
+		group.Volumes = append(group.Volumes, v.ID.String())
+	}
+	slices.Sort(group.Volumes)
+	return group, nil
+}
+
+// eachMember visits the group's snapshots that have not been deleted, and reports whether each volume had one.
+func eachMember(s *ceph.Session, row groupRow, visit func(*store.Volume, volume.Snapshot) error) (whole bool, err error) {
+	whole = true
+	for _, text := range row.Value.Volumes {
+		id, err := volume.ParseID(text)
+		if err != nil {
+			return false, err
+		}
+		v, record, err := load(s, id)
+		var snapshot *volume.Snapshot
+		if record != nil {
+			snapshot = record.SnapshotNamed(idOf(row).String(), false)
+		}
+		if snapshot == nil {
+			whole = false
+		} else {
+			err = visit(v, *snapshot)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return whole, nil
+}
+
+// finishGroup makes usable the members of a group that is known to be consistent.
+func finishGroup(s *ceph.Session, row groupRow) error {
+	whole, err := eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
+		if snapshot.State == volume.SnapshotCreating {
+			taken, err := v.Pool.Snapshot(v.ID.Image, snapshot.RBDName)
+			if err == nil {
+				_, err = recordSnapshot(v, snapshot.Token, taken)
+			}
+			if err != nil {
+				return err
+			}
+			failpoint.Reach("group.member")
+		}
+		return store.Snapshots.Put(s, snapshotOf(v, snapshot).ID.String(), store.Listed{})
+	})
+	if err == nil && !whole {
+		return volume.ErrNotFound.Errorf("a volume of group snapshot %q was deleted meanwhile", row.Value.Name)
+	}
+	return err
+}
+
+func findGroup(s *ceph.Session, text string) (groupRow, error) {
+	id, err := volume.ParseGroupID(text)
+	if err != nil {
+		return groupRow{}, err
+	}
+	row, err := store.Groups.Get(s, id.Key)
+	if err == nil && row.Value.Token != id.Token {
+		err = noSuchGroup(text)
+	}
+	return row, err
+}
+
+func noSuchGroup(id string) error {
+	return volume.ErrNotFound.Errorf("group snapshot %s does not exist", id)
+}
+
+// GetGroup returns the group snapshot of that id.
+func GetGroup(s *ceph.Session, id string) (Group, error) {
+	row, err := findGroup(s, id)
+	if err != nil {
+		return Group{}, err
+	}
+	group, ready := Group{ID: idOf(row), Created: row.Value.Created}, row.Value.State == volume.SnapshotReady
+	whole, err := eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
+		group.Snapshots, ready = append(group.Snapshots, snapshotOf(v, snapshot)), ready && snapshot.State == volume.SnapshotReady
+		return nil
+	})
+	if err == nil && (!whole || !ready) {
+		err = noSuchGroup(id)
+	}
+	return group, err
+}
+
+// CheckMembers refuses a list of snapshot ids that is neither empty nor the group's.
+func (g Group) CheckMembers(ids []string) error {
+	var own []string
+	for _, snapshot := range g.Snapshots {
+		own = append(own, snapshot.ID.String())
+	}
+	if slices.Sort(own); len(ids) > 0 && !slices.Equal(own, slices.Sorted(slices.Values(ids))) {
+		return volume.ErrInvalid.Errorf("snapshot_ids are not those of group snapshot %s: allowed are exactly %v", g.ID, own)
+	}
+	return nil
+}
+
+// DeleteGroup deletes a group snapshot and its members.
+func (p *Provisioner) DeleteGroup(s *ceph.Session, id string, members []string) error {
+	group, err := GetGroup(s, id)
+	if err == nil {
+		err = group.CheckMembers(members)
+	}
+	if err := unlessNotFound(err); err != nil {
+		return err
+	}
+	row, err := findGroup(s, id)
+	if err != nil {
+		return unlessNotFound(err)
+	}
+	return p.discardGroup(s, row)
+}
+
+// discardGroup deletes all that an attempt has made, unless another call has completed it meanwhile.
+func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
+	if !row.Exists() {
+		return nil
+	}
+	deleted := row.Value
+	deleted.State = volume.SnapshotDeleted
+	closed, err := store.Groups.Replace(s, row, deleted)
+	if errors.Is(err, fence.ErrConflict) {
+		// Somebody has discarded it, and may have missed members that came later.
+		var current groupRow
+		if current, err = store.Groups.Get(s, row.Key); current.Value.Token == deleted.Token && current.Value.State != volume.SnapshotDeleted {
+			return fence.ErrConflict
+		}
+	}
+	if err != nil {
+		return err
+	}
+	_, err = eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
+		defer failpoint.Reach("deletegroup.member")
+		if _, err := p.markDeleted(v, snapshot.Token); unlessNotFound(err) != nil {
+			return err
+		}
+		p.nudge()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return store.Groups.Drop(s, closed)
+}

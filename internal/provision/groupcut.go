@@ -1,0 +1,141 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/intercom"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const resumeTimeout = 10 * time.Second
+
+// member is a volume that is about to be snapshotted with others.
+type member struct {
+	ceph.Member
+	volume *store.Volume
+	// before is the record from which it was decided how to stop the volume's writers.
+	before *fence.Record
+	// paused are the writers that keep the lock, and that their nodes stop.
+	paused []fence.Holder
+}
+
+// cutGroup takes the snapshots while no member can be written to, and marks the row ready once that is proved.
+// It returns the row as it last stored it.
+func (p *Provisioner) cutGroup(s *ceph.Session, row groupRow, handles []string, class volume.SnapshotClass) (groupRow, error) {
+	id := idOf(row).String()
+	var members []member
+	for _, handle := range handles {
+		wanted := volume.Snapshot{Name: id, Group: id, RBDName: volume.CephName(class.NamePrefix, row.Value.Name)}
+		m, err := p.prepareMember(s, handle, wanted)
+		if err != nil {
+			return row, err
+		}
+		members = append(members, m)
+	}
+	failpoint.Reach("group.planned")
+	if err := p.snapshotAtRest(s.Context(), members, row.Value.Token); err != nil {
+		return row, err
+	}
+	for _, m := range members {
+		after, err := m.volume.Load()
+		if err != nil {
+			return row, err
+		}
+		if after.Epoch != m.before.Epoch || !reflect.DeepEqual(after.Holders, m.before.Holders) {
+			return row, volume.ErrBusy.Errorf("volume %s was attached or detached during the group snapshot: try again", after.Spec)
+		}
+	}
+	ready := row.Value
+	ready.State, ready.Created = volume.SnapshotReady, time.Now().UTC()
+	stored, err := store.Groups.Replace(s, row, ready)
+	if err != nil {
+		return row, err
+	}
+	failpoint.Reach("group.recorded")
+	return stored, nil
+}
+
+func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volume.Snapshot) (m member, err error) {
+	if m.volume, err = store.Open(s, handle); err != nil {
+		return m, err
+	}
+	v := m.volume
+	if _, _, err := catchUp(v); err != nil {
+		return m, err
+	}
+	if m.before, err = p.warden.ClearForMaintenance(v); err != nil {
+		return m, err
+	}
+	if err := m.chooseStop(); err != nil {
+		return m, err
+	}
+	if m.Pool, err = v.Maintenance(); err != nil {
+		return m, err
+	}
+	if handle != v.ID.String() {
+		wanted.Source = handle
+	}
+	snapshot, err := p.planSnapshot(v, wanted)
+	m.ImageID, m.Snapshot = v.ID.Image, snapshot.RBDName
+	return m, err
+}
+
+// chooseStop finds a way to stop each writer: krbd by borrowing its lock, and fuse by asking its node.
+func (m *member) chooseStop() error {
+	users, err := m.volume.Users()
+	if err != nil {
+		return err
+	}
+	if unlisted := m.before.Strangers(users); len(unlisted) > 0 {
+		strangers, err := m.volume.Identify(unlisted)
+		if err != nil {
+			return err
+		}
+		for _, stranger := range strangers {
+			if m.before.Judge(stranger, 0) == fence.Foreign {
+				return m.before.InForeignUse(stranger.User)
+			}
+		}
+	}
+	for _, holder := range m.before.Holders {
+		switch {
+		case holder.Client == nil || holder.Access.ReadOnly:
+		case !slices.ContainsFunc(users, func(u fence.User) bool { return u.Kernel && holder.Uses(u.Address) }):
+			m.paused = append(m.paused, holder)
+		case m.before.Spec.Shared:
+			return volume.ErrRefused.Errorf("volume %s is ReadWriteMany and mapped with krbd on node %q, so it has no lock by which to pause it: "+
+				"stop its pods first, or use mounter: fuse", m.before.Spec, holder.Node)
+		default:
+			m.Hold = true
+		}
+	}
+	return nil
+}
+
+func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, token string) error {
+	var images []ceph.Member
+	var pauses, resumes []intercom.Request
+	for _, m := range members {
+		images = append(images, m.Member)
+		for _, holder := range m.paused {
+			pauses, resumes = append(pauses, intercom.To(holder, intercom.Pause, token)), append(resumes, intercom.To(holder, intercom.Resume, token))
+		}
+	}
+	err := intercom.Ask(ctx, p.client, pauses)
+	if err == nil {
+		failpoint.Reach("group.paused")
+		err = ceph.TakeSnapshotsTogether(ctx, images)
+		failpoint.Reach("group.taken")
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
+	defer cancel()
+	return cmp.Or(err, intercom.Ask(ctx, p.client, resumes))
+}

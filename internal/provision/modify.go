@@ -1,0 +1,61 @@
+package provision
+
+import (
+	"errors"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/intercom"
+	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/warden"
+)
+
+// Modify applies a VolumeAttributesClass, and returns once each mapping of the volume enforces its limits.
+func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[string]string) error {
+	v, err := store.Open(s, handle)
+	if err != nil {
+		return err
+	}
+	var before volume.Spec
+	record, err := warden.Update(v, func(record *fence.Record) error {
+		if before = record.Spec; record.Phase != fence.Ready {
+			return record.CheckReady()
+		}
+		return record.Spec.Modify(parameters)
+	})
+	// Not only on a change: an earlier try may have got no further than the record.
+	if err != nil || !volume.NamesLimit(parameters) {
+		return err
+	}
+	failpoint.Reach("modify.recorded")
+	refusal := p.announceLimits(s, record)
+	if volume.KindOf(refusal) != volume.ErrRefused {
+		return refusal
+	}
+	after := record.Spec
+	record, err = warden.Update(v, func(record *fence.Record) error {
+		if record.Spec.Tuning == after.Tuning && record.Spec.RetainFor == after.RetainFor {
+			record.Spec.Tuning, record.Spec.RetainFor = before.Tuning, before.RetainFor
+		}
+		return nil
+	})
+	if err == nil {
+		err = p.announceLimits(s, record)
+	}
+	if err != nil && !errors.Is(err, volume.ErrRefused) {
+		return err
+	}
+	return volume.ErrInvalid.Errorf("volume %s cannot have these limits: %w", after, refusal)
+}
+
+func (p *Provisioner) announceLimits(s *ceph.Session, record *fence.Record) error {
+	var requests []intercom.Request
+	for _, holder := range record.Holders {
+		if holder.State == fence.Granted && holder.Client != nil {
+			requests = append(requests, intercom.To(holder, intercom.Limit, ""))
+		}
+	}
+	return intercom.Ask(s.Context(), p.client, requests)
+}

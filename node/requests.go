@@ -1,0 +1,52 @@
+package node
+
+import (
+	"context"
+
+	"github.com/palisade-csi/palisade/internal/intercom"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// carryOut does what a controller asks for a mapping.
+func (s *Service) carryOut(ctx context.Context, request intercom.Request) error {
+	if request.Verb == intercom.Limit {
+		return s.operate(ctx, request.Handle, nil, func(o *operation) error {
+			if err := checkMapped(o.attached, request); err != nil {
+				return err
+			}
+			return o.applyLimits(true)
+		})
+	}
+	// Not in turn with the volume's other operations, which may be waiting for the pause to end.
+	a, err := s.state.load(request.Handle)
+	if err == nil {
+		err = checkMapped(a, request)
+	}
+	switch {
+	case err != nil:
+		return err
+	case request.Verb == intercom.Pause && a.Mounter == volume.FUSE:
+		return s.fuse.Pause(a.Mapping, request.Token)
+	case request.Verb == intercom.Resume && a.Mounter == volume.FUSE:
+		return s.fuse.Resume(a.Mapping, request.Token)
+	}
+	return volume.ErrRefused.Errorf("its plugin cannot %.32s a %s mapping", request.Verb, a.Mounter)
+}
+
+func checkMapped(a *attachment, request intercom.Request) error {
+	if a == nil || a.Address != request.Client || a.Device == "" {
+		return volume.ErrUnavailable.Errorf("it has no mapping with client %s just now: try again", request.Client)
+	}
+	return nil
+}
+
+// applyLimits gives the mapping the limits in the record. It reads them after the client was
+// registered: whoever changes them later sees that client, and tells this node.
+func (o *operation) applyLimits(mayHaveSome bool) error {
+	record, err := o.reload()
+	if err != nil || !mayHaveSome && record.Spec.Tuning.Limits == (volume.Limits{}) {
+		return err
+	}
+	a := o.attached
+	return o.mapper(a.Mounter).Limit(a.Mapping, a.Device, record.Spec.Tuning.Limits)
+}
