@@ -14,6 +14,9 @@ SEED      ?= 0
 DURATION  ?= 2m
 MOUNTER   ?= fuse
 FUZZTIME  ?= 30s
+# For "make bench": which parts, and a folder that starts another driver to measure beside Palisade.
+BENCH     ?= .
+OTHER     ?=
 
 # Suites with targets of their own are left out of "make test".
 PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)')
@@ -23,7 +26,7 @@ SUITES   ?= ./sanity ./test/fencing
 GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
-.PHONY: test-ceph18 test-model chaos fuzz
+.PHONY: test-ceph18 test-model chaos fuzz bench
 .PHONY: image manifests test-e2e
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
@@ -53,6 +56,11 @@ test-model:
 chaos: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) -timeout=0 -v ./test/chaos \
 		-seed=$(SEED) -duration=$(DURATION) -timelines='$(CURDIR)/bin' $(TESTFLAGS)
+
+bench: deps-lab deps-guests build
+	@scripts/install-packages fio
+	PALISADE_TEST_BIN='$(CURDIR)/bin' $(GO_TEST) -timeout=0 -run '^$$' -bench '$(BENCH)' -benchtime=1x ./test/bench \
+		$(if $(OTHER),-other='$(abspath $(OTHER))') $(TESTFLAGS)
 
 fuzz: deps-build
 	@for package in ./internal/ceph ./internal/fence ./internal/volume; do \

@@ -222,3 +222,6 @@ func ownerOf(info fs.FileInfo) int {
 	}
 	return 0
 }
+
+// PID returns the process id of a driver that is not in a guest.
+func (l *Lab) PID(name string) int { return l.daemon(name).PID }

@@ -1,0 +1,73 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/ceph/go-ceph/rados"
+	"github.com/ceph/go-ceph/rbd"
+
+	"github.com/palisade-csi/palisade/internal/volume"
+	h "github.com/palisade-csi/palisade/test/harness"
+)
+
+// bare is librbd on a connection that is already open, with nothing around it.
+type bare struct {
+	b    *testing.B
+	conn *rados.Conn
+	io   *rados.IOContext
+}
+
+func connect(b *testing.B, env *h.Env) *bare {
+	c := &bare{b: b}
+	h.Must(b, env.Do(func() (err error) {
+		if c.conn, err = rados.NewConn(); err != nil {
+			return err
+		}
+		if err = errors.Join(c.conn.ReadConfigFile(env.CephConf()), c.conn.Connect()); err == nil {
+			c.io, err = c.conn.OpenIOContext("rbd")
+		}
+		return err
+	}))
+	return c
+}
+
+func (c *bare) close() {
+	c.io.Destroy()
+	c.conn.Shutdown()
+}
+
+func (c *bare) create() string {
+	name, options := h.Name("bare"), rbd.NewRbdImageOptions()
+	defer options.Destroy()
+	h.Must(c.b, options.SetUint64(rbd.ImageOptionFeatures, uint64(rbd.FeatureSetFromNames(volume.SplitList(features)))))
+	h.Must(c.b, rbd.CreateImage(c.io, name, gib, options))
+	return name
+}
+
+func (c *bare) open(name string) *rbd.Image {
+	return must[*rbd.Image](c.b)(rbd.OpenImage(c.io, name, rbd.NoSnapshot))
+}
+
+func (c *bare) expand(name string) {
+	image := c.open(name)
+	h.Must(c.b, errors.Join(image.Resize(2*gib), image.Close()))
+}
+
+// blocklist adds an address that nobody has, from a range kept for documentation.
+func (c *bare) blocklist(nonce int) {
+	_, _, err := c.conn.MonCommand(fmt.Appendf(nil, `{"prefix":"osd blocklist","blocklistop":"add","addr":"192.0.2.1:0/%d"}`, nonce+1))
+	h.Must(c.b, err)
+}
+
+// awaitEmptyTrash keeps one driver's background work out of the next one's figures.
+func (c *bare) awaitEmptyTrash() {
+	h.Eventually(c.b, "the trash to be emptied", func() error {
+		trash, err := rbd.GetTrashList(c.io)
+		if len(trash) > 0 {
+			return fmt.Errorf("it has %d images", len(trash))
+		}
+		return err
+	})
+}
