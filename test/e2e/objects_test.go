@@ -15,7 +15,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/kube"
 )
 
-var templates = template.Must(template.ParseFiles("testdata/objects.yaml"))
+var templates = template.Must(template.ParseFiles("testdata/objects.yaml", "testdata/leaving.yaml"))
 
 // An object fills in the template of its name.
 type object interface{ template() string }

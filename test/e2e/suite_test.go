@@ -56,6 +56,7 @@ func TestKubernetes(t *testing.T) {
 		{"FalseAlarms", s.falseAlarms},
 		{"PowerLoss", s.powerLoss},
 		{"Reinstall", s.reinstall},
+		{"LeavingCephCSI", s.leavingCephCSI},
 		{"CephNodeKilled", s.cephNodeKilled},
 	} {
 		if !t.Run(step.name, step.run) {

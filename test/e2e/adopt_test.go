@@ -1,0 +1,173 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/palisade-csi/palisade/internal/adopt"
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/kube"
+)
+
+// A move makes this many changes in Kubernetes.
+const adoptWrites = 4
+
+// palisade runs an operator's command in the controller's pod.
+func (s *suite) palisade(arguments ...string) (string, error) {
+	return s.Kubectl("", append([]string{"exec", "-n", system, "deployment/palisade-controller", "--", "palisade"}, arguments...)...)
+}
+
+func (s *suite) expectPalisade(t *testing.T, arguments string, succeeds bool, phrases ...string) {
+	t.Helper()
+	out, err := s.palisade(strings.Fields(arguments)...)
+	for _, phrase := range phrases {
+		if (err == nil) != succeeds || !strings.Contains(fmt.Sprint(out, err), phrase) {
+			t.Fatalf("palisade %s: want %q and success = %t, got %v: %s", arguments, phrase, succeeds, err, out)
+		}
+	}
+}
+
+// awaitPV returns the PV of an old claim once that is bound.
+func (s *suite) awaitPV(t *testing.T, c oldClaim) *corev1.PersistentVolume {
+	t.Helper()
+	eventually(t, func() error {
+		found, err := s.api.Claims.In("default").Get(t.Context(), c.Name)
+		if err == nil && found.Status.Phase != corev1.ClaimBound {
+			return fmt.Errorf("claim %s is %s", c.Name, found.Status.Phase)
+		}
+		return err
+	})
+	pv, err := s.api.Volumes.Get(t.Context(), "pv-"+c.Name)
+	must(t, err)
+	return pv
+}
+
+func (s *suite) expectPV(t *testing.T, c oldClaim, want *corev1.PersistentVolume) {
+	t.Helper()
+	got := s.awaitPV(t, c)
+	if !equality.Semantic.DeepEqual(got.Spec, want.Spec) || !equality.Semantic.DeepEqual(got.Annotations, want.Annotations) || got.DeletionTimestamp != nil {
+		t.Fatalf("the PV is\n%v\nand not\n%v", got, want)
+	}
+}
+
+func (s *suite) adoptOneClaim(t *testing.T, disk string) {
+	single := oldClaim{Name: "single", Cluster: "ceph", Pool: "rbd", Zone: "b"}
+	single.Handle = s.layOut(t, single, disk, "volume", "pv-single", "layering")
+	s.create(t, single)
+	original := s.awaitPV(t, single)
+
+	out, _ := s.palisade("doctor") // whether it passes is not this test's matter
+	for _, phrase := range []string{"shared-files cannot move: it is on CephFS", "secret-files cannot move: ceph-csi encrypts", "can move"} {
+		if !strings.Contains(out, phrase) {
+			t.Errorf("the doctor does not say %q:\n%s", phrase, out)
+		}
+	}
+	s.expectPalisade(t, "adopt default/none", false, "does not exist")
+	s.expectPalisade(t, "adopt default/files --undo", false, "was not adopted")
+	s.expectPalisade(t, "adopt default/single --driver-name=absent", false, "no node runs")
+	s.expectPalisade(t, "adopt default/single --dry-run", true, "would move", rookDriver)
+	s.expectPV(t, single, original)
+
+	// These PVs are all for the one image, with the policy Delete, so a slip costs the data that is read below.
+	client := s.labCephClient(t)
+	var interruptions sync.WaitGroup
+	defer interruptions.Wait()
+	for writes := range adoptWrites + 1 {
+		for _, undo := range []bool{false, true} {
+			twin := single
+			twin.Name = fmt.Sprintf("cut-%d-undo-%t", writes, undo)
+			interruptions.Go(func() { t.Run(twin.Name, func(t *testing.T) { s.interruptAdoption(t, client, twin, writes, undo) }) })
+		}
+	}
+	s.expectPalisade(t, "adopt default/single", true, "moved", driverName)
+	s.expectPalisade(t, "adopt default/single", true, "already")
+	s.expectPalisade(t, "adopt default/single --undo", true, "moved", rookDriver)
+	s.expectPV(t, single, original)
+	s.expectPalisade(t, "adopt default/single", true, "moved")
+	interruptions.Wait()
+
+	s.growOffline(t, "single")
+	if node := s.run(t, pod{Name: "single", Claim: "single"}); node != "node-3" {
+		t.Errorf("the pod runs on %s, outside the volume's zone", node)
+	}
+	s.expectGrownInheritance(t, "single")
+	s.expectPalisade(t, "adopt default/single --undo", false, "still being used by pod single")
+}
+
+// interruptAdoption cuts a move off after that many changes, and then finishes it or takes it back.
+func (s *suite) interruptAdoption(t *testing.T, client *ceph.Client, c oldClaim, writes int, undo bool) {
+	s.create(t, c)
+	original := s.awaitPV(t, c)
+	config, err := clientcmd.BuildConfigFromFlags("", s.Kubeconfig())
+	must(t, err)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &cutOff{next: next, allowed: writes} })
+	order := adopt.Order{Ceph: client, Driver: driverName, Claim: "default/" + c.Name, Timeout: patience}
+	order.Kube, err = kube.New(config)
+	must(t, err)
+	if _, err := adopt.Run(t.Context(), order); !errors.Is(err, errCutOff) {
+		t.Fatalf("got %v, want the move to be cut off", err)
+	}
+
+	order.Kube, order.Undo = s.api, undo
+	outcome, err := adopt.Run(t.Context(), order)
+	must(t, err)
+	if !outcome.Resumed {
+		t.Error("the second run knew nothing of the first")
+	}
+	if undo {
+		s.expectPV(t, c, original)
+		order.Undo = false
+		_, err = adopt.Run(t.Context(), order) // so that its deletion does not wait for a driver that is not there
+		must(t, err)
+	}
+	if pv := s.awaitPV(t, c); pv.Spec.CSI.Driver != driverName || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+		t.Errorf("the PV has the driver %s and the policy %s", pv.Spec.CSI.Driver, pv.Spec.PersistentVolumeReclaimPolicy)
+	}
+}
+
+var errCutOff = errors.New("the test cut the connection")
+
+// cutOff lets some writes through, and fails the next write, or any request once a whole move has passed.
+type cutOff struct {
+	next            http.RoundTripper
+	allowed, passed int
+}
+
+func (c *cutOff) RoundTrip(request *http.Request) (*http.Response, error) {
+	write := request.Method != http.MethodGet
+	if c.allowed == c.passed && (write || c.passed == adoptWrites) {
+		return nil, errCutOff
+	}
+	if write {
+		c.passed++
+	}
+	return c.next.RoundTrip(request)
+}
+
+// labCephClient reaches the lab Ceph from the test, with the driver's key.
+func (s *suite) labCephClient(t *testing.T) *ceph.Client {
+	t.Helper()
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"config.json": fmt.Sprintf(`[{"clusterID": "ceph", "monitors": ["%s:6789"]}]`, s.nodes[0].Address),
+		"userID":      "palisade",
+		"userKey":     s.kubectl(t, "get", "secret", "palisade-lab-key", "-n", system, "-o", "go-template={{base64decode .data.userKey}}"),
+	} {
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	client := ceph.NewClient(ceph.Config{ClusterFile: filepath.Join(dir, "config.json"), CredentialsDir: dir, StatePool: "rbd"})
+	t.Cleanup(client.Close)
+	return client
+}

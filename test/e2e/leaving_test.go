@@ -1,0 +1,142 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+const (
+	rookDriver = "rook-ceph.rbd.csi.ceph.com"
+	// inheritance is in the file "file" of each volume that is laid out.
+	inheritance = "written under ceph-csi"
+)
+
+type rook struct{ Monitor, ProvisionerKey, NodeKey, Snapshot string }
+
+// An oldClaim is a claim and its PV, as ceph-csi's provisioner or the author of a static PV would have made them.
+type oldClaim struct {
+	Name, Cluster, Pool, Handle, Zone string
+	Static                            bool
+}
+
+func (rook) template() string     { return "rook" }
+func (oldClaim) template() string { return "oldClaim" }
+
+func (c oldClaim) uuid() string  { return c.Handle[len(c.Handle)-36:] }
+func (c oldClaim) image() string { return "csi-vol-" + c.uuid() }
+
+// leavingCephCSI runs both ways at once. The release that is there adopts claims, and a second one replaces Rook's driver.
+func (s *suite) leavingCephCSI(t *testing.T) {
+	start := time.Now()
+	disk := ext4Disk(t)
+	keys := strings.Fields(s.inLabCeph(t, "sh", "-ec", `
+		ceph osd pool create replicapool 8 >&2
+		rbd pool init replicapool
+		ceph auth get-or-create-key client.csi-rbd-provisioner mon 'profile rbd, allow command "osd blocklist"' osd 'profile rbd' mgr 'allow rw'
+		ceph auth get-or-create-key client.csi-rbd-node mon 'profile rbd' osd 'profile rbd' mgr 'allow rw'`))
+	whole := oldClaim{Name: "whole", Cluster: "rook-ceph", Pool: "replicapool"}
+	whole.Handle = s.layOut(t, whole, disk, "volume", "pv-whole", "layering")
+	snapshot := s.layOut(t, whole, "", "snapshot", "snapshot-old", whole.image())
+	s.create(t, rook{Monitor: s.nodes[0].Address + ":6789", ProvisionerKey: keys[0], NodeKey: keys[1], Snapshot: snapshot})
+
+	var ways sync.WaitGroup
+	ways.Go(func() { t.Run("OneClaim", func(t *testing.T) { s.adoptOneClaim(t, disk) }) })
+	ways.Go(func() { t.Run("AllAtOnce", func(t *testing.T) { s.replaceRook(t, whole, disk) }) })
+	if ways.Wait(); t.Failed() {
+		return
+	}
+
+	s.kubectl(t, "delete", "pods,pvc", "--selector=e2e/brief", "--wait=false")
+	s.kubectl(t, "delete", "pv,storageclass", "--selector=e2e/rook", "--wait=false")
+	s.kubectl(t, "delete", "volumesnapshots", "old", "new", "--wait=false")
+	eventually(t, func() error {
+		left := s.kubectl(t, "get", "pv,volumesnapshotcontents", "-o", "name")
+		if len(strings.Fields(left)) != len(s.writers) {
+			return fmt.Errorf("only the writers' PVs should be left, but there are %s", left)
+		}
+		return nil
+	})
+	left := s.inLabCeph(t, "sh", "-ec", `for pool in rbd replicapool; do
+		rbd ls $pool
+		rados -p $pool ls | grep '^csi\.' | while read -r object; do rados -p $pool listomapkeys $object; done
+	done`)
+	if strings.Contains(left, "csi") || !strings.Contains(left, "by-hand") {
+		t.Errorf("the static image should be left, and no image or journal entry of ceph-csi's, but there are %q", left)
+	}
+	_, err := s.Helm("uninstall", "palisade-rook", "--namespace", "rook-ceph", "--no-hooks")
+	must(t, err)
+	s.report(t, "both ways of leaving ceph-csi", time.Since(start))
+}
+
+func ext4Disk(t *testing.T) string {
+	t.Helper()
+	files, disk := t.TempDir(), filepath.Join(t.TempDir(), "disk")
+	must(t, os.WriteFile(filepath.Join(files, "file"), []byte(inheritance), 0o644))
+	must(t, exec.Command("/sbin/mkfs.ext4", "-q", "-b", "4096", "-d", files, disk, "16M").Run())
+	contents, err := os.ReadFile(disk)
+	must(t, err)
+	return string(contents)
+}
+
+// layOut runs the migration suite's script in the claim's pool, and returns the handle.
+func (s *suite) layOut(t *testing.T, in oldClaim, contents string, arguments ...string) string {
+	t.Helper()
+	script, err := os.ReadFile("../migration/testdata/lay-out.sh")
+	must(t, err)
+	return s.feedLabCeph(t, contents, append([]string{"bash", "-c", string(script), "lay-out.sh", in.Cluster, in.Pool}, arguments...)...)
+}
+
+func (s *suite) feedLabCeph(t *testing.T, input string, command ...string) string {
+	t.Helper()
+	out, err := s.Kubectl(input, append([]string{"exec", "-i", "-n", system, "palisade-lab-ceph-0", "--"}, command...)...)
+	must(t, err)
+	return out
+}
+
+// growOffline asks for 64 MiB for a claim that is not in use.
+func (s *suite) growOffline(t *testing.T, name string) {
+	t.Helper()
+	s.kubectl(t, "patch", "pvc/"+name, "-p", `{"spec": {"resources": {"requests": {"storage": "64Mi"}}}}`)
+	s.kubectl(t, "wait", "pvc/"+name, "--for=condition=FileSystemResizePending", "--timeout="+patience.String())
+}
+
+func (s *suite) expectGrownInheritance(t *testing.T, pod string) {
+	t.Helper()
+	s.expectOutput(t, pod, `cat /data/file; df -m /data | awk 'END {if ($2 > 32) print ", grown"}'`, inheritance+", grown")
+}
+
+// replaceRook serves Rook's PVs, class and snapshot under its driver's name, with its monitors and keys.
+func (s *suite) replaceRook(t *testing.T, whole oldClaim, disk string) {
+	_, err := s.Helm("install", "palisade-rook", chart, "--namespace", "rook-ceph", "--values", "testdata/values.yaml",
+		"--values", "../../deploy/values/rook.yaml", "--values", "../../deploy/values/replace-rook.yaml",
+		// Only because this cluster has another release too.
+		"--set=controller.replicas=1,failover.enabled=false,node.httpPort=9820")
+	must(t, err)
+	s.feedLabCeph(t, disk, "rbd", "import", "--no-progress", "--image-feature", "layering", "-", "replicapool/by-hand")
+	s.create(t, whole, oldClaim{Name: "static", Cluster: whole.Cluster, Pool: whole.Pool, Handle: "by-hand", Static: true},
+		pod{Name: "static", Claim: "static"})
+	s.kubectl(t, "wait", "pvc/whole", "--for=jsonpath={.status.phase}=Bound", "--timeout="+patience.String())
+	s.growOffline(t, "whole")
+	s.create(t, pod{Name: "whole", Claim: "whole"}, pod{Name: "restored", Claim: "restored"},
+		claim{Name: "restored", Class: "rook-ceph-block", Source: "{apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: old}"})
+	for _, name := range []string{"static", "whole", "restored"} {
+		s.awaitPod(t, "default", name)
+	}
+	s.expectOutput(t, "static", "cat /data/file", inheritance)
+	s.expectGrownInheritance(t, "whole")
+	s.expectGrownInheritance(t, "restored")
+	if locks := s.inLabCeph(t, "rbd", "lock", "ls", "replicapool/"+whole.image()); !strings.Contains(locks, "1 exclusive lock") {
+		t.Errorf("the holder has no lock: %q", locks)
+	}
+	s.createManifest(t, `{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: new},
+		spec: {volumeSnapshotClassName: palisade-rook, source: {persistentVolumeClaimName: whole}}}`)
+	s.kubectl(t, "wait", "volumesnapshot/new", "--for=jsonpath={.status.readyToUse}=true", "--timeout="+patience.String())
+}
