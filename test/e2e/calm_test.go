@@ -3,15 +3,26 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/palisade-csi/palisade/test/e2e/cluster"
 )
 
-// outage is long enough for every Lease and heartbeat to be overdue.
-const outage = 16 * time.Second
+const (
+	// outage is long enough for every Lease and heartbeat to be overdue.
+	outage = 16 * time.Second
+	// longestRestart is short of the 40 to 50 s without a kubelet after which its node has failed in truth.
+	longestRestart = 30 * time.Second
+)
 
 // fences returns the blocklist's entries that last for years. Ceph's own, such as for a restarted manager, do not.
 func (s *suite) fences(t *testing.T) []string {
@@ -72,29 +83,15 @@ func (s *suite) expectCalm(t *testing.T) func(*testing.T) {
 
 func (s *suite) falseAlarms(t *testing.T) {
 	holder := s.nodes[1]
+	if s.pod(t, s.writers[0].pod()).Spec.NodeName == s.nodes[2].Name {
+		holder = s.nodes[2] // spares the writers a move
+	}
 	s.gatherOn(t, holder)
 	calm := s.expectCalm(t)
 	s.kubectl(t, "cordon", holder.Name)
-
-	// The hardest case of both: the holder's Lease and its heartbeat stop together, though the node is alive.
-	t.Log("a kubelet restart during a Ceph outage")
-	s.kubectl(t, "exec", "-n", system, "palisade-lab-ceph-0", "--", "bash", "-c",
-		`for p in /proc/[0-9]*; do [[ $(<$p/comm) != ceph-* ]] || kill -STOP ${p#/proc/}; done`)
-	must(t, holder.Stop("kubelet"))
-	time.Sleep(outage)
-	s.kubectl(t, "delete", "-n", system, "pod/palisade-lab-ceph-0", "--grace-period=1")
-	s.awaitWriters(t)
-	must(t, holder.Start("kubelet"))
-	s.awaitPod(t, system, "palisade-lab-ceph-0")
-	calm(t)
-
-	// A kubelet that loses the API server just after its start unpublishes the volumes of running pods.
-	time.Sleep(outage)
-	t.Log("an API server outage")
-	must(t, s.ControlPlane.Stop("kube-apiserver"))
-	time.Sleep(outage)
-	must(t, s.ControlPlane.Start("kube-apiserver"))
-	s.controllerNodes(t)
+	// In this order: a kubelet that loses the API server just after its start unpublishes the volumes of running pods.
+	s.interruptAPIServer(t)
+	s.restartKubeletWithoutCeph(t, holder)
 	calm(t)
 
 	t.Log("a drain")
@@ -106,4 +103,45 @@ func (s *suite) falseAlarms(t *testing.T) {
 	s.kubectl(t, "uncordon", holder.Name)
 	s.awaitHealthy(t)
 	noFailover(t)
+}
+
+func (s *suite) interruptAPIServer(t *testing.T) {
+	t.Log("an API server outage")
+	must(t, s.ControlPlane.Stop("kube-apiserver"))
+	time.Sleep(outage)
+	back := time.Now()
+	must(t, s.ControlPlane.Start("kube-apiserver"))
+	for _, node := range s.nodes {
+		eventually(t, func() error {
+			lease, err := s.api.Leases.In(corev1.NamespaceNodeLease).Get(t.Context(), node.Name)
+			if err == nil && lease.Spec.RenewTime.Time.Before(back) {
+				return fmt.Errorf("%s has not renewed its Lease", node.Name)
+			}
+			return err
+		})
+	}
+}
+
+// restartKubeletWithoutCeph is the hardest case of both: the holder's Lease and its heartbeat stop together, though
+// the node is alive. Ceph comes back first.
+func (s *suite) restartKubeletWithoutCeph(t *testing.T, holder *cluster.Host) {
+	const publishes = `palisade_rpc_duration_seconds_count{code="OK",method="NodePublishVolume"}`
+	t.Log("a kubelet restart during a Ceph outage")
+	before := s.metric(t, "node", holder, publishes)
+	s.inLabCeph(t, "bash", "-c", `for p in /proc/[0-9]*; do [[ $(<$p/comm) != ceph-* ]] || kill -STOP ${p#/proc/}; done`)
+	must(t, holder.Stop("kubelet"))
+	startKubelet := sync.OnceValue(func() error { return holder.Start("kubelet") })
+	defer time.AfterFunc(longestRestart, func() { _ = startKubelet() }).Stop() // The call below has its error.
+
+	time.Sleep(outage)
+	s.kubectl(t, "delete", "-n", system, "pod/palisade-lab-ceph-0", "--grace-period=1")
+	s.awaitWriters(t)
+	must(t, startKubelet())
+	s.awaitPod(t, system, "palisade-lab-ceph-0")
+	eventually(t, func() error {
+		if s.metric(t, "node", holder, publishes) == before {
+			return errors.New("the new kubelet has not taken up the running pods' volumes")
+		}
+		return nil
+	})
 }

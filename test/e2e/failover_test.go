@@ -88,50 +88,42 @@ func (s *suite) gatherWithOptedOut(t *testing.T, node *cluster.Host, name string
 	return w
 }
 
-func (s *suite) nodeKilled(t *testing.T) {
-	leader, victim := s.controllerNodes(t)
-	s.gatherOn(t, victim)
-	s.prefer(t, leader)
+// cutOffAndKubeletStopped has one node recover during the 50 s that Kubernetes takes to miss the other's kubelet.
+// The writers then go back to the first, which so shows that it takes volumes again without a reboot.
+func (s *suite) cutOffAndKubeletStopped(t *testing.T) {
+	leader, follower := s.controllerNodes(t)
+	s.cutOff(t, follower, leader)
+	s.gatherOn(t, leader)
+	s.prefer(t, follower)
 	start := time.Now()
-	must(t, victim.Kill())
-	s.report(t, "failover after a node is killed", s.awaitFailover(t, victim, start).Sub(start))
+	must(t, leader.Stop("kubelet"))
+	s.awaitNoVolumeMounts(t, follower)
 
-	for _, object := range []string{"Pod/files-0", "PersistentVolumeClaim/files", "Node/" + victim.Name} {
-		s.awaitEvent(t, object, "Fenced", victim.Address)
-		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "both silent")
+	notReady := s.awaitNotReady(t, leader)
+	s.report(t, "failover after NotReady, when only the kubelet stopped", s.awaitFailover(t, leader, start).Sub(notReady))
+	// The old writers are still running, with a good link to Ceph.
+	for _, w := range s.writers {
+		w.await(t, start, "error on "+leader.Name, func(e entry) bool { return e.event == "error" && e.node == leader.Name })
 	}
-	must(t, victim.Boot())
-	s.awaitReturn(t, victim)
-	s.awaitEvent(t, "Node/"+victim.Name, "NodeRestored")
+	must(t, leader.Start("kubelet"))
+	s.awaitEvent(t, "Node/"+follower.Name, "NodeRestored")
+	s.gatherOn(t, follower)
+	s.awaitReturn(t, leader)
 }
 
-// leaderKilled also takes the way out that is offered for a pod which failover leaves where it is.
-func (s *suite) leaderKilled(t *testing.T) {
-	victim, _ := s.controllerNodes(t)
-	stays := s.gatherWithOptedOut(t, victim, "held")
-	start := time.Now()
-	must(t, victim.Kill())
-	s.report(t, "failover after the node of the leading controller is killed", s.awaitFailover(t, victim, start).Sub(start))
-
-	s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "has opted out", "delete pod held-0 --force")
-	s.awaitEvent(t, "PersistentVolumeClaim/held", "VolumeAbnormal", victim.Name, "sends no heartbeat")
-	s.kubectl(t, "delete", "pod", "held-0", "--force")
-	stays.await(t, start, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
-	stays.checkJournal(t)
-	s.kubectl(t, "delete", "statefulset/held", "pvc/held", "--wait=false")
-	must(t, victim.Boot())
-	s.awaitReturn(t, victim)
-}
-
-// nodeCutOff leaves the old writers running, with writes in flight that arrive once the network heals.
-func (s *suite) nodeCutOff(t *testing.T) {
-	_, victim := s.controllerNodes(t)
+// cutOff leaves the old writers running, with writes in flight that arrive once the network heals.
+func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 	stays := s.gatherWithOptedOut(t, victim, "stays")
 	stayer := s.pod(t, stays.pod())
+	s.prefer(t, heir)
 
 	start := time.Now()
 	must(t, victim.Cut())
 	s.report(t, "failover after a node is cut off", s.awaitFailover(t, victim, start).Sub(start))
+	for _, object := range []string{"Pod/files-0", "PersistentVolumeClaim/files", "Node/" + victim.Name} {
+		s.awaitEvent(t, object, "Fenced", victim.Address)
+		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "both silent")
+	}
 	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "delete pod stays-0 --force")
 
 	// A fence hits one mapping, so the pod that stayed writes on.
@@ -142,38 +134,66 @@ func (s *suite) nodeCutOff(t *testing.T) {
 		t.Error("the pod that opted out was replaced")
 	}
 	s.kubectl(t, "delete", "statefulset/stays", "pvc/stays", "--wait=false")
-	s.awaitReturn(t, victim)
 }
 
-// kubeletStopped leaves the old writers running with a good link to Ceph. Its victim is the node that was cut off,
-// which so shows that it takes volumes again without a reboot.
-func (s *suite) kubeletStopped(t *testing.T) {
-	_, victim := s.controllerNodes(t)
-	s.gatherOn(t, victim)
-	start := time.Now()
-	must(t, victim.Stop("kubelet"))
+// awaitNotReady returns when the node's Ready condition was first seen to be Unknown.
+func (s *suite) awaitNotReady(t *testing.T, host *cluster.Host) time.Time {
+	t.Helper()
 	eventually(t, func() error {
-		node, err := s.api.Nodes.Get(t.Context(), victim.Name)
+		node, err := s.api.Nodes.Get(t.Context(), host.Name)
 		unknown := func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 		}
 		if err == nil && !slices.ContainsFunc(node.Status.Conditions, unknown) {
-			return fmt.Errorf("%s is still Ready", victim.Name)
+			return fmt.Errorf("%s is still Ready", host.Name)
 		}
 		return err
 	})
-	notReady := time.Now()
-	s.report(t, "failover after NotReady, when only the kubelet stopped", s.awaitFailover(t, victim, start).Sub(notReady))
-	for _, w := range s.writers {
-		w.await(t, start, "error on "+victim.Name, func(e entry) bool { return e.event == "error" && e.node == victim.Name })
+	return time.Now()
+}
+
+func (s *suite) nodeKilled(t *testing.T) {
+	const podsMoved = `palisade_failovers_total{outcome="pod_moved"}`
+	leader, victim := s.controllerNodes(t)
+	s.gatherOn(t, victim)
+	s.prefer(t, leader)
+	before, start := s.metric(t, "controller", leader, podsMoved), time.Now()
+	must(t, victim.Kill())
+	s.report(t, "failover after a node is killed", s.awaitFailover(t, victim, start).Sub(start))
+	if after := s.metric(t, "controller", leader, podsMoved); after <= before {
+		t.Errorf("%s went from %v to %v", podsMoved, before, after)
 	}
-	must(t, victim.Start("kubelet"))
+	must(t, victim.Boot())
 	s.awaitReturn(t, victim)
 }
 
-// powerLoss boots the nodes before the control plane, and the node with Ceph only once the others are running.
-func (s *suite) powerLoss(t *testing.T) {
-	s.gatherOn(t, s.nodes[2])
+// leaderKilledAndPowerLoss has the killed node come back with all the others.
+func (s *suite) leaderKilledAndPowerLoss(t *testing.T) {
+	leader, follower := s.controllerNodes(t)
+	s.killLeader(t, leader, follower)
+	s.gatherOn(t, follower)
+	s.losePower(t)
+	s.awaitReturn(t, leader)
+}
+
+// killLeader also takes the way out that is offered for a pod which failover leaves where it is.
+func (s *suite) killLeader(t *testing.T, victim, heir *cluster.Host) {
+	stays := s.gatherWithOptedOut(t, victim, "held")
+	s.prefer(t, heir)
+	start := time.Now()
+	must(t, victim.Kill())
+	s.report(t, "failover after the node of the leading controller is killed", s.awaitFailover(t, victim, start).Sub(start))
+
+	s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "has opted out", "delete pod held-0 --force")
+	s.awaitEvent(t, "PersistentVolumeClaim/held", "VolumeAbnormal", victim.Name, "sends no heartbeat")
+	s.kubectl(t, "delete", "pod", "held-0", "--force")
+	stays.await(t, start, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
+	stays.checkJournal(t)
+	s.kubectl(t, "delete", "statefulset/held", "pvc/held", "--wait=false")
+}
+
+// losePower boots the nodes before the control plane, and the node with Ceph only once the others are running.
+func (s *suite) losePower(t *testing.T) {
 	for _, host := range s.Hosts() {
 		must(t, host.Kill())
 	}
@@ -196,6 +216,4 @@ func (s *suite) powerLoss(t *testing.T) {
 		w.awaitAck(t, start)
 	}
 	s.report(t, "all pods writing after a power loss, from when Ceph's node boots", time.Since(cephBoots))
-	s.awaitHealthy(t)
-	s.awaitWriters(t)
 }

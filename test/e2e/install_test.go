@@ -34,7 +34,7 @@ func (s *suite) upgrade(t *testing.T) {
 	before, err := s.api.Pods.In(system).List(t.Context())
 	must(t, err)
 	s.kubectl(t, "create", "-f", filepath.Join(s.cache, "snapshot-crds"))
-	s.kubectl(t, "wait", "--for=condition=Established", "crd", "--all")
+	s.awaitKubectl(t, "wait", "--for=condition=Established", "crd", "--all") // fails on a CRD that has no status yet
 	s.kubectl(t, "create", "-f", "testdata/snapshot-controller.yaml")
 
 	s.helm(t, withLab, "--set=log.format=json")

@@ -3,14 +3,11 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 )
 
 const (
@@ -35,7 +32,6 @@ func (c oldClaim) image() string { return "csi-vol-" + c.uuid() }
 
 // leavingCephCSI runs both ways at once. The release that is there adopts claims, and a second one replaces Rook's driver.
 func (s *suite) leavingCephCSI(t *testing.T) {
-	start := time.Now()
 	disk := ext4Disk(t)
 	keys := strings.Fields(s.inLabCeph(t, "sh", "-ec", `
 		ceph osd pool create replicapool 8 >&2
@@ -47,23 +43,17 @@ func (s *suite) leavingCephCSI(t *testing.T) {
 	snapshot := s.layOut(t, whole, "", "snapshot", "snapshot-old", whole.image())
 	s.create(t, rook{Monitor: s.nodes[0].Address + ":6789", ProvisionerKey: keys[0], NodeKey: keys[1], Snapshot: snapshot})
 
-	var ways sync.WaitGroup
-	ways.Go(func() { t.Run("OneClaim", func(t *testing.T) { s.adoptOneClaim(t, disk) }) })
-	ways.Go(func() { t.Run("AllAtOnce", func(t *testing.T) { s.replaceRook(t, whole, disk) }) })
-	if ways.Wait(); t.Failed() {
-		return
-	}
-
-	s.kubectl(t, "delete", "pods,pvc", "--selector=e2e/brief", "--wait=false")
-	s.kubectl(t, "delete", "pv,storageclass", "--selector=e2e/rook", "--wait=false")
-	s.kubectl(t, "delete", "volumesnapshots", "old", "new", "--wait=false")
-	eventually(t, func() error {
-		left := s.kubectl(t, "get", "pv,volumesnapshotcontents", "-o", "name")
-		if len(strings.Fields(left)) != len(s.writers) {
-			return fmt.Errorf("only the writers' PVs should be left, but there are %s", left)
-		}
-		return nil
+	sideBySide(t, map[string]func(*testing.T){
+		"OneClaim":  func(t *testing.T) { s.adoptOneClaim(t, disk) },
+		"AllAtOnce": func(t *testing.T) { s.replaceRook(t, whole, disk) },
 	})
+}
+
+// removeRook checks what deleting the old claims and snapshots has left in Ceph, and removes the second release.
+func (s *suite) removeRook(t *testing.T) {
+	if !strings.Contains(s.kubectl(t, "get", "csidrivers"), rookDriver) {
+		return // That test was left out.
+	}
 	left := s.inLabCeph(t, "sh", "-ec", `for pool in rbd replicapool; do
 		rbd ls $pool
 		rados -p $pool ls | grep '^csi\.' | while read -r object; do rados -p $pool listomapkeys $object; done
@@ -73,7 +63,6 @@ func (s *suite) leavingCephCSI(t *testing.T) {
 	}
 	_, err := s.Helm("uninstall", "palisade-rook", "--namespace", "rook-ceph", "--no-hooks")
 	must(t, err)
-	s.report(t, "both ways of leaving ceph-csi", time.Since(start))
 }
 
 func ext4Disk(t *testing.T) string {
@@ -125,14 +114,14 @@ func (s *suite) replaceRook(t *testing.T, whole oldClaim, disk string) {
 		pod{Name: "static", Claim: "static"})
 	s.kubectl(t, "wait", "pvc/whole", "--for=jsonpath={.status.phase}=Bound", "--timeout="+patience.String())
 	s.growOffline(t, "whole")
-	s.create(t, pod{Name: "whole", Claim: "whole"}, pod{Name: "restored", Claim: "restored"},
-		claim{Name: "restored", Class: "rook-ceph-block", Source: "{apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: old}"})
-	for _, name := range []string{"static", "whole", "restored"} {
+	s.create(t, pod{Name: "whole", Claim: "whole"}, pod{Name: "from-old", Claim: "from-old"},
+		claim{Name: "from-old", Class: "rook-ceph-block", Source: "{apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: old}"})
+	for _, name := range []string{"static", "whole", "from-old"} {
 		s.awaitPod(t, "default", name)
 	}
 	s.expectOutput(t, "static", "cat /data/file", inheritance)
 	s.expectGrownInheritance(t, "whole")
-	s.expectGrownInheritance(t, "restored")
+	s.expectGrownInheritance(t, "from-old")
 	if locks := s.inLabCeph(t, "rbd", "lock", "ls", "replicapool/"+whole.image()); !strings.Contains(locks, "1 exclusive lock") {
 		t.Errorf("the holder has no lock: %q", locks)
 	}

@@ -13,7 +13,10 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/failover"
 	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/test/e2e/cluster"
 )
+
+const componentLabel = "app.kubernetes.io/component"
 
 var templates = template.Must(template.ParseFiles("testdata/objects.yaml", "testdata/leaving.yaml"))
 
@@ -49,6 +52,16 @@ func (s *suite) createManifest(t *testing.T, manifest string) {
 	t.Helper()
 	_, err := s.Kubectl(manifest, "create", "--validate=false", "-f", "-")
 	must(t, err)
+}
+
+// awaitKubectl repeats a command until it succeeds, and returns its output.
+func (s *suite) awaitKubectl(t *testing.T, arguments ...string) (out string) {
+	t.Helper()
+	eventually(t, func() (err error) {
+		out, err = s.Kubectl("", arguments...)
+		return err
+	})
+	return out
 }
 
 // run creates a pod, and returns its node once it is ready.
@@ -125,7 +138,7 @@ func (s *suite) awaitHealthy(t *testing.T) {
 		pods, err := s.api.Pods.In(system).List(t.Context())
 		count := 0
 		for _, p := range pods {
-			if component := p.Labels["app.kubernetes.io/component"]; ready(p) && (component == "node" || component == "controller") {
+			if component := p.Labels[componentLabel]; ready(p) && (component == "node" || component == "controller") {
 				count++
 			}
 		}
@@ -146,6 +159,25 @@ func (s *suite) awaitAttachments(t *testing.T, want int) {
 		}
 		return err
 	})
+}
+
+// metric returns the value of a series in the driver's pod of a component on a node.
+func (s *suite) metric(t *testing.T, component string, node *cluster.Host, series string) (value float64) {
+	t.Helper()
+	pods, err := s.api.Pods.In(system).List(t.Context())
+	must(t, err)
+	i := slices.IndexFunc(pods, func(p *corev1.Pod) bool {
+		return p.Labels[componentLabel] == component && p.Spec.NodeName == node.Name
+	})
+	if i < 0 {
+		t.Fatalf("%s has no %s pod", node.Name, component)
+	}
+	path := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s:%d/proxy/metrics", system, pods[i].Name, pods[i].Spec.Containers[0].Ports[0].ContainerPort)
+	if _, rest, found := strings.Cut(s.awaitKubectl(t, "get", "--raw", path), "\n"+series+" "); found {
+		_, err = fmt.Sscan(rest, &value)
+		must(t, err)
+	}
+	return value
 }
 
 // inLabCeph runs a command in the lab Ceph's pod.

@@ -50,21 +50,23 @@ archive() {
 }
 
 # The sidecars get their upstream names, so the chart's default versions must be the ones built here.
-sidecars() { once sidecars "$(sha256sum <test/e2e/sidecars/go.mod)" build_sidecars; }
+sidecars() {
+  once sidecars "$(sha256sum <test/e2e/sidecars/go.mod)" build_sidecars
+  install -D -m 644 -t "$cache/snapshot-crds" \
+    "$(go list -C test/e2e/sidecars -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)"/config/crd/*snapshot.*.yaml
+}
 build_sidecars() {
   local bin=$cache/sidecars package name version
   cd test/e2e/sidecars
   rm -rf "$bin"
-  # Unoptimised, because the build is most of this suite's time on a new machine.
-  CGO_ENABLED=0 GOGC=400 go build -trimpath -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$bin/" tool
+  # Unoptimised, because the build is most of this suite's time on a new machine. Other builds share the standard library.
+  CGO_ENABLED=0 GOGC=400 go build -trimpath -gcflags='all=-N -l -dwarf=false' -gcflags=std= -ldflags='-s -w' -o "$bin/" tool
   go list -f '{{.ImportPath}} {{.Module.Version}}' tool | while read -r package version; do
     name=${package##*/}
     install -D "$bin/$name" "$bin/root-$name/$name"
     archive "$name" "registry.k8s.io/sig-storage/$name:$version" "$bin/root-$name" "[\"/$name\"]"
   done
   rm -rf "$bin"
-  install -D -m 644 -t "$cache/snapshot-crds" \
-    "$(go list -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)"/config/crd/snapshot.*.yaml
 }
 
 # Busybox and the record writer. The image is also every pod's sandbox.
@@ -149,10 +151,12 @@ if (($#)); then
 fi
 
 [ "$(id -u)" = 0 ] || die "the Kubernetes suite needs root"
-sidecars &
-packages
-kubernetes
-workload
-images
+timed() {
+  local start=$SECONDS
+  "$1"
+  echo "prepare.sh: $1 took $((SECONDS - start))s"
+}
+timed sidecars &
+for step in packages kubernetes workload images; do timed "$step"; done
 wait $!
 echo "prepared the Kubernetes suite in ${SECONDS}s"

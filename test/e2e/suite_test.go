@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -29,6 +30,7 @@ const (
 	system     = "palisade-system"
 	chart      = "../../deploy/chart"
 	patience   = 3 * time.Minute
+	longWait   = 3 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -49,14 +51,11 @@ func TestKubernetes(t *testing.T) {
 		{"Install", s.install},
 		{"Upgrade", s.upgrade},
 		{"Volumes", s.volumes},
+		{"CutOffAndKubeletStopped", s.cutOffAndKubeletStopped},
 		{"NodeKilled", s.nodeKilled},
-		{"LeaderKilled", s.leaderKilled},
-		{"NodeCutOff", s.nodeCutOff},
-		{"KubeletStopped", s.kubeletStopped},
+		{"LeaderKilledAndPowerLoss", s.leaderKilledAndPowerLoss},
 		{"FalseAlarms", s.falseAlarms},
-		{"PowerLoss", s.powerLoss},
 		{"Reinstall", s.reinstall},
-		{"LeavingCephCSI", s.leavingCephCSI},
 		{"CephNodeKilled", s.cephNodeKilled},
 	} {
 		if !t.Run(step.name, step.run) {
@@ -101,6 +100,7 @@ func newSuite(t *testing.T) *suite {
 		must(t, s.Close())
 	})
 
+	start := time.Now()
 	must(t, s.Start(s.cache))
 	config, err := clientcmd.BuildConfigFromFlags("", s.Kubeconfig())
 	must(t, err)
@@ -118,6 +118,7 @@ func newSuite(t *testing.T) *suite {
 		})
 	}
 	must(t, joins.Wait())
+	t.Logf("the cluster started in %.0f s", time.Since(start).Seconds())
 	return s
 }
 
@@ -151,7 +152,8 @@ func (s *suite) helm(t *testing.T, arguments ...string) {
 func (s *suite) describeFailure(t *testing.T) {
 	for _, arguments := range []string{
 		"get nodes,volumeattachments", "get pods,pvc -A -o wide", "events -A --types=Warning",
-		"logs -n " + system + " -l app.kubernetes.io/component!=lab-ceph --prefix --tail=30 --ignore-errors",
+		"logs -n " + system + " -l app.kubernetes.io/component=node --prefix --tail=30 --ignore-errors",
+		"logs -n " + system + " -l app.kubernetes.io/component=controller --prefix --tail=30 --ignore-errors",
 	} {
 		out, err := s.Kubectl("", append(strings.Fields(arguments), "--request-timeout=20s")...)
 		t.Logf("kubectl %s: %v\n%s", arguments, err, out[max(0, len(out)-16000):])
@@ -165,16 +167,34 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// eventually waits until check returns nil.
+// sideBySide runs subtests all at once, and ends the test if any fails.
+func sideBySide(t *testing.T, tests map[string]func(*testing.T)) {
+	t.Helper()
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, test) })
+	}
+	if running.Wait(); t.Failed() {
+		t.FailNow()
+	}
+}
+
+// eventually waits until check returns nil. It logs a long wait, which shows where the suite's time goes.
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(300 * time.Millisecond) {
+	var obstacle error
+	for start := time.Now(); ; time.Sleep(300 * time.Millisecond) {
 		err := check()
-		if err == nil {
+		waited := time.Since(start)
+		switch {
+		case err == nil && obstacle != nil && waited > longWait:
+			t.Logf("waited %.0f s while %.100s", waited.Seconds(), obstacle)
 			return
-		}
-		if time.Now().After(deadline) {
+		case err == nil:
+			return
+		case waited > patience:
 			t.Fatalf("after %s: %v", patience, err)
 		}
+		obstacle = err
 	}
 }

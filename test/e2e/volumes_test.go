@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -17,8 +16,7 @@ import (
 func (s *suite) volumes(t *testing.T) {
 	s.kubectl(t, "create", "-f", "testdata/classes.yaml")
 	s.kubectl(t, "apply", "--dry-run=server", "-f", "../../deploy/examples", "-f", "../../deploy/manifests/palisade.yaml")
-	var tests sync.WaitGroup
-	for name, test := range map[string]func(*testing.T){
+	sideBySide(t, map[string]func(*testing.T){
 		"MoveToLateNode":   s.moveToLateNode,
 		"SnapshotAndClone": s.snapshotAndClone,
 		"Growth":           s.growth,
@@ -26,14 +24,13 @@ func (s *suite) volumes(t *testing.T) {
 		"Topology":         s.topology,
 		"OnePod":           s.onePod,
 		"ExclusiveClass":   s.exclusiveClass,
-	} {
-		tests.Go(func() { t.Run(name, test) })
-	}
-	if tests.Wait(); t.Failed() {
-		return
-	}
+		"Commands":         s.commands,
+		"LeavingCephCSI":   s.leavingCephCSI,
+	})
 
 	s.kubectl(t, "delete", "pods,pvc", "--selector=e2e/brief", "--wait=false")
+	s.kubectl(t, "delete", "pv", "--selector=e2e/rook", "--wait=false")
+	s.kubectl(t, "delete", "volumesnapshots", "--all", "--wait=false")
 	s.awaitAttachments(t, len(s.writers))
 	eventually(t, func() error {
 		volumes, err := s.api.Volumes.List(t.Context())
@@ -42,9 +39,16 @@ func (s *suite) volumes(t *testing.T) {
 		}
 		return err
 	})
+	eventually(t, func() error {
+		if left := s.kubectl(t, "get", "volumesnapshotcontents", "-o", "name"); left != "" {
+			return fmt.Errorf("snapshots are left: %s", left)
+		}
+		return nil
+	})
 	if images := strings.Fields(s.inLabCeph(t, "rbd", "ls")); len(images) != len(s.writers) {
 		t.Errorf("only the writers' images should be left, but there are %q", images)
 	}
+	s.removeRook(t)
 }
 
 func (s *suite) expectOutput(t *testing.T, pod, script, want string) {
@@ -102,10 +106,12 @@ func (s *suite) snapshotAndClone(t *testing.T) {
 func (s *suite) growth(t *testing.T) {
 	s.run(t, pod{Name: "growing", Claim: "growing"}, claim{Name: "growing", Class: "xfs"})
 	s.kubectl(t, "patch", "pvc/growing", "-p", `{"spec": {"resources": {"requests": {"storage": "1Gi"}}}}`)
-	s.kubectl(t, "wait", "pvc/growing", "--for=condition=FileSystemResizePending", "--timeout="+patience.String())
-	// Any change to the pod makes the kubelet look now, rather than within a minute.
-	s.kubectl(t, "annotate", "pod/growing", "e2e/poked="+time.Now().Format(time.RFC3339))
-	s.kubectl(t, "wait", "pvc/growing", "--for=jsonpath={.status.capacity.storage}=1Gi", "--timeout="+patience.String())
+	eventually(t, func() error {
+		// Any change to the pod makes the kubelet look now, rather than within a minute.
+		s.kubectl(t, "annotate", "--overwrite", "pod/growing", "e2e/poked="+time.Now().Format(time.RFC3339))
+		_, err := s.Kubectl("", "wait", "pvc/growing", "--for=jsonpath={.status.capacity.storage}=1Gi", "--timeout=3s")
+		return err
+	})
 	if size, err := strconv.Atoi(s.shell(t, "growing", "df -m /data | awk 'END {print $2}'")); err != nil || size < 900 {
 		t.Errorf("the filesystem has %d MiB (%v), not about 1024", size, err)
 	}
@@ -155,4 +161,23 @@ func (s *suite) exclusiveClass(t *testing.T) {
 	s.expectPending(t, "second")
 	s.kubectl(t, "delete", "pod", "first")
 	s.awaitPod(t, "default", "second")
+}
+
+// commands runs the operator's commands in the controller's pod, and brings a deleted claim back with them.
+func (s *suite) commands(t *testing.T) {
+	node := s.run(t, pod{Name: "regretted", Claim: "regretted"}, claim{Name: "regretted", Class: "retained"})
+	s.shell(t, "regretted", "echo kept >/data/file")
+	s.expectPalisade(t, "status", true, "default/regretted", node)
+	s.expectPalisade(t, "who default/regretted", true, "holder "+node)
+
+	name := s.kubectl(t, "get", "pvc/regretted", "-o", "jsonpath={.spec.volumeName}")
+	s.kubectl(t, "delete", "pod/regretted", "pvc/regretted")
+	s.kubectl(t, "wait", "pv/"+name, "--for=delete", "--timeout="+patience.String())
+	pv, err := s.palisade("undelete", "default/regretted", "--yes", "--storage-class=retained")
+	must(t, err)
+	_, err = s.Kubectl(pv, "create", "--validate=strict", "-f", "-")
+	must(t, err)
+	s.run(t, pod{Name: "regretted", Claim: "regretted"}, claim{Name: "regretted", Class: "retained"})
+	s.expectOutput(t, "regretted", "cat /data/file", "kept")
+	s.kubectl(t, "patch", "pv/"+name, "-p", `{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}`)
 }

@@ -21,3 +21,9 @@ metadata: {name: xfs}
 provisioner: palisade.rbd.csi
 allowVolumeExpansion: true
 parameters: {pool: rbd, csi.storage.k8s.io/fstype: xfs}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: retained}
+provisioner: palisade.rbd.csi
+parameters: {pool: rbd, retainFor: 1h}

@@ -24,7 +24,7 @@ stringData: {userID: csi-rbd-node, userKey: "{{.NodeKey}}"}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata: {name: rook-ceph-block, labels: {e2e/rook: "true"}}
+metadata: {name: rook-ceph-block}
 provisioner: rook-ceph.rbd.csi.ceph.com
 allowVolumeExpansion: true
 parameters:
