@@ -95,6 +95,7 @@ sidecars:
   attacher: registry.k8s.io/sig-storage/csi-attacher:v4.13.1
   resizer: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
   snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
+  snapshotMetadata: registry.k8s.io/sig-storage/csi-snapshot-metadata:v1.1.0
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
@@ -113,7 +114,18 @@ storageClasses:
 snapshots:
   # "auto" runs the snapshotter and makes the class if the cluster has the snapshot CRDs.
   enabled: auto
+  # "auto" also turns on group snapshots, and makes their class, if the cluster has their CRDs at version v1.
+  groups: auto
+  # The name of the VolumeSnapshotClass, and of the VolumeGroupSnapshotClass.
   className: palisade
+
+# The service that tells backup tools a snapshot's allocated and changed blocks. It needs the SnapshotMetadataService CRD.
+snapshotMetadata:
+  enabled: false
+  # A TLS Secret in this namespace for the host RELEASE-snapshot-metadata.NAMESPACE.svc, and its authority as PEM.
+  # Empty means a generated certificate, which lasts ten years and which upgrades keep.
+  tlsSecret: ""
+  caCert: ""
 
 monitoring:
   # "auto" makes a PodMonitor and a PrometheusRule if the cluster has the Prometheus Operator's CRDs.

@@ -110,6 +110,7 @@ rules:
   - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["get","list","watch","update"]}
   - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","watch"]}
   - {"apiGroups":["storage.k8s.io"],"resources":["storageclasses","csinodes","volumeattachments"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["storage.k8s.io"],"resources":["volumeattributesclasses"],"verbs":["get"]}
   - {"apiGroups":["snapshot.storage.k8s.io"],"resources":["volumesnapshots"],"verbs":["get","list","watch","update"]}
   - {"apiGroups":["snapshot.storage.k8s.io"],"resources":["volumesnapshotcontents"],"verbs":["get","list"]}
 ---

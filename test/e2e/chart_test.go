@@ -22,6 +22,7 @@ func TestManifestsAreGeneratedFromTheChart(t *testing.T) {
 
 func TestChartValues(t *testing.T) {
 	const monitors, values = " --set=ceph.monitors={192.0.2.1:6789}", "--values=../../deploy/values/"
+	const snapshots, metadata = "--api-versions=snapshot.storage.k8s.io/v1", " --set=snapshotMetadata.enabled=true"
 	for _, test := range []struct {
 		arguments, want string
 		refused         bool
@@ -33,6 +34,11 @@ func TestChartValues(t *testing.T) {
 		{values + "rook.yaml", "key: csi-cluster-config-json", false},
 		{values + "rook.yaml " + values + "replace-rook.yaml", "--driver-name=rook-ceph.rbd.csi.ceph.com", false},
 		{"--set=snapshots.enabled=true" + monitors, "kind: VolumeSnapshotClass", false},
+		{snapshots + monitors, "CSIVolumeGroupSnapshot=false", false},
+		{snapshots + " --api-versions=groupsnapshot.storage.k8s.io/v1" + monitors, "kind: VolumeGroupSnapshotClass", false},
+		{snapshots + metadata + monitors, "type: kubernetes.io/tls", false},
+		{snapshots + metadata + ",snapshotMetadata.tlsSecret=own" + monitors, "set both of", true},
+		{metadata + monitors, "needs snapshots", true},
 		{"--api-versions=monitoring.coreos.com/v1" + monitors, "alert: PalisadeNodeSilent", false},
 		{"", "set exactly one of", true},
 		{"--set=lab.enabled=true" + monitors, "set lab.node and lab.address", true},

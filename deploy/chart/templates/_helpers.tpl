@@ -26,6 +26,16 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- if or (eq $enabled "true") (and (eq $enabled "auto") (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1")) }}true{{ end }}
 {{- end }}
 
+{{- define "palisade.groupSnapshots" -}}
+{{- $enabled := toString .Values.snapshots.groups }}
+{{- $served := .Capabilities.APIVersions.Has "groupsnapshot.storage.k8s.io/v1" }}
+{{- if and (include "palisade.snapshots" .) (or (eq $enabled "true") (and (eq $enabled "auto") $served)) }}true{{ end }}
+{{- end }}
+
+{{- define "palisade.metadataSecret" -}}
+{{ .Values.snapshotMetadata.tlsSecret | default (printf "%s-snapshot-metadata" (include "palisade.name" .)) }}
+{{- end }}
+
 {{- define "palisade.statePool" -}}
 {{ .Values.ceph.statePool | default .Values.ceph.pool }}
 {{- end }}

@@ -40,3 +40,12 @@ metadata:
 driver: {{ .Values.driverName }}
 deletionPolicy: Delete
 {{- end }}
+{{- if include "palisade.groupSnapshots" . }}
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: {{ .Values.snapshots.className }}
+driver: {{ .Values.driverName }}
+deletionPolicy: Delete
+{{- end }}

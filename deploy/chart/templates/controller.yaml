@@ -3,7 +3,8 @@
   "attacher" (list "--timeout=60s" "--retry-interval-max=10s" "--default-fstype=ext4" "--worker-threads=100")
   "resizer" (list "--timeout=150s" "--retry-interval-max=30s" "--handle-volume-inuse-error=false") }}
 {{- if include "palisade.snapshots" . }}
-  {{- $_ := set $sidecars "snapshotter" (list "--timeout=150s" "--retry-interval-max=30s" "--extra-create-metadata") }}
+  {{- $groups := printf "--feature-gates=CSIVolumeGroupSnapshot=%s" (include "palisade.groupSnapshots" . | default "false") }}
+  {{- $_ := set $sidecars "snapshotter" (list "--timeout=150s" "--retry-interval-max=30s" "--extra-create-metadata" $groups) }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -73,8 +74,24 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         {{- end }}
+        {{- if .Values.snapshotMetadata.enabled }}
+        - name: snapshot-metadata
+          image: {{ .Values.sidecars.snapshotMetadata }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args: [--csi-address=/csi/csi.sock, --port=50051, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
+          ports:
+            - {name: metadata, containerPort: 50051}
+          {{- include "palisade.unprivileged" . | nindent 10 }}
+          resources: {{ toJson .Values.sidecars.resources }}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+            - {name: tls, mountPath: /tls, readOnly: true}
+        {{- end }}
       volumes:
         - {name: socket, emptyDir: {}}
+        {{- if .Values.snapshotMetadata.enabled }}
+        - {name: tls, secret: {secretName: {{ include "palisade.metadataSecret" . }}}}
+        {{- end }}
         {{- include "palisade.cephVolumes" . | nindent 8 }}
 {{- if gt (int .Values.controller.replicas) 1 }}
 ---

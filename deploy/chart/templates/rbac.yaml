@@ -3,6 +3,8 @@
 {{- $wanted := dict "controller" "controller" "provisioner" "controller" "attacher" "controller" "resizer" "controller" "node" "node" }}
 {{- if .Values.failover.enabled }}{{ $_ := set $wanted "failover" "controller" }}{{ end }}
 {{- if include "palisade.snapshots" . }}{{ $_ := set $wanted "snapshotter" "controller" }}{{ end }}
+{{- if include "palisade.groupSnapshots" . }}{{ $_ := set $wanted "group-snapshotter" "controller" }}{{ end }}
+{{- if .Values.snapshotMetadata.enabled }}{{ $_ := set $wanted "snapshot-metadata" "controller" }}{{ end }}
 {{- if .Values.rbac.readSecrets }}{{ $_ := set $wanted "secrets" "controller" }}{{ end }}
 {{- if .Values.rbac.openshift }}{{ $_ := set $wanted "privileged" "node" }}{{ end }}
 {{- $roles := .Files.Get "files/roles.yaml" | fromYaml }}
