@@ -24,8 +24,8 @@ var templates = template.Must(template.ParseFiles("testdata/objects.yaml", "test
 type object interface{ template() string }
 
 type claim struct {
-	Name, Class, Access, Source string
-	Block, Lasting              bool
+	Name, Class, Attributes, Access, Source string
+	Block, Lasting                          bool
 }
 
 type pod struct {
@@ -34,6 +34,10 @@ type pod struct {
 	Block             bool
 }
 
+// A pair is a pod that has the claims NAME-left and NAME-right.
+type pair struct{ Name, Script string }
+
+func (pair) template() string   { return "pair" }
 func (claim) template() string  { return "claim" }
 func (pod) template() string    { return "pod" }
 func (writer) template() string { return "writer" }

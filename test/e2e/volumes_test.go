@@ -24,6 +24,8 @@ func (s *suite) volumes(t *testing.T) {
 		"Topology":         s.topology,
 		"OnePod":           s.onePod,
 		"ExclusiveClass":   s.exclusiveClass,
+		"GroupSnapshot":    s.groupSnapshot,
+		"AttributesClass":  s.attributesClass,
 		"Commands":         s.commands,
 		"LeavingCephCSI":   s.leavingCephCSI,
 	})

@@ -27,3 +27,15 @@ kind: StorageClass
 metadata: {name: retained}
 provisioner: palisade.rbd.csi
 parameters: {pool: rbd, retainFor: 1h}
+---
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttributesClass
+metadata: {name: fast}
+driverName: palisade.rbd.csi
+parameters: {maxWriteIops: "10000"}
+---
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttributesClass
+metadata: {name: slow}
+driverName: palisade.rbd.csi
+parameters: {maxWriteIops: "10"}

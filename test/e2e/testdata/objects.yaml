@@ -1,4 +1,4 @@
-{{/* The objects that the tests create. The fields are those of claim, pod and writer in objects_test.go. */}}
+{{/* The objects that the tests create. The fields are those of the Go types of the same names. */}}
 
 {{define "claim"}}
 apiVersion: v1
@@ -8,6 +8,7 @@ spec:
   accessModes: [{{or .Access "ReadWriteOnce"}}]
   resources: {requests: {storage: 320Mi}}
   {{with .Class}}storageClassName: {{.}}{{end}}
+  {{with .Attributes}}volumeAttributesClassName: {{.}}{{end}}
   {{if .Block}}volumeMode: Block{{end}}
   {{with .Source}}dataSource: {{.}}{{end}}
 {{end}}
@@ -33,6 +34,23 @@ spec:
       image: localhost/workload:e2e
       {{if .Block}}volumeDevices{{else}}volumeMounts{{end}}: [{name: data, {{if .Block}}devicePath{{else}}mountPath{{end}}: /data}]
   volumes: [{name: data, persistentVolumeClaim: {claimName: {{.Claim}}}}]
+{{end}}
+
+{{define "pair"}}
+apiVersion: v1
+kind: Pod
+metadata: {name: {{.Name}}, labels: {e2e/brief: "true"}}
+spec:
+  terminationGracePeriodSeconds: 1
+  nodeSelector: {kubernetes.io/hostname: node-2}
+  containers:
+    - name: main
+      image: localhost/workload:e2e
+      {{with .Script}}command: [sh, -ec, {{printf "%q" .}}]{{end}}
+      volumeMounts: [{name: left, mountPath: /left}, {name: right, mountPath: /right}]
+  volumes:
+    - {name: left, persistentVolumeClaim: {claimName: {{.Name}}-left}}
+    - {name: right, persistentVolumeClaim: {claimName: {{.Name}}-right}}
 {{end}}
 
 {{define "writer"}}
