@@ -12,7 +12,9 @@ RUN apt-get update \
  && apt-get clean && rm -rf /var/lib/apt/lists/*
 
 FROM runtime AS lab-ceph
-RUN apt-get update \
+# ceph-osd brings lvm2, whose install script would scan any disks of the build machine that it sees, and can hang on them.
+RUN echo 'path-exclude=*/sbin/vgcfgbackup' >/etc/dpkg/dpkg.cfg.d/no-disk-scan \
+ && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ceph-mon ceph-osd ceph-mgr \
  && apt-get clean && rm -rf /var/lib/apt/lists/*
 
