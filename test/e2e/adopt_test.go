@@ -39,6 +39,15 @@ func (s *suite) expectPalisade(t *testing.T, arguments string, succeeds bool, ph
 	}
 }
 
+// bind creates an old claim and its PV, and returns the PV once they are bound.
+func (s *suite) bind(t *testing.T, c oldClaim) *corev1.PersistentVolume {
+	t.Helper()
+	s.create(t, c)
+	// Kubernetes may have looked at the claim before it saw the PV. A change makes it look now, rather than within 15 s.
+	s.kubectl(t, "annotate", "pvc/"+c.Name, "e2e/poked=true")
+	return s.awaitPV(t, c)
+}
+
 // awaitPV returns the PV of an old claim once that is bound.
 func (s *suite) awaitPV(t *testing.T, c oldClaim) *corev1.PersistentVolume {
 	t.Helper()
@@ -62,11 +71,8 @@ func (s *suite) expectPV(t *testing.T, c oldClaim, want *corev1.PersistentVolume
 	}
 }
 
-func (s *suite) adoptOneClaim(t *testing.T, disk string) {
-	single := oldClaim{Name: "single", Cluster: "ceph", Pool: "rbd", Zone: "b"}
-	single.Handle = s.layOut(t, single, disk, "volume", "pv-single", "layering")
-	s.create(t, single)
-	original := s.awaitPV(t, single)
+func (s *suite) adoptOneClaim(t *testing.T, single oldClaim) {
+	original := s.bind(t, single)
 
 	out, _ := s.palisade("doctor") // whether it passes is not this test's matter
 	for _, phrase := range []string{"shared-files cannot move: it is on CephFS", "secret-files cannot move: ceph-csi encrypts", "can move"} {
@@ -108,8 +114,7 @@ func (s *suite) adoptOneClaim(t *testing.T, disk string) {
 
 // interruptAdoption cuts a move off after that many changes, and then finishes it or takes it back.
 func (s *suite) interruptAdoption(t *testing.T, client *ceph.Client, c oldClaim, writes int, undo bool) {
-	s.create(t, c)
-	original := s.awaitPV(t, c)
+	original := s.bind(t, c)
 	config, err := clientcmd.BuildConfigFromFlags("", s.Kubeconfig())
 	must(t, err)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &cutOff{next: next, allowed: writes} })

@@ -30,8 +30,14 @@ func (oldClaim) template() string { return "oldClaim" }
 func (c oldClaim) uuid() string  { return c.Handle[len(c.Handle)-36:] }
 func (c oldClaim) image() string { return "csi-vol-" + c.uuid() }
 
-// leavingCephCSI runs both ways at once. The release that is there adopts claims, and a second one replaces Rook's driver.
-func (s *suite) leavingCephCSI(t *testing.T) {
+// An estate is what ceph-csi has left in Ceph. The release that is there adopts the single claim, and a second
+// release, in place of Rook's driver, serves the whole one.
+type estate struct {
+	disk          string
+	single, whole oldClaim
+}
+
+func (s *suite) layOutRook(t *testing.T) estate {
 	disk := ext4Disk(t)
 	keys := strings.Fields(s.inLabCeph(t, "sh", "-ec", `
 		ceph osd pool create replicapool 8 >&2
@@ -42,18 +48,13 @@ func (s *suite) leavingCephCSI(t *testing.T) {
 	whole.Handle = s.layOut(t, whole, disk, "volume", "pv-whole", "layering")
 	snapshot := s.layOut(t, whole, "", "snapshot", "snapshot-old", whole.image())
 	s.create(t, rook{Monitor: s.nodes[0].Address + ":6789", ProvisionerKey: keys[0], NodeKey: keys[1], Snapshot: snapshot})
-
-	sideBySide(t, map[string]func(*testing.T){
-		"OneClaim":  func(t *testing.T) { s.adoptOneClaim(t, disk) },
-		"AllAtOnce": func(t *testing.T) { s.replaceRook(t, whole, disk) },
-	})
+	single := oldClaim{Name: "single", Cluster: "ceph", Pool: "rbd", Zone: "b"}
+	single.Handle = s.layOut(t, single, disk, "volume", "pv-single", "layering")
+	return estate{disk: disk, single: single, whole: whole}
 }
 
 // removeRook checks what deleting the old claims and snapshots has left in Ceph, and removes the second release.
 func (s *suite) removeRook(t *testing.T) {
-	if !strings.Contains(s.kubectl(t, "get", "csidrivers"), rookDriver) {
-		return // That test was left out.
-	}
 	left := s.inLabCeph(t, "sh", "-ec", `for pool in rbd replicapool; do
 		rbd ls $pool
 		rados -p $pool ls | grep '^csi\.' | while read -r object; do rados -p $pool listomapkeys $object; done
@@ -103,16 +104,17 @@ func (s *suite) expectGrownInheritance(t *testing.T, pod string) {
 }
 
 // replaceRook serves Rook's PVs, class and snapshot under its driver's name, with its monitors and keys.
-func (s *suite) replaceRook(t *testing.T, whole oldClaim, disk string) {
+func (s *suite) replaceRook(t *testing.T, old estate) {
+	whole := old.whole
 	_, err := s.Helm("install", "palisade-rook", chart, "--namespace", "rook-ceph", "--values", "testdata/values.yaml",
 		"--values", "../../deploy/values/rook.yaml", "--values", "../../deploy/values/replace-rook.yaml",
 		// Only because this cluster has another release too.
 		"--set=controller.replicas=1,failover.enabled=false,node.httpPort=9820")
 	must(t, err)
-	s.feedLabCeph(t, disk, "rbd", "import", "--no-progress", "--image-feature", "layering", "-", "replicapool/by-hand")
-	s.create(t, whole, oldClaim{Name: "static", Cluster: whole.Cluster, Pool: whole.Pool, Handle: "by-hand", Static: true},
-		pod{Name: "static", Claim: "static"})
-	s.kubectl(t, "wait", "pvc/whole", "--for=jsonpath={.status.phase}=Bound", "--timeout="+patience.String())
+	s.feedLabCeph(t, old.disk, "rbd", "import", "--no-progress", "--image-feature", "layering", "-", "replicapool/by-hand")
+	s.bind(t, oldClaim{Name: "static", Cluster: whole.Cluster, Pool: whole.Pool, Handle: "by-hand", Static: true})
+	s.create(t, pod{Name: "static", Claim: "static"})
+	s.bind(t, whole)
 	s.growOffline(t, "whole")
 	s.create(t, pod{Name: "whole", Claim: "whole"}, pod{Name: "from-old", Claim: "from-old"},
 		claim{Name: "from-old", Class: "rook-ceph-block", Source: "{apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: old}"})

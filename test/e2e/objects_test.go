@@ -79,7 +79,7 @@ func (s *suite) awaitPod(t *testing.T, namespace, name string) (found *corev1.Po
 	t.Helper()
 	eventually(t, func() (err error) {
 		if found, err = s.api.Pods.In(namespace).Get(t.Context(), name); err == nil && !ready(found) {
-			return fmt.Errorf("pod %s is not ready: %v", name, found.Status.Conditions)
+			return fmt.Errorf("pod %s is %s and not ready", name, found.Status.Phase)
 		}
 		return err
 	})
@@ -109,6 +109,9 @@ func (s *suite) awaitEvent(t *testing.T, object, reason string, phrases ...strin
 	t.Helper()
 	eventually(t, func() error {
 		events, err := s.api.Events.In("default").List(t.Context())
+		if err != nil {
+			return err
+		}
 		var seen []string
 		for _, event := range events {
 			if event.InvolvedObject.Kind+"/"+event.InvolvedObject.Name != object {
@@ -120,7 +123,7 @@ func (s *suite) awaitEvent(t *testing.T, object, reason string, phrases ...strin
 			}
 			seen = append(seen, event.Reason+": "+event.Message)
 		}
-		return fmt.Errorf("%s has no Event %s with %q (%w), only %q", object, reason, phrases, err, seen)
+		return fmt.Errorf("%s has no Event %s with %q, only %q", object, reason, phrases, seen)
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 // volumes runs what users do with claims, all at once. Then it deletes them, and expects their images to go.
 func (s *suite) volumes(t *testing.T) {
 	s.kubectl(t, "create", "-f", "testdata/classes.yaml")
-	s.kubectl(t, "apply", "--dry-run=server", "-f", "../../deploy/examples", "-f", "../../deploy/manifests/palisade.yaml")
+	old := s.layOutRook(t)
 	sideBySide(t, map[string]func(*testing.T){
 		"MoveToLateNode":   s.moveToLateNode,
 		"SnapshotAndClone": s.snapshotAndClone,
@@ -27,7 +27,9 @@ func (s *suite) volumes(t *testing.T) {
 		"GroupSnapshot":    s.groupSnapshot,
 		"AttributesClass":  s.attributesClass,
 		"Commands":         s.commands,
-		"LeavingCephCSI":   s.leavingCephCSI,
+		"Examples":         s.examples,
+		"AdoptOneClaim":    func(t *testing.T) { s.adoptOneClaim(t, old.single) },
+		"ReplaceRook":      func(t *testing.T) { s.replaceRook(t, old) },
 	})
 
 	s.kubectl(t, "delete", "pods,pvc", "--selector=e2e/brief", "--wait=false")
@@ -51,6 +53,10 @@ func (s *suite) volumes(t *testing.T) {
 		t.Errorf("only the writers' images should be left, but there are %q", images)
 	}
 	s.removeRook(t)
+}
+
+func (s *suite) examples(t *testing.T) {
+	s.kubectl(t, "apply", "--dry-run=server", "-f", "../../deploy/examples", "-f", "../../deploy/manifests/palisade.yaml")
 }
 
 func (s *suite) expectOutput(t *testing.T, pod, script, want string) {
