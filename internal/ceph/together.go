@@ -134,21 +134,27 @@ func answerQuiesce(image C.rbd_image_t, ready func() bool) (stop func(), err err
 		return nil, errors.Join(err, questions.Close(), asker.Close())
 	}
 	var answering sync.WaitGroup
+	var owed sync.Mutex
 	answering.Go(func() {
 		defer questions.Close()
 		for one := make([]byte, 1); ; {
 			if _, err := questions.Read(one); err != nil {
 				return
 			}
+			owed.Lock()
 			var answer C.int
 			if !ready() {
 				answer = -C.int(syscall.ECANCELED)
 			}
 			C.rbd_quiesce_complete(image, handle, answer)
+			owed.Unlock()
 		}
 	})
 	return func() {
-		C.rbd_quiesce_unwatch(image, handle) // waits for the answers that are owed
+		// With an answer owed for a snapshot that has given up, the unwatch would never return.
+		owed.Lock()
+		owed.Unlock() //nolint:gocritic,staticcheck // only waits
+		C.rbd_quiesce_unwatch(image, handle)
 		_ = asker.Close()
 		answering.Wait()
 	}, nil
