@@ -111,7 +111,14 @@ func (v *Volume) Erase(record *fence.Record) error {
 }
 
 // Users returns the clients that watch the image or hold its lock.
-func (v *Volume) Users() ([]fence.User, error) { return v.Pool.Users(v.ID.Image) }
+func (v *Volume) Users() ([]fence.User, error) {
+	if !slices.ContainsFunc(v.loaded, func(h fence.Holder) bool { return h.Client != nil }) {
+		if unused, err := v.Pool.Unused(v.ID.Image); unused || err != nil {
+			return nil, err
+		}
+	}
+	return v.Pool.Users(v.ID.Image)
+}
 
 // Ping returns the names of the image's watchers that answer in time.
 func (v *Volume) Ping(timeout time.Duration) ([]string, error) {
