@@ -18,7 +18,7 @@ import (
 )
 
 // Disk is one image's data path, on a Ceph client of its own. It calls librbd
-// directly: go-ceph hides the errno of a write, and cannot write zeroes.
+// directly: go-ceph has no asynchronous I/O, and cannot write zeroes.
 type Disk struct {
 	conn
 	io    *rados.IOContext
@@ -30,6 +30,8 @@ func Dial(login Login, encrypt bool) (*Disk, error) {
 	disk := &Disk{conn: conn{login: login}}
 	// The image's timestamps would cost a write each minute, and fail in a full pool.
 	options := map[string]string{"rbd_atime_update_interval": "0", "rbd_mtime_update_interval": "0"}
+	// Queue.Write relies on the copy. Starting a request on the caller's thread saves waking another.
+	options["rbd_disable_zero_copy_writes"], options["rbd_non_blocking_aio"] = "true", "false"
 	if encrypt {
 		options["ms_client_mode"] = "secure"
 	}
@@ -77,18 +79,6 @@ func (d *Disk) Size() (uint64, error) {
 	var size C.uint64_t
 	err := result(C.rbd_get_size(d.image, &size))
 	return uint64(size), err
-}
-
-// Read fills buffer from offset and returns the count.
-func (d *Disk) Read(buffer []byte, offset uint64) (int, error) {
-	n := C.rbd_read(d.image, C.uint64_t(offset), C.size_t(len(buffer)), bytesOf(buffer))
-	return max(int(n), 0), result(n)
-}
-
-// Write returns once the OSDs have the data: librbd's cache is off.
-func (d *Disk) Write(buffer []byte, offset uint64) (int, error) {
-	n := C.rbd_write(d.image, C.uint64_t(offset), C.size_t(len(buffer)), bytesOf(buffer))
-	return max(int(n), 0), result(n)
 }
 
 // Zero frees a range. Unlike a discard, it leaves zeroes in every byte.

@@ -17,14 +17,21 @@ const PauseLimit = 15 * time.Second
 // flow is what a mapper's requests wait for: its limits, and the end of a pause.
 type flow struct {
 	reads, writes, readBytes, writeBytes pace
+	limited                              atomic.Bool
 	pause                                atomic.Pointer[pause]
 }
 
 func (f *flow) limit(limits volume.Limits) {
+	f.limited.Store(limits != volume.Limits{})
 	f.reads.set(limits.ReadIOPS)
 	f.writes.set(limits.WriteIOPS)
 	f.readBytes.set(limits.ReadBPS)
 	f.writeBytes.set(limits.WriteBPS)
+}
+
+// free reports whether no request has to wait just now.
+func (f *flow) free() bool {
+	return f.pause.Load() == nil && !f.limited.Load()
 }
 
 func (f *flow) admitRead(bytes int) {

@@ -19,7 +19,7 @@ const (
 	maxLoggedErrors = 10
 )
 
-// imageFile is a FUSE filesystem that has one file: the image.
+// imageFile is a FUSE filesystem that has one file: the image. Its reads and writes are in fuseLoop.
 type imageFile struct {
 	fuse.RawFileSystem
 	dir    fuseDir
@@ -35,10 +35,13 @@ func (f *imageFile) do(name string, request func() error) fuse.Status {
 	if f.fenced.Load() {
 		return fuse.EIO
 	}
-	err := request()
-	if err == nil {
-		return fuse.OK
+	if err := request(); err != nil {
+		return f.failed(name, err)
 	}
+	return fuse.OK
+}
+
+func (f *imageFile) failed(name string, err error) fuse.Status {
 	if f.errors.Add(1) <= maxLoggedErrors {
 		slog.Error("I/O failed", "request", name, "error", err)
 	}
@@ -81,26 +84,6 @@ func (f *imageFile) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.Statfs
 func (f *imageFile) Open(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	out.OpenFlags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES | fuse.FOPEN_NOFLUSH
 	return fuse.OK
-}
-
-func (f *imageFile) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
-	f.flow.admitRead(int(in.Size))
-	var n int
-	status := f.do("read", func() (err error) {
-		n, err = f.disk.Read(buffer[:in.Size], in.Offset)
-		return err
-	})
-	return fuse.ReadResultData(buffer[:n]), status
-}
-
-func (f *imageFile) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	f.flow.admitWrite(len(data))
-	var n int
-	status := f.do("write", func() (err error) {
-		n, err = f.disk.Write(data, in.Offset)
-		return err
-	})
-	return uint32(n), status
 }
 
 func (f *imageFile) Fsync(<-chan struct{}, *fuse.FsyncIn) fuse.Status {

@@ -23,11 +23,13 @@ func Serve(dir string, orders io.Reader, reports io.Writer) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("palisade-mapper"), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // needs CAP_SYS_RESOURCE
 	file := &imageFile{RawFileSystem: fuse.NewDefaultRawFileSystem(), dir: fuseDir(dir)}
-	server, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
+	loop, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
 	if err == nil {
 		// If the plugin has died meanwhile, its successor unmounts the file.
 		_ = json.NewEncoder(reports).Encode(report{})
-		server.Serve()
+		if err := loop.serve(); err != nil {
+			return err
+		}
 	} else {
 		_ = json.NewEncoder(reports).Encode(report{Kind: volume.KindOf(err), Error: err.Error()})
 	}
@@ -42,7 +44,7 @@ func Serve(dir string, orders io.Reader, reports io.Writer) error {
 	return file.dir.mark(cleanMark)
 }
 
-func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuse.Server, error) {
+func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuseLoop, error) {
 	var request Request
 	if err := errors.Join(f.dir.lock(), orders.Decode(&request)); err != nil {
 		return nil, fmt.Errorf("the mapper could not start: %w", err)
@@ -61,9 +63,5 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuse.Ser
 	if err := disk.Open(request.Volume, request.ReadOnly); err != nil {
 		return nil, err
 	}
-	return fuse.NewServer(f, f.dir.mountPoint(), &fuse.MountOptions{
-		Name: "palisade", FsName: request.Pool + "/" + request.Image,
-		DirectMountStrict: true, DisableSplice: true,
-		MaxWrite: volume.MiB, MaxBackground: 128, ExtraCapabilities: fuse.CAP_ASYNC_DIO,
-	})
+	return mountLoop(f, request.Pool+"/"+request.Image)
 }

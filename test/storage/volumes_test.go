@@ -1,8 +1,10 @@
 package storage
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -244,5 +246,31 @@ func TestALostLockFeatureIsTurnedOnAgain(t *testing.T) {
 	v.Attach(node1).Fill(0)
 	if locks := v.Locks(); len(locks) != 1 {
 		t.Errorf("the volume has locks %v, want one", locks)
+	}
+}
+
+// The fuse path joins the halves of large requests, and must give each its own bytes back.
+func TestLargeTransfersKeepTheirBytes(t *testing.T) {
+	t.Parallel()
+	pod := env.Create(t, blockClaim()).Attach(node1)
+	file, _, err := pod.Open(0, os.O_RDWR)
+	h.Must(t, err)
+	defer func() { h.Must(t, file.Close(h.Context(t))) }()
+	want := h.Random(16 * h.MiB)
+	for offset, size := 0, 512<<10; offset < len(want); offset, size = offset+size, size+388<<10 {
+		_, err := file.WriteAt(h.Context(t), want[offset:min(offset+size, len(want))], int64(offset))
+		h.Must(t, err)
+	}
+	path := t.TempDir() + "/export"
+	env.Run(t, "rbd", "export", "--no-progress", pod.Volume.Image(), path)
+	stored, err := os.ReadFile(path)
+	h.Must(t, err)
+	read := make([]byte, len(want))
+	for offset := 0; offset < len(read); offset += 2 * h.MiB {
+		_, err := file.ReadAt(h.Context(t), read[offset:offset+2*h.MiB], int64(offset))
+		h.Must(t, err)
+	}
+	if !bytes.Equal(stored, want) || !bytes.Equal(read, want) {
+		t.Errorf("Ceph has what was written: %t; the pod reads it back: %t", bytes.Equal(stored, want), bytes.Equal(read, want))
 	}
 }
