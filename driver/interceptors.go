@@ -18,6 +18,7 @@ import (
 
 const (
 	defaultTimeout = 2 * time.Minute
+	idleAfter      = 3 * time.Second
 	maxMargin      = time.Second
 )
 
@@ -34,7 +35,7 @@ func logCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc
 	case err != nil:
 		failure := status.Convert(err)
 		slog.LogAttrs(ctx, slog.LevelWarn, "call failed", append(attributes, slog.String("code", failure.Code().String()), slog.String("error", failure.Message()))...)
-	case method == "Probe" || strings.Contains(method, "Get") || strings.Contains(method, "List"):
+	case onlyLooks(method):
 		slog.LogAttrs(ctx, slog.LevelDebug, "call done", attributes...)
 	default:
 		slog.LogAttrs(ctx, slog.LevelInfo, "call done", attributes...)
@@ -107,4 +108,23 @@ func asUnary(interceptors []grpc.UnaryServerInterceptor) grpc.StreamServerInterc
 		_, err := handler(stream.Context(), &emptypb.Empty{})
 		return err
 	}
+}
+
+// noteIdle calls s.Idle once no call has changed anything for a while.
+func (s Server) noteIdle() grpc.UnaryServerInterceptor {
+	timer := time.AfterFunc(idleAfter, func() {
+		if s.Idle != nil {
+			s.Idle()
+		}
+	})
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		if !onlyLooks(path.Base(info.FullMethod)) {
+			defer timer.Reset(idleAfter)
+		}
+		return next(ctx, req)
+	}
+}
+
+func onlyLooks(method string) bool {
+	return method == "Probe" || strings.Contains(method, "Get") || strings.Contains(method, "List")
 }

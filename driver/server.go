@@ -39,6 +39,8 @@ type Server struct {
 	RegistrationDir string
 	// Interceptors run outside the driver's own, so they see gRPC statuses.
 	Interceptors []grpc.UnaryServerInterceptor
+	// Idle, if set, is called a little after the start, and after each burst of calls.
+	Idle func()
 	// Metrics, if set, is served as /metrics on HTTPAddress.
 	Metrics http.Handler
 }
@@ -54,7 +56,7 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 		return errors.Join(err, listener.Close())
 	}
 	defer stop()
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(logCall, mapErrors, answerInTime, survivePanic),
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(s.noteIdle(), logCall, mapErrors, answerInTime, survivePanic),
 		grpc.StreamInterceptor(asUnary(append(slices.Clone(s.Interceptors), logCall, mapErrors, survivePanic))))
 	csi.RegisterIdentityServer(server, identity{server: s})
 	if s.Controller != nil {

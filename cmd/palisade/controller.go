@@ -10,6 +10,7 @@ import (
 
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/liveness"
 	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/provision"
@@ -74,6 +75,6 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	go service.Run(ctx)
 	return driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress,
-		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(), Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/node"
@@ -100,6 +101,6 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	go service.Run(ctx)
 	return driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Node: service, HTTPAddress: f.httpAddress, RegistrationDir: f.registrationDir,
-		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(), Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
 }

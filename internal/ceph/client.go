@@ -12,6 +12,7 @@ import (
 const (
 	// Each call into librados holds a thread, so their number is bounded.
 	maxSessions = 256
+	maxTurns    = 24
 	idleTimeout = 5 * time.Minute
 	// A connection in doubt is kept this long, so that a burst of failures makes no burst of connections.
 	minLifetime = 2 * time.Second
@@ -38,6 +39,9 @@ type sharedConn struct {
 	conn
 	ready chan struct{}
 	err   error
+
+	// turns bounds the images that are being made or moved, each of which takes a thread and much memory.
+	turns chan struct{}
 
 	// announced is set once a maintenance connection's address is on record.
 	announceMu sync.Mutex
@@ -78,7 +82,7 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 	}
 	shared := c.shared[key]
 	if shared == nil {
-		shared = &sharedConn{conn: conn{login: login}, ready: make(chan struct{}), born: time.Now(), users: 1}
+		shared = &sharedConn{conn: conn{login: login}, ready: make(chan struct{}), turns: make(chan struct{}, maxTurns), born: time.Now(), users: 1}
 		c.shared[key] = shared
 		go c.dial(key, shared)
 	}

@@ -104,14 +104,14 @@ func (p *Pool) HasData(imageID string) (bool, error) {
 
 // CreateImage makes an empty image.
 func (p *Pool) CreateImage(name string, size int64, layout volume.Layout) error {
-	return p.call("create image "+p.Name+"/"+name, func() error {
+	return p.callInTurn("create image "+p.Name+"/"+name, func() error {
 		return withOptions(layout, func(options *rbd.ImageOptions) error { return rbd.CreateImage(p.io, name, uint64(size), options) })
 	})
 }
 
 // CloneImage makes an image that starts as a snapshot of the image parent in pool from.
 func (p *Pool) CloneImage(name string, layout volume.Layout, from *Pool, parent, snapshot string) error {
-	return p.call("clone "+from.Name+"/"+parent+"@"+snapshot, func() error {
+	return p.callInTurn("clone "+from.Name+"/"+parent+"@"+snapshot, func() error {
 		return withOptions(layout, func(options *rbd.ImageOptions) error {
 			// Format 2 needs no protected snapshot.
 			if err := options.SetUint64(rbd.ImageOptionCloneFormat, 2); err != nil {

@@ -41,6 +41,16 @@ func (l *Link) call(doing string, call func() error) error {
 	return l.explain(call(), doing)
 }
 
+// callInTurn is call for the heavy calls that come in crowds.
+func (l *Link) callInTurn(doing string, call func() error) error {
+	select {
+	case l.turns <- struct{}{}:
+		defer func() { <-l.turns }()
+	case <-l.session.ctx.Done():
+	}
+	return l.call(doing, call)
+}
+
 // AwaitLatestMap returns once this connection has the monitors' newest OSD map.
 func (l *Link) AwaitLatestMap() error {
 	return l.call("wait for the OSD map", l.rados.WaitForLatestOSDMap)

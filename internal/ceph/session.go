@@ -20,6 +20,8 @@ type Session struct {
 	conns   map[linkKey]*Link
 	pools   []*Pool
 	wait    *waiting
+	// blocklisted is set once work beside this session has had its connection blocklisted.
+	blocklisted bool
 }
 
 type linkKey struct {
@@ -81,6 +83,21 @@ func Run[T any](ctx context.Context, client *Client, secrets Secrets, work func(
 func Do(ctx context.Context, client *Client, secrets Secrets, work func(*Session) error) error {
 	_, err := Run(ctx, client, secrets, func(s *Session) (struct{}, error) { return struct{}{}, work(s) })
 	return err
+}
+
+// Beside starts work in a session of its own, so that two writes wait for Ceph together. Wait must be called.
+func (s *Session) Beside(work func(*Session) error) (wait func() error) {
+	other := &Session{ctx: s.ctx, client: s.client, secrets: s.secrets, conns: map[linkKey]*Link{}, wait: s.wait}
+	done := make(chan error, 1)
+	go func() {
+		_, err := guarded(other, func(s *Session) (struct{}, error) { return struct{}{}, work(s) })
+		done <- err
+	}()
+	return func() error {
+		err := <-done
+		s.blocklisted = other.close() || s.blocklisted
+		return err
+	}
 }
 
 func guarded[T any](session *Session, work func(*Session) (T, error)) (value T, err error) {
@@ -205,5 +222,5 @@ func (s *Session) close() (blocklisted bool) {
 		blocklisted = blocklisted || link.blocklisted.Load()
 		s.client.release(link.sharedConn)
 	}
-	return blocklisted
+	return blocklisted || s.blocklisted
 }

@@ -30,7 +30,7 @@ const (
 // Trash moves an image to the trash, where Ceph guards it for the delay.
 func (p *Pool) Trash(name string, delay time.Duration) error {
 	move := func() error {
-		return p.call("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
+		return p.callInTurn("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
 	}
 	// In a full pool librbd cannot create the trash's own object, and says ENOENT.
 	if err := move(); !errors.Is(err, syscall.ENOENT) {

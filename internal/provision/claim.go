@@ -1,6 +1,8 @@
 package provision
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -33,18 +35,27 @@ func (p *Provisioner) withName(s *ceph.Session, pool *ceph.Pool, name string, wo
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer func() { unlock() }()
 	claim, err := p.claim(s, pool, name, maintenance)
 	if err != nil {
 		return err
 	}
-	if err = work(maintenance); errors.Is(err, volume.ErrUnavailable) {
+	switch err = work(maintenance); {
+	case errors.Is(err, volume.ErrUnavailable):
 		return err // a step may still land, so the claim stays
+	case err == nil && p.running.Load():
+		go p.dropClaim(claim, unlock) // the caller need not wait: if this fails, sweepClaims does it
+		unlock = func() {}
+		return nil
 	}
-	if dropErr := store.Claims.Drop(s, claim); err == nil {
-		return dropErr
-	}
-	return err
+	return cmp.Or(err, store.Claims.Drop(s, claim))
+}
+
+func (p *Provisioner) dropClaim(claim store.Row[store.Connection], done func()) {
+	defer done()
+	ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
+	defer cancel()
+	_ = ceph.Do(ctx, p.client, nil, func(s *ceph.Session) error { return store.Claims.Drop(s, claim) })
 }
 
 func nameKey(place volume.Place, name string) string {

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"reflect"
@@ -43,7 +44,7 @@ func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
 		case err != nil:
 			return err
 		case record != nil:
-			return order.check(record.Spec, spec)
+			return cmp.Or(order.check(record.Spec, spec), list(s, v.ID))
 		}
 		v, record, err = p.make(s, pool, maintenance, order, spec)
 		return err
@@ -54,7 +55,11 @@ func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
 	if err != nil {
 		return Volume{}, err
 	}
-	return Volume{ID: v.ID, Spec: record.Spec}, store.Volumes.Put(s, v.ID.String(), store.Listed{})
+	return Volume{ID: v.ID, Spec: record.Spec}, nil
+}
+
+func list(s *ceph.Session, id volume.ID) error {
+	return store.Volumes.Put(s, id.String(), store.Listed{})
 }
 
 // place picks the pool, and returns what the volume is to be.
@@ -167,6 +172,9 @@ func discardUnfinished(v *store.Volume, maintenance *ceph.Pool, spec volume.Spec
 			return notOurs(spec)
 		}
 	}
+	if err := store.Volumes.Remove(v.Session, v.ID.String()); err != nil {
+		return err
+	}
 	return maintenance.RemoveImage(spec.Image)
 }
 
@@ -203,10 +211,12 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 	if imageID == "" {
 		return nil, nil, volume.ErrBusy.Errorf("image %s was removed as soon as it was made: try again", spec)
 	}
+	v := store.At(s, pool, imageID)
+	listed := s.Beside(func(s *ceph.Session) error { return list(s, v.ID) })
 	// On the connection that holds the claim, so that this write is fenced with it.
-	if err := store.At(s, maintenance, imageID).Save(record); err != nil {
+	if err := cmp.Or(store.At(s, maintenance, imageID).Save(record), listed()); err != nil {
 		return nil, nil, err
 	}
 	failpoint.Reach("create.recorded")
-	return store.At(s, pool, imageID), record, nil
+	return v, record, nil
 }

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"regexp"
@@ -22,15 +23,15 @@ func (p *Provisioner) remove(v *store.Volume) error {
 		return unlessNotFound(err)
 	}
 	failpoint.Reach("delete.marked")
-	if err := enqueue(v.Session, v.ID); err != nil {
-		return err
-	}
 	defer p.nudge()
-	failpoint.Reach("delete.queued")
-	if record.Trashed {
-		return nil
+	queued := v.Session.Beside(func(s *ceph.Session) error {
+		defer failpoint.Reach("delete.queued")
+		return enqueue(s, v.ID)
+	})
+	if !record.Trashed {
+		err = p.trash(v, record)
 	}
-	return p.trash(v, record)
+	return cmp.Or(queued(), err)
 }
 
 // borrowedName is what a deleted image is called while it is out of the trash to be cloned.
@@ -54,18 +55,19 @@ func (p *Provisioner) trashClaimed(v *store.Volume, maintenance *ceph.Pool, name
 	if err != nil {
 		return err
 	}
+	var record *fence.Record
 	if id == v.ID.Image {
 		// The volume may have been brought back while this call waited for the name.
-		record, err := v.Load()
-		if err != nil || record.Phase == fence.Ready {
+		if record, err = v.Load(); err != nil || record.Phase == fence.Ready {
 			return err
 		}
-		if err := maintenance.Trash(name, max(0, retained(record))); err != nil {
-			return err
-		}
+	}
+	unlisted := v.Session.Beside(func(s *ceph.Session) error { return store.Volumes.Remove(s, v.ID.String()) })
+	if record != nil {
+		err = maintenance.Trash(name, max(0, retained(record)))
 		failpoint.Reach("delete.trashed")
 	}
-	if err := store.Volumes.Remove(v.Session, v.ID.String()); err != nil {
+	if err := cmp.Or(err, unlisted()); err != nil {
 		return err
 	}
 	_, err = warden.Update(v, func(record *fence.Record) error { record.Trashed = record.Phase != fence.Ready; return nil })

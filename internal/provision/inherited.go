@@ -88,6 +88,8 @@ func catchUp(v *store.Volume) (record *fence.Record, image ceph.Image, err error
 // Delete moves a volume that nobody uses to the trash. Its space is reclaimed in the background.
 // The image of a static PV is left as it is.
 func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
+	p.deleting.Add(1)
+	defer p.deleting.Add(-1)
 	if old, ok := cephcsi.ParseHandle(handle); ok {
 		return p.deleteInherited(s, old)
 	}

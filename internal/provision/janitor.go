@@ -15,11 +15,12 @@ import (
 )
 
 const (
-	maxJobs      = 4
-	pollInterval = 2 * time.Second
-	pollTimeout  = 20 * time.Second
-	firstRetry   = time.Second
-	lastRetry    = time.Minute
+	maxJobs        = 4
+	pollInterval   = 2 * time.Second
+	pollTimeout    = 20 * time.Second
+	longestGiveWay = 3 * time.Second
+	firstRetry     = time.Second
+	lastRetry      = time.Minute
 	// Whatever a waiting volume waits for schedules it again. This is in case that was done by hand.
 	lookAgainAfter = 10 * time.Minute
 )
@@ -52,10 +53,13 @@ type attempt struct {
 // Run tends the volumes in the work table until ctx ends.
 func (p *Provisioner) Run(ctx context.Context) {
 	attempts, finished, running := map[string]attempt{}, make(chan attempt, maxJobs), 0
+	p.running.Store(true)
+	defer p.running.Store(false)
 	go p.keepSweepingClaims(ctx)
 	var queue []store.Row[store.Job]
 	for {
 		if len(queue) == 0 {
+			p.giveWay()
 			queue = p.dueJobs(ctx, attempts)
 		}
 		for ; len(queue) > 0 && running < maxJobs; queue = queue[1:] {
@@ -74,6 +78,13 @@ func (p *Provisioner) Run(ctx context.Context) {
 		case <-p.wake:
 		case <-time.After(pollInterval):
 		}
+	}
+}
+
+// giveWay waits a while for a burst of deletes to end, as reclaiming their space would slow them.
+func (p *Provisioner) giveWay() {
+	for deadline := time.Now().Add(longestGiveWay); p.deleting.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(longestGiveWay / 100)
 	}
 }
 

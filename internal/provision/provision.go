@@ -5,6 +5,7 @@ package provision
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
@@ -36,6 +37,10 @@ type Provisioner struct {
 	limits Limits
 	names  keyed.Mutex
 	wake   chan struct{}
+	// running is set while Run is, and so the process will live to finish what a call leaves.
+	running atomic.Bool
+	// deleting counts the calls to Delete, which background work gives way to.
+	deleting atomic.Int64
 }
 
 // New returns a provisioner. Its background work is done by Run.

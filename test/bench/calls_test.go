@@ -51,6 +51,7 @@ func BenchmarkCalls(b *testing.B) {
 	}
 	time.Sleep(5 * time.Second)
 	oursIdle, otherIdle := ours.memory(), other.memory()
+	oursIdleOwn, otherIdleOwn := ours.anonymous(), other.anonymous()
 
 	for range *rounds {
 		var image string
@@ -92,8 +93,12 @@ func BenchmarkCalls(b *testing.B) {
 		results.add(row.call, "ms", took[ours].of(row.call), otherName, took[other].of(row.call), faster(row.factor))
 	}
 	results.add("controller memory, idle", "MB", oursIdle, otherName, otherIdle, within(0.5))
+	results.add("of that, not shared with a file", "MB", oursIdleOwn, otherName, otherIdleOwn, none)
 	results.add("controller memory, after the run", "MB", ours.memory(), otherName, other.memory(), within(0.5))
-	results.add("controller memory, after the run", "MB", ours.memory(), "itself, idle", oursIdle, none)
+	results.add("of that, not shared with a file", "MB", ours.anonymous(), otherName, other.anonymous(), none)
+	if other == nil {
+		results.add("controller memory, after the run", "MB", ours.memory(), "itself, idle", oursIdle, none)
+	}
 }
 
 // liveAndDie takes one volume through the quick calls.

@@ -196,10 +196,13 @@ func procValue(b *testing.B, pid int, file string, fields ...string) (sum float6
 	return sum
 }
 
-// memory returns the controller's resident set in MB, or nothing if there is no such driver.
-func (d *driver) memory() sample {
+func (d *driver) memory() sample    { return d.megabytes("VmRSS") }
+func (d *driver) anonymous() sample { return d.megabytes("RssAnon") }
+
+// megabytes returns a figure of the controller's, or nothing if there is no such driver.
+func (d *driver) megabytes(field string) sample {
 	if d == nil {
 		return nil
 	}
-	return sample{procValue(d.b, d.pid, "status", "VmRSS") * 1024 / 1e6}
+	return sample{procValue(d.b, d.pid, "status", field) * 1024 / 1e6}
 }
