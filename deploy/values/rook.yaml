@@ -1,4 +1,4 @@
-# A Ceph that Rook runs; install into Rook's namespace. Untested: these values render, but have not run beside Rook.
+# A Ceph that Rook runs; install into Rook's namespace. Tested with stand-ins for Rook's objects, and not beside Rook.
 ceph:
   clusterID: rook-ceph
   configMap:
