@@ -82,15 +82,10 @@ func (s *suite) expectCalm(t *testing.T) func(*testing.T) {
 }
 
 func (s *suite) falseAlarms(t *testing.T) {
-	holder := s.nodes[1]
-	if s.pod(t, s.writers[0].pod()).Spec.NodeName == s.nodes[2].Name {
-		holder = s.nodes[2] // spares the writers a move
-	}
-	s.gatherOn(t, holder)
+	holder, other := s.gatherAwayFromCeph(t)
+	s.prefer(t, other)
 	calm := s.expectCalm(t)
 	s.kubectl(t, "cordon", holder.Name)
-	// In this order: a kubelet that loses the API server just after its start unpublishes the volumes of running pods.
-	s.interruptAPIServer(t)
 	s.restartKubeletWithoutCeph(t, holder)
 	calm(t)
 
@@ -103,10 +98,15 @@ func (s *suite) falseAlarms(t *testing.T) {
 	s.kubectl(t, "uncordon", holder.Name)
 	s.awaitHealthy(t)
 	noFailover(t)
+
+	// The writers have left the kubelet that restarted: one that loses the API server just after its start unpublishes
+	// the volumes of running pods.
+	s.interruptAPIServer(t)
 }
 
 func (s *suite) interruptAPIServer(t *testing.T) {
 	t.Log("an API server outage")
+	calm := s.expectCalm(t)
 	must(t, s.ControlPlane.Stop("kube-apiserver"))
 	time.Sleep(outage)
 	back := time.Now()
@@ -120,6 +120,7 @@ func (s *suite) interruptAPIServer(t *testing.T) {
 			return err
 		})
 	}
+	calm(t)
 }
 
 // restartKubeletWithoutCeph is the hardest case of both: the holder's Lease and its heartbeat stop together, though

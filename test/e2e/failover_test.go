@@ -167,17 +167,9 @@ func (s *suite) nodeKilled(t *testing.T) {
 	s.awaitReturn(t, victim)
 }
 
-// leaderKilledAndPowerLoss has the killed node come back with all the others.
-func (s *suite) leaderKilledAndPowerLoss(t *testing.T) {
-	leader, follower := s.controllerNodes(t)
-	s.killLeader(t, leader, follower)
-	s.gatherOn(t, follower)
-	s.losePower(t)
-	s.awaitReturn(t, leader)
-}
-
-// killLeader also takes the way out that is offered for a pod which failover leaves where it is.
-func (s *suite) killLeader(t *testing.T, victim, heir *cluster.Host) {
+// leaderKilled also takes the way out that is offered for a pod which failover leaves where it is.
+func (s *suite) leaderKilled(t *testing.T) {
+	victim, heir := s.controllerNodes(t)
 	stays := s.gatherWithOptedOut(t, victim, "held")
 	s.prefer(t, heir)
 	start := time.Now()
@@ -190,10 +182,13 @@ func (s *suite) killLeader(t *testing.T, victim, heir *cluster.Host) {
 	stays.await(t, start, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
 	stays.checkJournal(t)
 	s.kubectl(t, "delete", "statefulset/held", "pvc/held", "--wait=false")
+	must(t, victim.Boot())
+	s.awaitReturn(t, victim)
 }
 
-// losePower boots the nodes before the control plane, and the node with Ceph only once the others are running.
-func (s *suite) losePower(t *testing.T) {
+// powerLoss boots the nodes before the control plane, and the node with Ceph only once the others are running.
+func (s *suite) powerLoss(t *testing.T) {
+	s.gatherAwayFromCeph(t)
 	for _, host := range s.Hosts() {
 		must(t, host.Kill())
 	}
@@ -216,4 +211,6 @@ func (s *suite) losePower(t *testing.T) {
 		w.awaitAck(t, start)
 	}
 	s.report(t, "all pods writing after a power loss, from when Ceph's node boots", time.Since(cephBoots))
+	s.awaitHealthy(t)
+	s.awaitWriters(t)
 }

@@ -63,6 +63,7 @@ func (s *suite) cephNodeKilled(t *testing.T) {
 	s.scaleWriters(t, 0)
 	must(t, s.uninstall())
 	s.awaitNothingLeft(t)
+	s.kubectl(t, "delete", "leases", "--all", "-n", system) // The new sidecars would wait for these to run out.
 
 	monitors, keyFile := s.startCeph(t)
 	s.kubectl(t, "create", "secret", "generic", "palisade-ceph", "-n", system, "--from-literal=userID=palisade", "--from-file="+keyFile)

@@ -53,8 +53,10 @@ func TestKubernetes(t *testing.T) {
 		{"Volumes", s.volumes},
 		{"CutOffAndKubeletStopped", s.cutOffAndKubeletStopped},
 		{"NodeKilled", s.nodeKilled},
-		{"LeaderKilledAndPowerLoss", s.leaderKilledAndPowerLoss},
+		{"LeaderKilled", s.leaderKilled},
 		{"FalseAlarms", s.falseAlarms},
+		// Next, because watches take up to a minute to resume after the API server's outage, and a boot makes new ones.
+		{"PowerLoss", s.powerLoss},
 		{"Reinstall", s.reinstall},
 		{"CephNodeKilled", s.cephNodeKilled},
 	} {

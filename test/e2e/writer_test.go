@@ -128,3 +128,14 @@ func (s *suite) gatherOn(t *testing.T, node *cluster.Host) {
 		w.await(t, start, "record on "+node.Name, func(e entry) bool { return e.event == "ack" && e.node == node.Name })
 	}
 }
+
+// gatherAwayFromCeph gathers the writers on one of the two nodes without the lab Ceph, moving none if it can.
+func (s *suite) gatherAwayFromCeph(t *testing.T) (holder, other *cluster.Host) {
+	t.Helper()
+	holder, other = s.nodes[1], s.nodes[2]
+	if s.pod(t, s.writers[0].pod()).Spec.NodeName == other.Name {
+		holder, other = other, holder
+	}
+	s.gatherOn(t, holder)
+	return holder, other
+}
