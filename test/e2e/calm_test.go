@@ -24,13 +24,15 @@ const (
 	longestRestart = 30 * time.Second
 )
 
-// fences returns the blocklist's entries that last for years. Ceph's own, such as for a restarted manager, do not.
+// fences returns the blocklist's entries for nodes that last for years. Ceph's own, such as for a restarted manager,
+// do not. A controller's connection is left out: it is fenced if an outage stalls it in the middle of a delete.
 func (s *suite) fences(t *testing.T) []string {
 	t.Helper()
 	var addresses []string
 	for line := range strings.Lines(s.inLabCeph(t, "ceph", "osd", "blocklist", "ls")) {
 		address, expiry, _ := strings.Cut(line, " ")
-		if year, _, _ := strings.Cut(expiry, "-"); year > strconv.Itoa(time.Now().Year()+1) {
+		onNode := slices.ContainsFunc(s.nodes, func(h *cluster.Host) bool { return strings.HasPrefix(address, h.Address+":") })
+		if year, _, _ := strings.Cut(expiry, "-"); onNode && year > strconv.Itoa(time.Now().Year()+1) {
 			addresses = append(addresses, address)
 		}
 	}
@@ -46,7 +48,7 @@ func (w writer) expectUndisturbed(t *testing.T, since time.Time) {
 	}
 }
 
-// expectNoFailover returns a check that from now on no client has been fenced and no node declared failed.
+// expectNoFailover returns a check that from now on no node's client has been fenced and no node declared failed.
 func (s *suite) expectNoFailover(t *testing.T) func(*testing.T) {
 	t.Helper()
 	start, before := time.Now(), s.fences(t)
