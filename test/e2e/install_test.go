@@ -82,16 +82,22 @@ func (s *suite) awaitNothingLeft(t *testing.T) {
 	}
 }
 
+// clearOut stops the writers and uninstalls the chart, ready for another install.
+func (s *suite) clearOut(t *testing.T) {
+	t.Helper()
+	s.scaleWriters(t, 0)
+	must(t, s.uninstall())
+	s.awaitNothingLeft(t)
+	s.kubectl(t, "delete", "leases", "--all", "-n", system) // New sidecars would wait for these to run out.
+}
+
 func (s *suite) reinstall(t *testing.T) {
 	if err := s.uninstall(); err == nil || !strings.Contains(err.Error(), "(claim default/files)") {
 		t.Fatalf("uninstalling with volumes in use must fail and name them, but: %v", err)
 	}
 	s.awaitWriters(t)
 
-	s.scaleWriters(t, 0)
-	must(t, s.uninstall())
-	s.awaitNothingLeft(t)
-
+	s.clearOut(t)
 	s.helm(t, withLab)
 	s.scaleWriters(t, 1)
 	s.awaitWriters(t)

@@ -60,11 +60,7 @@ func (s *suite) startCeph(t *testing.T) (monitors []string, keyFile string) {
 
 // cephNodeKilled installs the chart for a Ceph that the nodes themselves run, and kills one of them.
 func (s *suite) cephNodeKilled(t *testing.T) {
-	s.scaleWriters(t, 0)
-	must(t, s.uninstall())
-	s.awaitNothingLeft(t)
-	s.kubectl(t, "delete", "leases", "--all", "-n", system) // The new sidecars would wait for these to run out.
-
+	s.clearOut(t)
 	monitors, keyFile := s.startCeph(t)
 	s.kubectl(t, "create", "secret", "generic", "palisade-ceph", "-n", system, "--from-literal=userID=palisade", "--from-file="+keyFile)
 	s.helm(t, "--set=ceph.clusterID=own,ceph.monitors={"+strings.Join(monitors, ",")+"}")
