@@ -30,8 +30,8 @@ func Dial(login Login, encrypt bool) (*Disk, error) {
 	disk := &Disk{conn: conn{login: login}}
 	// The image's timestamps would cost a write each minute, and fail in a full pool.
 	options := map[string]string{"rbd_atime_update_interval": "0", "rbd_mtime_update_interval": "0"}
-	// Queue.Write relies on the copy. Starting a request on the caller's thread saves waking another.
-	options["rbd_disable_zero_copy_writes"], options["rbd_non_blocking_aio"] = "true", "false"
+	// Starting a request on the caller's thread saves waking another. It must not wait there, and FUSE bounds what is under way.
+	options["rbd_non_blocking_aio"], options["objecter_inflight_ops"], options["objecter_inflight_op_bytes"] = "false", "1000000", "1000000000000"
 	if encrypt {
 		options["ms_client_mode"] = "secure"
 	}

@@ -3,25 +3,29 @@ package ceph
 /*
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <rbd/librbd.h>
 
-// A transfer is a read or write under way. A read's data follows it.
+// A transfer is a read or write under way. Its data follows it: whether librbd
+// copies a write's data is up to a setting that a pool or an image can override.
 typedef struct { uint64_t tag; size_t length; int write; } transfer;
 
 static int start_transfer(rbd_image_t image, uint64_t tag, uint64_t offset, size_t length,
-                          char *data, char *more, size_t more_length) {
-	transfer *t = malloc(sizeof *t + (data ? 0 : length));
+                          const char *data, const char *more, size_t more_length) {
+	transfer *t = malloc(sizeof *t + length + more_length);
 	if (!t)
 		return -ENOMEM;
 	*t = (transfer){tag, length + more_length, data != NULL};
+	char *own = (char *)(t + 1);
 	rbd_completion_t completion;
 	rbd_aio_create_completion(t, NULL, &completion);
-	// These report their errors through the completion.
+	// Both report their errors through the completion.
+	if (!data)
+		return rbd_aio_read(image, offset, length, own, completion);
+	memcpy(own, data, length);
 	if (more_length)
-		return rbd_aio_writev(image, (struct iovec[]){{data, length}, {more, more_length}}, 2, offset, completion);
-	if (data)
-		return rbd_aio_write(image, offset, length, data, completion);
-	return rbd_aio_read(image, offset, length, (char *)(t + 1), completion);
+		memcpy(own + length, more, more_length);
+	return rbd_aio_write(image, offset, t->length, own, completion);
 }
 
 typedef struct { transfer *transfer; ssize_t result; } ended;

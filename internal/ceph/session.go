@@ -100,6 +100,13 @@ func (s *Session) Beside(work func(*Session) error) (wait func() error) {
 	}
 }
 
+// Regardless runs work in a session of its own, whether or not anybody still waits for this one.
+func (s *Session) Regardless(timeout time.Duration, work func(*Session) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), timeout)
+	defer cancel()
+	return Do(ctx, s.client, s.secrets, work)
+}
+
 func guarded[T any](session *Session, work func(*Session) (T, error)) (value T, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -41,6 +41,8 @@ import (
 // gatherPatience is how long the first lock is held while the last is waited for.
 const gatherPatience = 10 * time.Second
 
+var errNotGathered = unavailable("the locks of the group's images were not had within %s", gatherPatience)
+
 // Member is one image of a group snapshot.
 type Member struct {
 	// Pool is on a maintenance connection.
@@ -60,11 +62,7 @@ func TakeSnapshotsTogether(ctx context.Context, members []Member) error {
 	defer cancel()
 	var missing atomic.Int64
 	gathered := make(chan struct{})
-	gather := func() bool {
-		if missing.Add(-1) == 0 {
-			failpoint.Reach("group.locked")
-			close(gathered)
-		}
+	await := func() bool {
 		select {
 		case <-gathered:
 			return true
@@ -72,15 +70,29 @@ func TakeSnapshotsTogether(ctx context.Context, members []Member) error {
 			return false
 		}
 	}
+	gather := func() bool {
+		if missing.Add(-1) == 0 {
+			failpoint.Reach("group.locked")
+			close(gathered)
+		}
+		return await()
+	}
 	for _, member := range members {
 		if member.Hold {
 			missing.Add(1)
 		}
 	}
+	if missing.Load() == 0 {
+		close(gathered)
+	}
 	for _, member := range members {
 		group.Go(func() error {
 			if member.Hold {
 				return member.snapshotHeld(gather)
+			}
+			// Not before every writer has stopped: a write that was under way here may yet lead to one elsewhere.
+			if !await() {
+				return errNotGathered
 			}
 			_, err := member.Pool.TakeSnapshot(member.ImageID, member.Snapshot)
 			return err
@@ -115,7 +127,7 @@ func (m Member) snapshotHeld(gather func() bool) error {
 	})
 	switch {
 	case asked > 0 && !gathered:
-		return unavailable("the locks of the group's other images were not had within %s", gatherPatience)
+		return errNotGathered
 	case err == nil && asked != 1:
 		// The question that was held up may have been another snapshot's.
 		return volume.ErrBusy.Errorf("another snapshot of image %s in pool %s came in between: try again", m.ImageID, m.Pool.Name)

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +19,7 @@ import (
 
 const (
 	claimPatience = 5 * time.Second
-	staleClaimAge = 40 * time.Second // longer than any one call to Ceph
+	staleClaimAge = 40 * time.Second
 	claimPoll     = 50 * time.Millisecond
 )
 
@@ -55,7 +57,9 @@ func (p *Provisioner) dropClaim(claim store.Row[store.Connection], done func()) 
 	defer done()
 	ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
 	defer cancel()
-	_ = ceph.Do(ctx, p.client, nil, func(s *ceph.Session) error { return store.Claims.Drop(s, claim) })
+	for ctx.Err() == nil && ceph.Do(ctx, p.client, nil, func(s *ceph.Session) error { return store.Claims.Drop(s, claim) }) != nil {
+		time.Sleep(firstRetry)
+	}
 }
 
 func nameKey(place volume.Place, name string) string {
@@ -117,10 +121,17 @@ func (p *Provisioner) outwait(s *ceph.Session, pool *ceph.Pool, name string, mai
 }
 
 // sweepClaims clears the claims of controllers that died after the work was done, so that nobody came for them.
-func (p *Provisioner) sweepClaims(s *ceph.Session) error {
+// Seen holds when each claim was first listed, as its owner's clock is not to be trusted.
+func (p *Provisioner) sweepClaims(s *ceph.Session, seen map[store.Row[store.Connection]]time.Time) error {
 	claims, err := store.Claims.List(s, "", "", 0)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(seen, func(claim store.Row[store.Connection], _ time.Time) bool { return !slices.Contains(claims, claim) })
 	for _, claim := range claims {
-		if claim.Err == nil && time.Since(claim.Value.Since) > staleClaimAge {
+		if first, known := seen[claim]; !known && claim.Err == nil {
+			seen[claim] = time.Now()
+		} else if known && time.Since(first) > staleClaimAge {
 			err = errors.Join(err, unlessNotFound(p.sweepClaim(s, claim)))
 		}
 	}

@@ -12,6 +12,10 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+const discardTimeout = 30 * time.Second
+
+var errMemberGone = errors.New("one of its volumes was deleted meanwhile")
+
 // Group is a group snapshot that is ready.
 type Group struct {
 	ID        volume.GroupID
@@ -54,11 +58,11 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 	if err == nil {
 		err = finishGroup(s, row)
 	}
+	// A group that is ready may have been reported, so it stays unless it can never be whole.
+	if err != nil && (row.Value.State != volume.SnapshotReady || errors.Is(err, errMemberGone)) {
+		err = errors.Join(err, s.Regardless(discardTimeout, func(s *ceph.Session) error { return p.discardGroup(s, row) }))
+	}
 	if err != nil {
-		// A retry follows an outage. After any other error none is owed, so nothing may stay.
-		if !errors.Is(err, volume.ErrUnavailable) || row.Value.State != volume.SnapshotReady {
-			err = errors.Join(err, p.discardGroup(s, row))
-		}
 		return Group{}, err
 	}
 	return GetGroup(s, idOf(row).String())
@@ -124,7 +128,7 @@ func finishGroup(s *ceph.Session, row groupRow) error {
 		return store.Snapshots.Put(s, snapshotOf(v, snapshot).ID.String(), store.Listed{})
 	})
 	if err == nil && !whole {
-		return volume.ErrNotFound.Errorf("a volume of group snapshot %q was deleted meanwhile", row.Value.Name)
+		return volume.ErrNotFound.Errorf("group snapshot %q: %w", row.Value.Name, errMemberGone)
 	}
 	return err
 }

@@ -89,17 +89,17 @@ func (p *Provisioner) giveWay() {
 }
 
 func (p *Provisioner) keepSweepingClaims(ctx context.Context) {
-	for ticks := time.Tick(staleClaimAge / 4); ; {
+	seen := map[store.Row[store.Connection]]time.Time{}
+	for ticks := time.Tick(staleClaimAge / 8); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
 		}
-		roundCtx, cancel := context.WithTimeout(ctx, pollTimeout)
-		if err := ceph.Do(roundCtx, p.client, nil, p.sweepClaims); err != nil {
+		// With no deadline, so that no two rounds share seen: each call to Ceph has a timeout of its own.
+		if err := ceph.Do(ctx, p.client, nil, func(s *ceph.Session) error { return p.sweepClaims(s, seen) }); err != nil {
 			slog.Debug("could not clear the claims of dead controllers", "error", err)
 		}
-		cancel()
 	}
 }
 

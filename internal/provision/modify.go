@@ -35,6 +35,9 @@ func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[stri
 		return refusal
 	}
 	after := record.Spec
+	if before.Tuning.Limits == after.Tuning.Limits {
+		before.Tuning.Limits = volume.Limits{} // they are an earlier try's, and no node enforces them
+	}
 	record, err = warden.Update(v, func(record *fence.Record) error {
 		if record.Spec.Tuning == after.Tuning && record.Spec.RetainFor == after.RetainFor {
 			record.Spec.Tuning, record.Spec.RetainFor = before.Tuning, before.RetainFor

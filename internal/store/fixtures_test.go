@@ -20,7 +20,7 @@ func TestOpensWhatEarlierReleasesWrote(t *testing.T) {
 	}
 	openers := map[string]func(string) error{
 		"record": openRecord, "nodes": opener(Nodes), "fences": opener(Ledger), "controllers": opener(Controllers),
-		"snapshot": opener(SnapshotNames), "work": opener(Work), "claims": opener(Claims),
+		"snapshot": opener(SnapshotNames), "work": opener(Work), "claims": opener(Claims), "groups": opener(Groups),
 	}
 	for _, path := range paths {
 		stored, err := os.ReadFile(path)

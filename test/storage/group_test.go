@@ -251,3 +251,20 @@ func TestASharedVolumeInAGroup(t *testing.T) {
 		t.Fatal("the group is not of one moment")
 	}
 }
+
+func TestARepeatedCallThatFailsKeepsTheGroup(t *testing.T) {
+	t.Parallel()
+	elsewhere := blockClaim()
+	elsewhere.Parameters = map[string]string{"pool": "rbd-a"}
+	a, b, name := env.Create(t, blockClaim()), env.Create(t, elsewhere), h.Name("group")
+	group, err := createGroup(t, lab.Controller, name, a, b)
+	h.Must(t, err)
+	key, err := env.NewKey(h.Context(t), h.Name("user"), lab.MonCaps, lab.OSDCaps("rbd"))
+	h.Must(t, err)
+	_, err = groups(lab.Controller).CreateVolumeGroupSnapshot(h.Context(t), &csi.CreateVolumeGroupSnapshotRequest{
+		Name: name, SourceVolumeIds: []string{a.ID(), b.ID()}, Secrets: map[string]string{"userID": key.UserID, "userKey": key.UserKey},
+	})
+	h.WantCode(t, err, codes.PermissionDenied)
+	_, err = groups(lab.Controller).GetVolumeGroupSnapshot(h.Context(t), &csi.GetVolumeGroupSnapshotRequest{GroupSnapshotId: group.GetGroupSnapshotId()})
+	h.Must(t, err)
+}

@@ -131,6 +131,21 @@ func TestALimitIsNeverAcceptedUnenforced(t *testing.T) {
 	pod.Detach()
 	h.Must(t, v.Publish(node1))
 	h.WantCode(t, v.Stage(node1), codes.FailedPrecondition, "io controller")
+
+	// The refusal also undoes what an interrupted try has stored.
+	h.Must(t, modify(t, v, "maxWriteIops=max"))
+	h.Must(t, v.Stage(node1))
+	interrupt(t, "modify.recorded", func(controller string) error {
+		err := modify(t, v.Via(controller), "maxReadIops=10")
+		if controller == lab.Controller {
+			h.WantCode(t, err, codes.InvalidArgument, "io controller")
+			return nil
+		}
+		return err
+	})
+	if limits := v.Record().Spec.Tuning.Limits; limits != (volume.Limits{}) {
+		t.Errorf("the record keeps %+v, which nothing enforces", limits)
+	}
 }
 
 func TestExclusivityAndRetentionCanChange(t *testing.T) {

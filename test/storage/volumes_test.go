@@ -249,10 +249,13 @@ func TestALostLockFeatureIsTurnedOnAgain(t *testing.T) {
 	}
 }
 
-// The fuse path joins the halves of large requests, and must give each its own bytes back.
+// The fuse path joins the halves of large requests, and must give each its own bytes back,
+// also where librbd is told not to copy them.
 func TestLargeTransfersKeepTheirBytes(t *testing.T) {
 	t.Parallel()
-	pod := env.Create(t, blockClaim()).Attach(node1)
+	v := env.Create(t, blockClaim())
+	env.Run(t, "rbd", "config", "image", "set", v.Image(), "rbd_disable_zero_copy_writes", "false")
+	pod := v.Attach(node1)
 	file, _, err := pod.Open(0, os.O_RDWR)
 	h.Must(t, err)
 	defer func() { h.Must(t, file.Close(h.Context(t))) }()
