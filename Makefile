@@ -27,7 +27,7 @@ GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
 .PHONY: test-ceph18 test-model chaos fuzz bench
-.PHONY: image manifests test-e2e
+.PHONY: image manifests test-e2e test-e2e-krbd
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
 
@@ -87,7 +87,11 @@ test-ceph18: deps-build test-kernel-bin
 
 test-e2e:
 	scripts/as-root test/e2e/prepare.sh
-	$(GO_TEST) -tags e2e -parallel=8 -v $(TESTFLAGS) ./test/e2e
+	$(GO_TEST) -tags e2e -parallel=8 -v -skip TestKRBD $(TESTFLAGS) ./test/e2e
+
+test-e2e-krbd: deps-guests
+	scripts/as-root test/e2e/prepare.sh
+	$(GO_TEST) -tags e2e -v -run TestKRBD $(TESTFLAGS) ./test/e2e
 
 image:
 	scripts/build-images '$(IMAGE)' '$(TAG)'

@@ -76,6 +76,8 @@ type suite struct {
 	// writers run through all the steps.
 	writers []writer
 	figures []string
+	// beforeClose, if set, ends what a test runs beside the cluster.
+	beforeClose func()
 }
 
 // cacheDir returns where prepare.sh keeps the programs and images.
@@ -99,6 +101,9 @@ func newSuite(t *testing.T) *suite {
 			time.Sleep(time.Hour)
 		}
 		fmt.Print("\n", strings.Join(s.figures, "\n"), "\n\n")
+		if s.beforeClose != nil {
+			s.beforeClose()
+		}
 		must(t, s.Close())
 	})
 

@@ -32,6 +32,17 @@ type Image struct {
 
 // Prepare returns the image, which it builds on first use from a kernel package that it downloads but does not install.
 func Prepare(ctx context.Context, progress func(string)) (Image, error) {
+	return PrepareWith(ctx, initScript, "", progress)
+}
+
+// recipe is what goes into an initramfs.
+type recipe struct {
+	init    []byte
+	modules string
+}
+
+// PrepareWith is Prepare for a guest with another first process, and more modules.
+func PrepareWith(ctx context.Context, init []byte, moreModules string, progress func(string)) (Image, error) {
 	if runtime.GOARCH != "amd64" {
 		return Image{}, fmt.Errorf("guests need an amd64 host, and this is %s", runtime.GOARCH)
 	}
@@ -39,11 +50,12 @@ func Prepare(ctx context.Context, progress func(string)) (Image, error) {
 	if err != nil {
 		cache = "/var/cache"
 	}
-	recipe := sha256.Sum256(slices.Concat(initScript, []byte(modules)))
-	dir := filepath.Join(cache, "palisade", fmt.Sprintf("guest-%x", recipe[:6]))
+	wanted := recipe{init: init, modules: modules + " " + moreModules}
+	digest := sha256.Sum256(slices.Concat(init, []byte(wanted.modules)))
+	dir := filepath.Join(cache, "palisade", fmt.Sprintf("guest-%x", digest[:6]))
 	if _, err := os.Stat(dir); err != nil {
 		progress("fetching a kernel for the guests into " + dir)
-		if err := build(ctx, dir); err != nil {
+		if err := build(ctx, dir, wanted); err != nil {
 			return Image{}, fmt.Errorf("build the guests' image: %w", err)
 		}
 	}
@@ -53,7 +65,7 @@ func Prepare(ctx context.Context, progress func(string)) (Image, error) {
 }
 
 // build works aside and renames, so the cache never holds half an image.
-func build(ctx context.Context, dir string) error {
+func build(ctx context.Context, dir string, wanted recipe) error {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return err
 	}
@@ -82,7 +94,7 @@ func build(ctx context.Context, dir string) error {
 	if bytes.Contains(config, []byte("\nCONFIG_PVH=y")) {
 		kernel = decompress(ctx, kernel)
 	}
-	initramfs, err := buildInitramfs(ctx, unpacked, version, filepath.Join(work, "root"))
+	initramfs, err := buildInitramfs(ctx, wanted, unpacked, version, filepath.Join(work, "root"))
 	if err != nil {
 		return err
 	}

@@ -14,12 +14,12 @@ import (
 )
 
 // buildInitramfs returns an uncompressed archive of init, busybox and the modules, which it gathers in root.
-func buildInitramfs(ctx context.Context, unpacked, version, root string) ([]byte, error) {
+func buildInitramfs(ctx context.Context, wanted recipe, unpacked, version, root string) ([]byte, error) {
 	busybox, err := staticBusybox()
 	if err != nil {
 		return nil, err
 	}
-	paths, err := moduleFiles(ctx, unpacked, version)
+	paths, err := moduleFiles(ctx, wanted.modules, unpacked, version)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func buildInitramfs(ctx context.Context, unpacked, version, root string) ([]byte
 		loadOrder += name + ".ko\n"
 	}
 	err = errors.Join(
-		os.WriteFile(filepath.Join(root, "init"), initScript, 0o755),
+		os.WriteFile(filepath.Join(root, "init"), wanted.init, 0o755),
 		os.WriteFile(filepath.Join(boot, "busybox"), busybox, 0o755),
 		os.WriteFile(filepath.Join(boot, "modules"), []byte(loadOrder), 0o644))
 	if err != nil {
@@ -52,7 +52,7 @@ func buildInitramfs(ctx context.Context, unpacked, version, root string) ([]byte
 }
 
 // moduleFiles lists the modules, each after those that it needs.
-func moduleFiles(ctx context.Context, unpacked, version string) ([]string, error) {
+func moduleFiles(ctx context.Context, modules, unpacked, version string) ([]string, error) {
 	if _, err := os.Stat(filepath.Join(unpacked, "lib", "modules")); err != nil {
 		unpacked = filepath.Join(unpacked, "usr")
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -35,13 +36,23 @@ const kernelArgs = "console=ttyS0 panic=-1 loglevel=5 mitigations=off nokaslr no
 
 // Command returns QEMU's command line for a node. It runs in the lab's DIR/run, and names no other path of the lab.
 func (i Image) Command(node string) []string {
-	argv := append(i.machine(), "-initrd", i.Initramfs, "-append", kernelArgs+" NODE="+node, "-name", node,
+	argv := append(i.Boot(1024, "NODE="+node), "-name", node,
 		"-drive", "file="+node+"/guest/disk.img,format=raw,if=none,id=disk,cache=unsafe",
 		"-device", "virtio-blk-pci,drive=disk")
 	for _, tap := range []string{DataTap, ManagementTap} {
 		argv = append(argv, "-netdev", "tap,script=no,downscript=no,id="+tap+",ifname="+tap, "-device", "virtio-net-pci,romfile=,netdev="+tap)
 	}
-	for _, share := range []string{"usr,path=/usr,readonly=on", "etc,path=/etc,readonly=on", "bin,path=bin,readonly=on", "lab,path=.."} {
+	return append(argv, Shares("usr,path=/usr,readonly=on", "etc,path=/etc,readonly=on", "bin,path=bin,readonly=on", "lab,path=..")...)
+}
+
+// Boot returns QEMU's command line for a guest with no devices, whose first process gets those variables.
+func (i Image) Boot(memoryMiB int, variables string) []string {
+	return append(i.machine(), "-m", strconv.Itoa(memoryMiB), "-initrd", i.Initramfs, "-append", kernelArgs+" "+variables)
+}
+
+// Shares returns the arguments that share folders with a guest. Each is a tag and QEMU's options.
+func Shares(shares ...string) (argv []string) {
+	for _, share := range shares {
 		argv = append(argv, "-virtfs", "local,security_model=none,multidevs=remap,mount_tag="+share)
 	}
 	return argv
@@ -54,7 +65,7 @@ func (i Image) machine() []string {
 		cpu = []string{"-accel", "kvm", "-cpu", "host"}
 	}
 	return slices.Concat([]string{QEMU}, cpu,
-		[]string{"-m", "1024", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", i.Kernel})
+		[]string{"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", i.Kernel})
 }
 
 // bootsOnKVM tries it, as some virtual machines have a /dev/kvm on which a stock kernel hangs.

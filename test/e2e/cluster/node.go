@@ -26,6 +26,13 @@ func (c *Cluster) NewNode(labels string) *Host {
 
 // Join boots a node for the first time, loads images into it, and waits until it is Ready.
 func (h *Host) Join(images ...string) error {
+	if err := h.load(images); err != nil {
+		return err
+	}
+	return h.awaitReady()
+}
+
+func (h *Host) load(images []string) error {
 	var files unix.Rlimit
 	err := errors.Join(
 		unix.Getrlimit(unix.RLIMIT_NOFILE, &files),
@@ -48,6 +55,10 @@ func (h *Host) Join(images ...string) error {
 			return err
 		}
 	}
+	return nil
+}
+
+func (h *Host) awaitReady() error {
 	return retry(func() error {
 		_, err := h.cluster.Kubectl("", "wait", "--for=condition=Ready", "node/"+h.Name)
 		return err
