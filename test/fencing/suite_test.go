@@ -127,6 +127,9 @@ func claimOf(form string, mode csi.VolumeCapability_AccessMode_Mode) harness.Cla
 
 func create(t testing.TB, form string) *harness.Volume {
 	t.Helper()
+	if *inherited {
+		return inherit(t, form)
+	}
 	return env.Create(t, claimOf(form, harness.RWO))
 }
 

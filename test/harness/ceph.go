@@ -51,7 +51,9 @@ func (e *Env) Blocklist(t testing.TB) map[string]string {
 func (v *Volume) RecordObject() (where []string, object string) {
 	v.t.Helper()
 	id, err := volume.ParseID(v.ID())
-	Must(v.t, err)
+	if err != nil { // a handle of ceph-csi's, or a static PV's
+		id.Image = Query[struct{ ID string }](v.t, v.env, "rbd", "info", v.Image()).ID
+	}
 	return []string{"--pool", v.GetVolumeContext()["pool"], "--namespace", id.Namespace}, "palisade.volume." + id.Image
 }
 
