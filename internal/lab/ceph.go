@@ -96,6 +96,9 @@ func (l *Lab) startCeph(ctx context.Context) error {
 			return err
 		}
 		close(monUp)
+		if err := l.awaitOSDsIfSeveral(stepCtx); err != nil {
+			return err
+		}
 		if err := l.startCephDaemon(stepCtx, mgr); err != nil {
 			return err
 		}
@@ -128,6 +131,25 @@ func (l *Lab) startCeph(ctx context.Context) error {
 		return fmt.Errorf("starting Ceph: %w", context.Cause(ctx))
 	}
 	return err
+}
+
+// awaitOSDsIfSeveral keeps placement groups from moving as OSDs come up. With one
+// replica, Ceph 16 can leave one that has moved without a read lease for ever.
+func (l *Lab) awaitOSDsIfSeveral(ctx context.Context) error {
+	return poll(ctx, "the OSDs", func() (bool, error) {
+		if l.Options.OSDs == 1 {
+			return true, nil
+		}
+		var osds struct {
+			Up int `json:"num_up_osds"`
+			In int `json:"num_in_osds"`
+		}
+		text, err := l.Output(ctx, "ceph", "osd", "stat", "--format=json")
+		if err == nil {
+			err = json.Unmarshal([]byte(text), &osds)
+		}
+		return min(osds.Up, osds.In) == l.Options.OSDs, err
+	})
 }
 
 // watchCeph reports a daemon that exits, since the commands that wait for it would wait for ever.

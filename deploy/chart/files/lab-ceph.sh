@@ -25,6 +25,8 @@ mon_allow_pool_size_one = true
 mon_warn_on_pool_no_redundancy = false
 mon_data_avail_crit = 1
 osd_pool_default_size = 1
+# With one replica, a placement group whose read lease runs out, as under a stalled OSD, can stay laggy for ever.
+osd_pool_default_read_lease_ratio = 10000
 osd_pool_default_pg_autoscale_mode = off
 osd_crush_chooseleaf_type = 0
 [client]
