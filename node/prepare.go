@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/filesystem"
 	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -21,8 +22,22 @@ func (o *operation) prepare() error {
 		}
 		return o.advance(volume.Used)
 	}
-	if err := o.formatIfBlank(); err != nil {
+	// Read only now: until this client was registered, another could change it.
+	record, err := o.reload()
+	if err != nil {
 		return err
+	}
+	if err := o.formatIfBlank(record); err != nil {
+		return err
+	}
+	if record.Growing && !a.Access.ReadOnly {
+		o.step("mending an interrupted growth")
+		if err := filesystem.MendGrowth(a.Device); err != nil {
+			return err
+		}
+		if err := o.advance(volume.Used); err != nil {
+			return err
+		}
 	}
 	o.step("checking the filesystem")
 	superblock, err := filesystem.ReadSuperblock(a.Device)
@@ -53,7 +68,7 @@ func (o *operation) mountWritable(superblock filesystem.Superblock) error {
 		return err
 	}
 	if lags && !filesystem.GrowsMounted(kind) {
-		lags, err = false, filesystem.GrowUnmounted(a.Device)
+		lags, err = false, o.growUnmounted()
 	} else {
 		err = filesystem.Check(a.Device, kind)
 	}
@@ -68,18 +83,33 @@ func (o *operation) mountWritable(superblock filesystem.Superblock) error {
 	return filesystem.GrowMounted(a.Device, a.StagingPath, kind)
 }
 
+// growUnmounted has no journal to fall back on, so the record says that it is under way. A fence can come at any point.
+func (o *operation) growUnmounted() error {
+	a := o.attached
+	if err := filesystem.Check(a.Device, volume.Ext4, "-f"); err != nil {
+		return err
+	}
+	if err := o.record(func(v *store.Volume) error { return warden.BeginGrowth(v, a.Address) }); err != nil {
+		return err
+	}
+	failpoint.Reach("stage.growing")
+	o.step("growing the filesystem")
+	if err := filesystem.GrowUnmounted(a.Device); err != nil {
+		return err
+	}
+	return o.advance(volume.Used)
+}
+
 // writable reports whether the staged filesystem is meant to take writes.
 func (a *attachment) writable() bool {
 	return !a.Access.ReadOnly && !slices.Contains(a.MountFlags, "ro")
 }
 
 // formatIfBlank formats a volume whose record says that it has never been used, and marks it used.
-func (o *operation) formatIfBlank() error {
+func (o *operation) formatIfBlank(record *fence.Record) error {
 	a := o.attached
-	// Read only now: until this client was registered, another could change it.
-	record, err := o.reload()
-	if err != nil || record.Content == volume.Used {
-		return err
+	if record.Content == volume.Used {
+		return nil
 	}
 	if record.Content == volume.Blank {
 		// Somebody may have filled the image by hand.

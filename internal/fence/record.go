@@ -58,6 +58,9 @@ type Record struct {
 	// Revision rises with each change. A compare-and-swap goes by value, so a record must never come back to an earlier one.
 	Revision uint64 `json:"revision"`
 
+	// Growing is set while a node grows the filesystem with no journal. A driver that drops it only refuses the more.
+	Growing bool `json:"growing,omitempty"`
+
 	Holders []Holder `json:"holders,omitempty"`
 	Intents []Intent `json:"intents,omitempty"`
 	// Strays are clients that belong to no holder and must be fenced before the next grant.

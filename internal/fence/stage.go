@@ -91,8 +91,16 @@ func (r *Record) Advance(address Address, content volume.Content) error {
 	case r.Content == volume.Used && content != volume.Used:
 		return volume.ErrRefused.Errorf("volume %s holds data and is never formatted", r.Spec)
 	}
-	r.Content = content
+	r.Content, r.Growing = content, false
 	return nil
+}
+
+// BeginGrowth notes, for the registered client alone, that damage to the filesystem is from here on
+// the driver's own doing. Advance ends that, and comes before anybody else can write.
+func (r *Record) BeginGrowth(address Address) error {
+	err := r.Advance(address, volume.Used)
+	r.Growing = err == nil
+	return err
 }
 
 func (r *Record) user(address Address) *Holder {

@@ -78,8 +78,12 @@ func Check(device blockdev.Device, filesystem string, flags ...string) error {
 	if filesystem != volume.Ext4 {
 		return nil
 	}
+	return runCheck(append(flags, "-p", device.Path())...)
+}
+
+func runCheck(arguments ...string) error {
 	const corrected, uncorrected = 3, 4
-	err := tool.Run("e2fsck", append(flags, "-p", device.Path())...)
+	err := tool.Run("e2fsck", arguments...)
 	switch code := tool.ExitCode(err); {
 	case code >= 0 && code <= corrected:
 		return nil
@@ -115,10 +119,18 @@ func GrowMounted(device blockdev.Device, path, filesystem string) error {
 	return err
 }
 
-// GrowUnmounted grows an ext4 that is not mounted. It has no journal to fall back on, so GrowMounted is preferred.
+// GrowUnmounted grows an ext4 that has just passed a full check. It has no journal to fall back on, so GrowMounted is preferred.
 func GrowUnmounted(device blockdev.Device) error {
-	if err := Check(device, volume.Ext4, "-f"); err != nil {
+	if err := tool.Run("resize2fs", device.Path()); err != nil {
 		return err
 	}
-	return tool.Run("resize2fs", device.Path())
+	return device.Flush()
+}
+
+// MendGrowth repairs an ext4 whose GrowUnmounted may have been cut short, which Check would leave to a person.
+func MendGrowth(device blockdev.Device) error {
+	if err := runCheck("-f", "-y", device.Path()); err != nil {
+		return err
+	}
+	return device.Flush()
 }

@@ -75,6 +75,12 @@ func Advance(records Records, address fence.Address, content volume.Content) err
 	return err
 }
 
+// BeginGrowth notes that the client is about to grow the filesystem with no journal.
+func BeginGrowth(records Records, address fence.Address) error {
+	_, err := Update(records, func(record *fence.Record) error { return record.BeginGrowth(address) })
+	return err
+}
+
 // EndStage records that a mapping has flushed and closed, or never came to be.
 func (w *Warden) EndStage(records Records, ticket fence.Ticket, address fence.Address) error {
 	_, err := Update(records, func(record *fence.Record) error {

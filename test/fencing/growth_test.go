@@ -1,6 +1,8 @@
 package fencing
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/palisade-csi/palisade/internal/filesystem"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/test/harness"
 )
@@ -60,4 +63,37 @@ func growsMountedExt4(t *testing.T, node string) bool {
 	var capabilities uint64
 	harness.Must(t, errorOf(fmt.Sscanf(line, "%x", &capabilities)))
 	return capabilities&(1<<unix.CAP_SYS_RESOURCE) != 0
+}
+
+// Chaos found a fence in the middle of resize2fs, after which the volume could not be staged.
+func TestInterruptedOfflineGrowthIsMended(t *testing.T) {
+	node := borrowNode(t)
+	held := use(t, create(t, ext4), node)
+	held.pod.Detach()
+	damage := func() {
+		raw := held.As(harness.Block(harness.RWO)).Attach(steadyA)
+		for _, request := range []string{"clri <7>", "ssv state 2"} { // the resize inode, and the flag that resize2fs sets first
+			harness.Must(t, errorOf(raw.Node.Run(harness.Context(t), "debugfs", "-w", "-R", request, raw.Path)))
+		}
+		raw.Detach()
+	}
+	if !env.Options.Guests && !filesystem.GrowsMounted(ext4) {
+		harness.Must(t, errors.Join(held.Expand(128*harness.MiB), held.Publish(node)))
+		reached, resume := env.PauseAt(t, node, "stage.growing")
+		staged := inBackground(func() error { return held.Stage(node) })
+		reached()
+		harness.Must(t, held.Unpublish(node))
+		if resume(); <-staged == nil || !recordOf(t, held.Volume).Growing {
+			t.Fatal("a growth that was fenced left no mark in the record")
+		}
+	}
+
+	damage()
+	harness.Must(t, held.Publish(steadyA))
+	harness.WantCode(t, held.Stage(steadyA), codes.FailedPrecondition, "its filesystem is damaged")
+	storeRecord(t, held.Volume, bytes.Replace(storedRecord(t, held.Volume), []byte("{"), []byte(`{"growing":true,`), 1))
+	held.Attach(steadyA).Want(0, held.data)
+	if recordOf(t, held.Volume).Growing {
+		t.Error("the mark outlasts the repair, and would excuse later damage")
+	}
 }
