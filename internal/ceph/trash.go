@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/ceph/go-ceph/rbd"
+
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const trashObject = "rbd_trash"
@@ -30,7 +32,11 @@ const (
 // Trash moves an image to the trash, where Ceph guards it for the delay.
 func (p *Pool) Trash(name string, delay time.Duration) error {
 	move := func() error {
-		return p.callInTurn("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
+		err := p.callInTurn("move image "+p.Name+"/"+name+" to the trash", func() error { return rbd.GetImage(p.io, name).Trash(delay) })
+		if errors.Is(err, syscall.EBUSY) { // what librbd says whenever it could not take the lock
+			return volume.ErrBusy.Errorf("%w: try again", err)
+		}
+		return err
 	}
 	// In a full pool librbd cannot create the trash's own object, and says ENOENT.
 	if err := move(); !errors.Is(err, syscall.ENOENT) {

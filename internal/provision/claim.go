@@ -77,10 +77,10 @@ func parseNameKey(key string) (place volume.Place, name string, err error) {
 }
 
 func (p *Provisioner) claim(s *ceph.Session, pool *ceph.Pool, name string, maintenance *ceph.Pool) (store.Row[store.Connection], error) {
-	mine := store.Connection{Address: maintenance.Address(), Since: time.Now().UTC()}
 	row := store.Row[store.Connection]{Key: nameKey(pool.Place, name)}
 	for {
-		claim, err := store.Claims.Replace(s, row, mine)
+		// Stamped now, or others who have waited as long would take the new claim for as old as the last.
+		claim, err := store.Claims.Replace(s, row, store.Connection{Address: maintenance.Address(), Since: time.Now().UTC()})
 		if !errors.Is(err, fence.ErrConflict) {
 			return claim, err
 		}

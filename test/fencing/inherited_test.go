@@ -12,7 +12,7 @@ import (
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
-var inherited = flag.Bool("inherited", false, "run on volumes that are laid out as ceph-csi's, restored from its snapshots, wherever a test needs no particular class")
+var inherited = flag.Bool("inherited", false, "run on volumes that are laid out as ceph-csi's, restored from its snapshots, wherever a test needs no blank one or particular class")
 
 // layOut runs the migration suite's script, and returns the handle and the image's name.
 func layOut(t testing.TB, verb, argument, contents string) (handle, image string) {
@@ -38,7 +38,8 @@ func layOut(t testing.TB, verb, argument, contents string) (handle, image string
 func inherit(t testing.TB, form string) *harness.Volume {
 	t.Helper()
 	claim, disk := claimOf(form, harness.RWO), filepath.Join(t.TempDir(), "disk")
-	harness.Must(t, os.WriteFile(disk, harness.Random(pageSize), 0o600))
+	// The tests expect zeroes in the first slots.
+	harness.Must(t, os.WriteFile(disk, append(make([]byte, 15*harness.SlotSize), harness.Random(pageSize)...), 0o600))
 	harness.Must(t, os.Truncate(disk, claim.Request().GetCapacityRange().GetRequiredBytes()))
 	if form != block {
 		env.Run(t, "mkfs."+form, map[string]string{ext4: "-qF", xfs: "-qf"}[form], disk)

@@ -196,7 +196,7 @@ func TestStalledStageNeverTouchesTheNextHoldersData(t *testing.T) {
 	node := borrowNode(t)
 	for _, point := range []string{"stage.begun", "stage.client", "stage.registered", "stage.mapped", "stage.formatting", "stage.formatted", "stage.used"} {
 		t.Run(point, func(t *testing.T) {
-			v := create(t, ext4)
+			v := createBlank(t, ext4)
 			harness.Must(t, v.Publish(node))
 			reached, resume := env.PauseAt(t, node, point)
 			late := inBackground(func() error { return v.Stage(node) })

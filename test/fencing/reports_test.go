@@ -181,7 +181,7 @@ func TestControllerNeedsNoHostAndVolumesStartEmpty(t *testing.T) {
 	t.Run("a node that lacks a tool names it", func(t *testing.T) {
 		bare := harness.Name("bare")
 		env.Extra(t, lab.Driver{Name: bare, Node: true, Env: []string{"PATH=" + t.TempDir()}})
-		v := create(t, ext4)
+		v := createBlank(t, ext4)
 		harness.Must(t, v.Publish(bare))
 		harness.WantCode(t, v.Stage(bare), codes.FailedPrecondition, "mkfs.ext4", "e2fsprogs")
 		wantNoLock(t, v)

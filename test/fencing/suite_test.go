@@ -130,6 +130,12 @@ func create(t testing.TB, form string) *harness.Volume {
 	if *inherited {
 		return inherit(t, form)
 	}
+	return createBlank(t, form)
+}
+
+// createBlank is for a test that needs a volume with nothing on it.
+func createBlank(t testing.TB, form string) *harness.Volume {
+	t.Helper()
 	return env.Create(t, claimOf(form, harness.RWO))
 }
 

@@ -1,10 +1,12 @@
 package storage
 
 import (
+	"maps"
 	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/palisade-csi/palisade/internal/lab"
 	h "github.com/palisade-csi/palisade/test/harness"
@@ -197,4 +199,36 @@ func TestClaimsThatNobodyComesForAreCleared(t *testing.T) {
 		env.Run(t, "rados", "--pool=rbd", "setomapval", "palisade.claims", place+"/"+key, `{"address":"10.0.0.250:0/7","since":"2026-01-01T00:00:00Z"}`)
 	}
 	wantGone(t, env, name, "fedcba987654")
+}
+
+// Controllers that had waited for a dead one's claim took the winner's for as old, and evicted each other.
+// It runs alone, as a winner that is slow is evicted rightly.
+func TestControllersThatWaitForOneClaimEvictOnlyItsOwner(t *testing.T) {
+	claim, doomed, second := blockClaim(), h.Name("doomed"), h.Name("second")
+	claim.Name, claim.Controller = h.Name("pvc"), doomed
+	env.Extra(t, lab.Driver{Name: doomed})
+	env.Extra(t, lab.Driver{Name: second})
+	env.KillAt(t, doomed, "create.image")
+	if _, err := env.TryCreate(t, claim); err == nil {
+		t.Fatal("the call did not pass create.image")
+	}
+	var retries errgroup.Group
+	for _, controller := range []string{lab.Controller, second} {
+		retries.Go(func() error {
+			_, err := env.ControllerAt(controller).CreateVolume(h.Context(t), claim.Request())
+			return err
+		})
+	}
+	h.Must(t, retries.Wait())
+	claim.Controller = lab.Controller
+	env.Create(t, claim) // so that it is deleted
+	pool, err := admin(t, env).OpenIOContext("rbd")
+	h.Must(t, err)
+	defer pool.Destroy()
+	ledger, err := pool.GetAllOmapValues("palisade.fences", "", "", 1000)
+	h.Must(t, err)
+	maps.DeleteFunc(ledger, func(_ string, entry []byte) bool { return !strings.Contains(string(entry), claim.Name) })
+	if len(ledger) != 1 {
+		t.Errorf("the ledger has %s, and one controller died", ledger)
+	}
 }
