@@ -122,7 +122,8 @@ func (r *run) findLeaks(ctx context.Context) error {
 	objects, err := r.admin.objects()
 	var leaks []string
 	for _, object := range objects {
-		if slices.Contains([]string{"palisade.nodes", "palisade.fences", "palisade.controllers", "rbd_info"}, object) {
+		if slices.Contains([]string{"palisade.nodes", "palisade.fences", "palisade.controllers", "rbd_info"}, object) ||
+			slices.Contains(r.NodeNames(), strings.TrimPrefix(object, "palisade.node.")) {
 			continue
 		}
 		rows, tableErr := r.admin.table(object)
