@@ -6,6 +6,8 @@ package e2e
 
 import (
 	"cmp"
+	"context"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -34,6 +36,11 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); strings.Contains(flag.Lookup("test.run").Value.String(), "KRBD") {
+		if _, err := cluster.PrepareGuest(context.Background()); err != nil {
+			log.Fatal(err)
+		}
+	}
 	if err := cluster.Isolate(); err != nil {
 		log.Fatal(err)
 	}

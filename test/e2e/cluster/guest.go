@@ -18,10 +18,15 @@ import (
 //go:embed guest.sh
 var guestInit []byte
 
+// PrepareGuest returns a guest's image. The first time it downloads a kernel, so call it before Isolate too.
+func PrepareGuest(ctx context.Context) (guest.Image, error) {
+	return guest.PrepareWith(ctx, guestInit, "overlay veth bridge", func(step string) { log.Print(step) })
+}
+
 // JoinAsGuest is Join for a node that runs the distribution's kernel under QEMU, and so has krbd and cgroup v2.
 // It reaches Services through the gateway node. Of a host's methods, only Cut and Heal work on it. Stop ends it.
 func (h *Host) JoinAsGuest(ctx context.Context, gateway *Host, images ...string) (stop func(), err error) {
-	image, err := guest.PrepareWith(ctx, guestInit, "overlay veth bridge", func(step string) { log.Print(step) })
+	image, err := PrepareGuest(ctx)
 	if err != nil {
 		return nil, err
 	}
