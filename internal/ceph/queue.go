@@ -53,7 +53,7 @@ type Queue struct {
 	disk *Disk
 	// Ready is a file descriptor that is readable while there is something to collect.
 	Ready int
-	ended [64]C.ended
+	ended []C.ended
 }
 
 // Transfer is a read or write that has ended. A write has ended once the OSDs have it: librbd's cache is off.
@@ -72,7 +72,7 @@ func (d *Disk) NewQueue() (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Queue{disk: d, Ready: ready}, result(C.rbd_set_image_notification(d.image, C.int(ready), C.EVENT_TYPE_EVENTFD))
+	return &Queue{disk: d, Ready: ready, ended: make([]C.ended, 64)}, result(C.rbd_set_image_notification(d.image, C.int(ready), C.EVENT_TYPE_EVENTFD))
 }
 
 // Read starts a read.
@@ -90,7 +90,7 @@ func (q *Queue) Collect(visit func(Transfer)) {
 	var counter [8]byte
 	_, _ = unix.Read(q.Ready, counter[:]) // first, so that none that ends meanwhile goes unnoticed
 	for count := len(q.ended); count == len(q.ended); {
-		count = int(C.collect_transfers(q.disk.image, &q.ended[0], C.int(len(q.ended))))
+		count = int(C.collect_transfers(q.disk.image, unsafe.SliceData(q.ended), C.int(len(q.ended))))
 		for _, ended := range q.ended[:count] {
 			transfer := Transfer{Tag: uint64(ended.transfer.tag), Write: ended.transfer.write != 0, Length: int(ended.transfer.length), Err: result(ended.result)}
 			if !transfer.Write && transfer.Err == nil {

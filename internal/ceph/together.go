@@ -165,7 +165,7 @@ func answerQuiesce(image C.rbd_image_t, ready func() bool) (stop func(), err err
 	return func() {
 		// With an answer owed for a snapshot that has given up, the unwatch would never return.
 		owed.Lock()
-		owed.Unlock() //nolint:gocritic,staticcheck // only waits
+		owed.Unlock() //nolint:staticcheck // only waits
 		C.rbd_quiesce_unwatch(image, handle)
 		_ = asker.Close()
 		answering.Wait()

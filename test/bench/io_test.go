@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -78,6 +79,6 @@ func BenchmarkIOKRBD(b *testing.B) {
 	ceph := connect(b, env)
 	defer ceph.close()
 	output := must[string](b)(env.Node(node1).Run(b.Context(), "rbd", "--conf="+env.CephConf(), "map", "--options=noudev", "rbd/"+ceph.create()))
-	device := strings.Fields(output[strings.Index(output, "/dev/rbd"):])[0]
+	device := regexp.MustCompile(`/dev/rbd\d+`).FindString(output)
 	compareDisks(b, "krbd", attachedDisk(b, env), "a hand-made `rbd map`", deviceDisk(b, env, device), atLeast(0.9))
 }
