@@ -5,7 +5,7 @@ set -eu
 bb=/boot/busybox
 
 # Runc cannot pivot away from the kernel's first root, so the machine runs on a copy of that mount.
-if [ -z "${1:-}" ]; then
+if [ "${1:-}" != rooted ]; then
 	$bb mkdir /copy
 	$bb mount --bind / /copy
 	cd /copy
