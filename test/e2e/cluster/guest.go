@@ -33,6 +33,9 @@ func (h *Host) JoinAsGuest(ctx context.Context, gateway *Host, images ...string)
 	if err := h.makeGuestDisk(images); err != nil {
 		return nil, err
 	}
+	if _, err := gateway.Run("sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward"); err != nil {
+		return nil, err
+	}
 	start := fmt.Sprintf("hostname %s; ip link set lo up; ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add %s via %s\n",
 		h.Name, h.Address, serviceNetwork, gateway.Address)
 	for _, s := range h.services {
