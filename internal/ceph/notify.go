@@ -1,12 +1,44 @@
 package ceph
 
+/*
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <rados/librados.h>
+
+// A notice is a message or, with an error, the end of the watch. One write to a pipe carries it whole.
+typedef struct { uint64_t id; int error; int length; char message[2032]; } notice;
+
+static void on_notify(void *fd, uint64_t id, uint64_t watch, uint64_t sender, void *message, size_t length) {
+	notice n = {id, 0, length <= sizeof n.message ? length : 0};
+	if (n.length)
+		memcpy(n.message, message, n.length);
+	(void)!write((int)(intptr_t)fd, &n, sizeof n);
+}
+
+static void on_error(void *fd, uint64_t watch, int error) {
+	notice n = {0, error};
+	(void)!write((int)(intptr_t)fd, &n, sizeof n);
+}
+
+static int watch_into(rados_ioctx_t io, const char *object, uint64_t *watch, int fd) {
+	return rados_watch2(io, object, watch, on_notify, on_error, (void *)(intptr_t)fd);
+}
+*/
+import "C"
+
 import (
+	"errors"
+	"io"
+	"os"
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
-const watchCheckInterval = 5 * time.Second
+const watchCheckInterval = time.Second
 
 // Ask sends a message to the listeners on an object, and returns the answers that came in time.
 func (p *Pool) Ask(object string, message []byte, timeout time.Duration) (answers [][]byte, err error) {
@@ -29,30 +61,48 @@ func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
 	if err := p.Table(object).Create(); err != nil {
 		return err
 	}
+	// Not go-ceph's Watcher, whose Delete closes channels that its callbacks may be sending on.
+	var ends [2]int
+	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK); err != nil {
+		return err
+	}
+	notices, name := os.NewFile(uintptr(ends[0]), "notices"), C.CString(object)
+	defer func() { _, _ = notices.Close(), syscall.Close(ends[1]) }()
+	defer C.free(unsafe.Pointer(name))
 	return p.call("watch "+p.Name+"/"+object, func() error {
-		watch, err := p.io.Watch(object)
-		if err != nil {
+		defer C.rados_watch_flush(C.rados_t(p.rados.Cluster())) // no callback outlives the pipe
+		var watch C.uint64_t
+		if err := result(C.watch_into(ioctxOf(p.io), name, &watch, C.int(ends[1]))); err != nil {
 			return err
 		}
+		defer C.rados_unwatch2(ioctxOf(p.io), watch) // if this fails, it lapses by itself
 		var answering sync.WaitGroup
-		defer func() {
-			answering.Wait()
-			_ = watch.Delete() // it lapses by itself otherwise
-			_ = p.rados.WatcherFlush()
-		}()
-		for check := time.Tick(watchCheckInterval); ; {
-			select {
-			case event := <-watch.Events():
-				answering.Go(func() { _ = event.Ack(answer(event.Data)) }) // the asker times out otherwise
-			case err := <-watch.Errors():
+		defer answering.Wait()
+		for p.session.ctx.Err() == nil && !p.session.client.isRetired(p.sharedConn) {
+			notice, err := readNotice(notices)
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				err = result(C.rados_watch_check(ioctxOf(p.io), watch))
+			} else if err == nil {
+				answering.Go(func() {
+					reply := answer(C.GoBytes(unsafe.Pointer(&notice.message), notice.length))
+					C.rados_notify_ack(ioctxOf(p.io), name, notice.id, watch, bytesOf(reply), C.int(len(reply))) // the asker times out otherwise
+				})
+			}
+			if err != nil {
 				return err
-			case <-check:
-				if _, err := watch.Check(); err != nil || p.session.client.isRetired(p.sharedConn) {
-					return err
-				}
-			case <-p.session.ctx.Done():
-				return nil
 			}
 		}
+		return nil
 	})
+}
+
+func readNotice(notices *os.File) (*C.notice, error) {
+	notice := new(C.notice)
+	if err := notices.SetReadDeadline(time.Now().Add(watchCheckInterval)); err != nil {
+		return nil, err
+	}
+	if _, err := io.ReadFull(notices, unsafe.Slice((*byte)(unsafe.Pointer(notice)), C.sizeof_notice)); err != nil {
+		return nil, err
+	}
+	return notice, result(notice.error)
 }

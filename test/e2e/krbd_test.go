@@ -59,10 +59,7 @@ func TestKRBD(t *testing.T) {
 		s.report(t, "failover of "+w.Name+" from a krbd node that is cut off", moved.at.Sub(cut))
 	}
 	must(t, guest.Heal())
-	eventually(t, func() error {
-		_, err := s.Kubectl("", "wait", "node/"+guest.Name, "--for=condition=Ready", "--timeout=1s")
-		return err
-	})
-	s.gatherOn(t, guest) // the taint goes only once the old mappings have
+	s.awaitHealthy(t) // the taint goes only once the old mappings have
+	s.gatherOn(t, guest)
 	s.awaitWriters(t)
 }
