@@ -77,7 +77,7 @@ func TestInterruptedOfflineGrowthIsMended(t *testing.T) {
 		}
 		raw.Detach()
 	}
-	if !env.Options.Guests && !filesystem.GrowsMounted(ext4) {
+	if !env.Lab.Options.Guests && !filesystem.GrowsMounted(ext4) {
 		harness.Must(t, errors.Join(held.Expand(128*harness.MiB), held.Publish(node)))
 		reached, resume := env.PauseAt(t, node, "stage.growing")
 		staged := inBackground(func() error { return held.Stage(node) })

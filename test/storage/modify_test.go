@@ -113,7 +113,7 @@ func TestALimitIsNeverAcceptedUnenforced(t *testing.T) {
 	h.WantCode(t, err, codes.Unavailable, node1, "does not answer")
 	h.Eventually(t, "the retry to succeed", func() error { return modify(t, v, "maxWriteIops=10") })
 	loads[0].wantHeld(t, pod)
-	if env.Options.Mounter != lab.KRBD || !env.Options.Guests {
+	if env.Options.Mounter != lab.KRBD || !env.Lab.Options.Guests {
 		return // a mapper needs nothing of its node, and the host's cgroups are not the test's to change
 	}
 
