@@ -200,6 +200,7 @@ func (f *changeFlags) change(cmd *cobra.Command, makePlan func(*admin.Admin) (*a
 	if err != nil {
 		return err
 	}
+	defer a.Ceph.Close()
 	plan, err := makePlan(a)
 	if err != nil {
 		return err

@@ -4,8 +4,10 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -16,6 +18,8 @@ const (
 	idleTimeout = 5 * time.Minute
 	// A connection in doubt is kept this long, so that a burst of failures makes no burst of connections.
 	minLifetime = 2 * time.Second
+	// longestLinger, with the time that the server gives its calls, is within a pod's usual 30 s to stop.
+	longestLinger = 15 * time.Second
 )
 
 var unavailable = volume.ErrUnavailable.Errorf
@@ -23,10 +27,16 @@ var unavailable = volume.ErrUnavailable.Errorf
 // Client shares connections among sessions, and replaces those that go bad.
 type Client struct {
 	Config
-	slots chan struct{}
+	slots, maintainers chan struct{}
+	lingering          atomic.Int64
+	lastUnanswered     atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	shared map[connKey]*sharedConn
+	// own holds the address of each maintenance connection that was announced.
+	own map[fence.Address]bool
+	// stuck counts the maintenance connections that are retired and still in use.
+	stuck int
 }
 
 type connKey struct {
@@ -37,6 +47,7 @@ type connKey struct {
 
 type sharedConn struct {
 	conn
+	use   purpose
 	ready chan struct{}
 	err   error
 
@@ -55,11 +66,30 @@ type sharedConn struct {
 
 // NewClient returns a client that connects when first used.
 func NewClient(config Config) *Client {
-	return &Client{Config: config, slots: make(chan struct{}, maxSessions), shared: map[connKey]*sharedConn{}}
+	return &Client{
+		Config: config, slots: make(chan struct{}, maxSessions), maintainers: make(chan struct{}, maxMaintainers),
+		shared: map[connKey]*sharedConn{}, own: map[fence.Address]bool{},
+	}
 }
 
-// Close shuts down each connection once its last session has ended.
+// UnansweredWithin reports whether a call to Ceph has lately run out of time.
+func (c *Client) UnansweredWithin(period time.Duration) bool {
+	last := c.lastUnanswered.Load()
+	return last != nil && time.Since(*last) < period
+}
+
+// Linger has Close wait until done is called.
+func (c *Client) Linger() (done func()) {
+	c.lingering.Add(1)
+	return func() { c.lingering.Add(-1) }
+}
+
+// Close shuts down each connection once its last session has ended. First it waits a while for the changes to images
+// that are under way, since a process that ends in the middle of one has to be fenced.
 func (c *Client) Close() {
+	for began := time.Now(); c.lingering.Load() > 0 && time.Since(began) < longestLinger; {
+		time.Sleep(10 * time.Millisecond)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key := range c.shared {
@@ -75,14 +105,15 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 	key := connKey{login.Cluster.ID, strings.Join(login.Cluster.Monitors, ","), login.User, login.Key, use}
 	c.mu.Lock()
 	for other, shared := range c.shared {
-		if shared.blocklisted.Load() || shared.suspect.Load() && time.Since(shared.born) > minLifetime ||
-			shared.users == 0 && time.Since(shared.lastUsed) > idleTimeout {
+		if c.worn(shared) {
 			c.retire(other)
 		}
 	}
 	shared := c.shared[key]
 	if shared == nil {
-		shared = &sharedConn{conn: conn{login: login}, ready: make(chan struct{}), turns: make(chan struct{}, maxTurns), born: time.Now(), users: 1}
+		shared = &sharedConn{
+			conn: conn{login: login}, use: use, ready: make(chan struct{}), turns: make(chan struct{}, maxTurns), born: time.Now(), users: 1,
+		}
 		c.shared[key] = shared
 		go c.dial(key, shared)
 	}
@@ -108,6 +139,13 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 	}
 }
 
+// worn reports whether a connection is to take no new sessions.
+func (c *Client) worn(shared *sharedConn) bool {
+	replaceable := shared.use != maintenance || shared.users == 0 || c.stuck < maxStuck
+	return shared.blocklisted.Load() || shared.suspect.Load() && replaceable && time.Since(shared.born) > minLifetime ||
+		shared.users == 0 && time.Since(shared.lastUsed) > idleTimeout
+}
+
 func (c *Client) dial(key connKey, shared *sharedConn) {
 	defer c.release(shared)
 	defer close(shared.ready)
@@ -125,14 +163,17 @@ func (c *Client) release(shared *sharedConn) {
 	defer c.mu.Unlock()
 	shared.users--
 	shared.lastUsed = time.Now()
-	shared.closeIfDone()
+	c.closeIfDone(shared)
 }
 
 func (c *Client) retire(key connKey) {
 	shared := c.shared[key]
 	delete(c.shared, key)
 	shared.retired = true
-	shared.closeIfDone()
+	if shared.use == maintenance {
+		c.stuck++
+	}
+	c.closeIfDone(shared)
 }
 
 func (c *Client) isRetired(shared *sharedConn) bool {
@@ -141,8 +182,14 @@ func (c *Client) isRetired(shared *sharedConn) bool {
 	return shared.retired
 }
 
-func (s *sharedConn) closeIfDone() {
-	if s.retired && s.users == 0 && s.err == nil {
-		go s.rados.Shutdown()
+func (c *Client) closeIfDone(shared *sharedConn) {
+	if !shared.retired || shared.users > 0 {
+		return
+	}
+	if shared.use == maintenance {
+		c.stuck--
+	}
+	if shared.err == nil {
+		go shared.rados.Shutdown()
 	}
 }

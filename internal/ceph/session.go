@@ -22,6 +22,8 @@ type Session struct {
 	wait    *waiting
 	// blocklisted is set once work beside this session has had its connection blocklisted.
 	blocklisted bool
+	// stopMaintaining is set once the session has asked for a maintenance connection.
+	stopMaintaining func()
 }
 
 type linkKey struct {
@@ -71,11 +73,11 @@ func Run[T any](ctx context.Context, client *Client, secrets Secrets, work func(
 	select {
 	case out := <-done:
 		if ctx.Err() != nil && errors.Is(out.err, ctx.Err()) {
-			return none, wait.expired()
+			return none, wait.expired(client)
 		}
 		return out.value, out.err
 	case <-ctx.Done():
-		return none, wait.expired()
+		return none, wait.expired(client)
 	}
 }
 
@@ -116,7 +118,7 @@ func guarded[T any](session *Session, work func(*Session) (T, error)) (value T, 
 	return work(session)
 }
 
-func (w *waiting) expired() error {
+func (w *waiting) expired(client *Client) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// A session that polls may be in a call to Ceph at its deadline. The longer wait is the cause.
@@ -129,6 +131,7 @@ func (w *waiting) expired() error {
 	if w.conn != nil {
 		w.conn.suspect.Store(true)
 	}
+	client.lastUnanswered.Store(new(time.Now()))
 	return unavailable("no answer from %s before the deadline", w.cluster)
 }
 
@@ -182,24 +185,6 @@ func (s *Session) Link(cluster string) (*Link, error) {
 // HomeLink connects to the home cluster with the driver's own key.
 func (s *Session) HomeLink() (*Link, error) { return s.link(linkKey{use: control, own: true}) }
 
-// MaintenanceLink connects to a cluster for changing images. Announce is called
-// until it has once succeeded for the connection, to put its address on record.
-func (s *Session) MaintenanceLink(cluster string, announce func(*Link) error) (*Link, error) {
-	link, err := s.link(linkKey{cluster: cluster, use: maintenance, own: len(s.secrets) == 0})
-	if err != nil {
-		return nil, err
-	}
-	link.announceMu.Lock()
-	defer link.announceMu.Unlock()
-	if !link.announced {
-		if err := announce(link); err != nil {
-			return nil, err
-		}
-		link.announced = true
-	}
-	return link, nil
-}
-
 func (s *Session) link(key linkKey) (*Link, error) {
 	if link := s.conns[key]; link != nil {
 		return link, nil
@@ -228,6 +213,9 @@ func (s *Session) close() (blocklisted bool) {
 	for _, link := range s.conns {
 		blocklisted = blocklisted || link.blocklisted.Load()
 		s.client.release(link.sharedConn)
+	}
+	if s.stopMaintaining != nil {
+		s.stopMaintaining()
 	}
 	return blocklisted || s.blocklisted
 }

@@ -15,28 +15,40 @@ type Mutex struct {
 // Lock waits for the key until ctx ends.
 func (m *Mutex) Lock(ctx context.Context, key string) (unlock func(), err error) {
 	for {
-		m.mu.Lock()
-		released, held := m.held[key]
-		if !held {
-			break
+		unlock, released := m.try(key)
+		if unlock != nil {
+			return unlock, nil
 		}
-		m.mu.Unlock()
 		select {
 		case <-released:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// TryLock takes the key only if it is free.
+func (m *Mutex) TryLock(key string) (unlock func(), ok bool) {
+	unlock, _ = m.try(key)
+	return unlock, unlock != nil
+}
+
+// try takes the key, or returns what is closed when its holder lets go.
+func (m *Mutex) try(key string) (unlock func(), released chan struct{}) {
+	m.mu.Lock()
 	defer m.mu.Unlock()
+	if released, held := m.held[key]; held {
+		return nil, released
+	}
 	if m.held == nil {
 		m.held = map[string]chan struct{}{}
 	}
-	released := make(chan struct{})
-	m.held[key] = released
+	mine := make(chan struct{})
+	m.held[key] = mine
 	return func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		delete(m.held, key)
-		close(released)
+		close(mine)
 	}, nil
 }

@@ -100,6 +100,9 @@ func (l *Lab) StopDriver(ctx context.Context, name string) error {
 	return proc.Kill(ctx, l.daemon(name))
 }
 
+// TerminateDriver sends SIGTERM to a driver that is in no guest, and does not wait for it to exit.
+func (l *Lab) TerminateDriver(name string) error { return l.daemon(name).Signal(syscall.SIGTERM) }
+
 // DriverAlive reports whether a driver's process has yet to exit, as it does at a failpoint.
 func (l *Lab) DriverAlive(ctx context.Context, name string) (bool, error) {
 	if l.isGuest(name) && l.daemon(machineOf(name)).Alive() {

@@ -53,8 +53,6 @@ type attempt struct {
 // Run tends the volumes in the work table until ctx ends.
 func (p *Provisioner) Run(ctx context.Context) {
 	attempts, finished, running := map[string]attempt{}, make(chan attempt, maxJobs), 0
-	p.running.Store(true)
-	defer p.running.Store(false)
 	go p.keepSweepingClaims(ctx)
 	var queue []store.Row[store.Job]
 	for {
@@ -85,21 +83,6 @@ func (p *Provisioner) Run(ctx context.Context) {
 func (p *Provisioner) giveWay() {
 	for deadline := time.Now().Add(longestGiveWay); p.deleting.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(longestGiveWay / 100)
-	}
-}
-
-func (p *Provisioner) keepSweepingClaims(ctx context.Context) {
-	seen := map[store.Row[store.Connection]]time.Time{}
-	for ticks := time.Tick(staleClaimAge / 8); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
-		// With no deadline, so that no two rounds share seen: each call to Ceph has a timeout of its own.
-		if err := ceph.Do(ctx, p.client, nil, func(s *ceph.Session) error { return p.sweepClaims(s, seen) }); err != nil {
-			slog.Debug("could not clear the claims of dead controllers", "error", err)
-		}
 	}
 }
 
@@ -164,7 +147,7 @@ func (p *Provisioner) tend(s *ceph.Session, key string) (time.Duration, error) {
 		return lookAgainAfter, nil
 	}
 	if gone, err := p.reap(v, record); errors.Is(err, errOtherPurger) {
-		return claimPatience, nil
+		return briefPurge, nil
 	} else if gone || err != nil {
 		return 0, unlessNotFound(err)
 	}

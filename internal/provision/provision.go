@@ -37,8 +37,6 @@ type Provisioner struct {
 	limits Limits
 	names  keyed.Mutex
 	wake   chan struct{}
-	// running is set while Run is, and so the process will live to finish what a call leaves.
-	running atomic.Bool
 	// deleting counts the calls to Delete, which background work gives way to.
 	deleting atomic.Int64
 }

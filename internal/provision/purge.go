@@ -1,63 +1,44 @@
 package provision
 
 import (
+	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/store"
-	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// purgePrefix sets the claim to a purge apart, as no image's name has a colon.
-const purgePrefix = "purge:"
+const (
+	// purgePrefix sets the claim to a purge apart, as no image's name has a colon.
+	purgePrefix = "purge:"
+	// Most purges end within briefPurge, so another's is left alone for that long.
+	briefPurge = 5 * time.Second
+)
 
 var errOtherPurger = errors.New("another controller is purging the image")
 
 // asOnlyPurger runs purge unless another controller is at it. Librbd would hand the image's
 // lock to a second one in the middle of the removal, and then abort the first's process.
 func (p *Provisioner) asOnlyPurger(v *store.Volume, purge func(*store.Volume, *ceph.Pool) error) error {
-	maintenance, err := v.Maintenance()
-	if err != nil {
-		return err
+	contest := func(claim claimRow) (free bool, err error) {
+		err = p.evictSilentPurger(v, claim)
+		return err == nil, err
 	}
-	claim, err := store.Claims.Get(v.Session, nameKey(v.Pool.Place, purgePrefix+v.ID.Image))
-	if err == nil && claim.Exists() && claim.Value.Address != maintenance.Address() {
-		err = p.evictSilentPurger(v, maintenance, claim.Value)
-	}
-	if err == nil {
-		claim, err = store.Claims.Replace(v.Session, claim, store.Connection{Address: maintenance.Address(), Since: time.Now().UTC()})
-	}
-	if errors.Is(err, fence.ErrConflict) {
-		return errOtherPurger
-	}
-	if err != nil {
-		return err
-	}
-	return errors.Join(purge(v, maintenance), store.Claims.Drop(v.Session, claim))
+	return p.withClaim(v.Session, v.Pool, purgePrefix+v.ID.Image, contest, func(maintenance *ceph.Pool) error { return purge(v, maintenance) })
 }
 
-// evictSilentPurger leaves one that answers alone, however long it takes: a large image takes long.
-func (p *Provisioner) evictSilentPurger(v *store.Volume, maintenance *ceph.Pool, purger store.Connection) error {
-	if time.Since(purger.Since).Abs() < claimPatience {
+// evictSilentPurger leaves one that lives alone, however long it takes: a large image takes long.
+func (p *Provisioner) evictSilentPurger(v *store.Volume, claim claimRow) error {
+	if time.Since(claim.Value.Since).Abs() < briefPurge {
 		return errOtherPurger
 	}
-	users, err := v.Users()
-	var strangers []fence.Stranger
-	if err == nil {
-		strangers, err = v.Identify(users)
+	// A controller of release 0.1 shows that it lives only by its answer.
+	if _, answers, err := v.PingClient(claim.Value.Address); answers || unlessNotFound(err) != nil {
+		return cmp.Or(err, errOtherPurger)
 	}
-	if err := unlessNotFound(err); err != nil {
-		return err
+	if silent, err := ownerIsSilent(v.Session, v.Pool, v.ID.Image, claim); !silent {
+		return cmp.Or(err, errOtherPurger)
 	}
-	if slices.ContainsFunc(strangers, func(s fence.Stranger) bool { return s.Address == purger.Address && s.Answers }) {
-		return errOtherPurger
-	}
-	spec := volume.Spec{Pool: v.Pool.Name, Image: v.ID.Image}
-	if err := p.warden.Evict(v, spec, purger.Address, "a controller went silent while it purged the image"); err != nil {
-		return err
-	}
-	return maintenance.AwaitLatestMap()
+	return p.evictOwner(v, v.ID.Image, claim, "a controller went silent while it purged the image")
 }

@@ -13,7 +13,8 @@ var (
 	Nodes = Table[Node]{"palisade.nodes"}
 	// Ledger is by ClientKey. It outlives the volumes.
 	Ledger = Table[Fence]{"palisade.fences"}
-	// Controllers is by ClientKey: the connections that controllers have opened images with.
+	// Controllers is by ClientKey: the connections that controllers have opened images with. A row is
+	// written anew each second while its connection is in use.
 	Controllers = Table[Connection]{"palisade.controllers"}
 	// Volumes is by volume id, and Snapshots by snapshot id. They serve listings; the records decide.
 	Volumes   = Table[Listed]{"palisade.volumes"}

@@ -135,7 +135,6 @@ func (v *Volume) Sleep(duration time.Duration, awaiting string) error {
 
 // Identify finds out what Ceph knows about users that the record does not list. Those that have left meanwhile are dropped.
 func (v *Volume) Identify(users []fence.User) ([]fence.Stranger, error) {
-	const pingTimeout = 2 * time.Second
 	blocklist, err := v.Pool.Blocklist()
 	if err != nil {
 		return nil, err
@@ -164,19 +163,4 @@ func (v *Volume) Identify(users []fence.User) ([]fence.Stranger, error) {
 	return slices.DeleteFunc(strangers, func(s fence.Stranger) bool {
 		return !slices.ContainsFunc(remaining, func(u fence.User) bool { return u.Address == s.Address })
 	}), errors.Join(pingErr, mirrorErr, err)
-}
-
-// Maintenance returns the volume's pool on the connection that changes images.
-func (v *Volume) Maintenance() (*ceph.Pool, error) { return MaintenancePool(v.Session, v.ID.Place) }
-
-// MaintenancePool opens a pool on the connection that changes images. Its
-// address goes on record first, so that nobody takes it for a foreign client.
-func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
-	link, err := s.MaintenanceLink(place.Cluster, func(link *ceph.Link) error {
-		return Controllers.Put(s, ClientKey(place.Cluster, link.Address()), Connection{Address: link.Address(), Since: time.Now().UTC()})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return link.Pool(place)
 }

@@ -1,6 +1,7 @@
 package warden
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -34,13 +35,19 @@ func (w *Warden) sweep(v Volume, record *fence.Record, users []fence.User, stagi
 			record.CondemnLeftover(stranger, staging)
 			return nil, saveAndRepeat(v, record)
 		case fence.DeadController:
-			if err := w.Evict(v, record.Spec, stranger.Address, "a controller went silent with the image open"); err != nil {
-				return nil, err
-			}
-			return nil, errAgain
+			return nil, cmp.Or(w.evictIfAbandoned(v, record, stranger), errAgain)
 		}
 	}
 	return foreign, nil
+}
+
+func (w *Warden) evictIfAbandoned(v Volume, record *fence.Record, controller fence.Stranger) error {
+	if !controller.Blocklisted {
+		if abandoned, err := v.Abandoned(controller.Address); !abandoned {
+			return err
+		}
+	}
+	return w.Evict(v, record.Spec, controller.Address, "a controller went silent with the image open")
 }
 
 // identify returns the users that the record does not list.

@@ -22,6 +22,8 @@ type Image interface {
 	Users() ([]fence.User, error)
 	Identify([]fence.User) ([]fence.Stranger, error)
 	Ping(timeout time.Duration) ([]string, error)
+	// Abandoned reports whether a controller's connection that has missed a ping will never let go of the image.
+	Abandoned(fence.Address) (bool, error)
 	BreakLock(fence.Address) error
 }
 

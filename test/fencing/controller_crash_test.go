@@ -1,11 +1,16 @@
 package fencing
 
 import (
+	"encoding/json"
+	"errors"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
@@ -88,4 +93,42 @@ func TestStalledRepairNeverLiftsAFence(t *testing.T) {
 	wantFenced(t, old.Volume, old.client)
 	wantNoWrite(t, old.pod)
 	next.wantWorking(t)
+}
+
+// The lock here is as a controller's whose watch has lapsed, and the test writes that controller's row.
+func TestControllerThatMissesAPing(t *testing.T) {
+	t.Parallel()
+	arrive := func(t *testing.T, lives bool) (*harness.Volume, foreigner) {
+		takeTurn(t)
+		v := create(t, block)
+		client, pool := lockByHand(t, v), openPool(t, adminConn(t), "rbd")
+		announce := func() error {
+			row, err := json.Marshal(store.Connection{Address: fence.Address(client.address), Since: time.Now()})
+			return errors.Join(err, pool.SetOmap("palisade.controllers", map[string][]byte{lab.ClusterID + "/" + client.address: row}))
+		}
+		harness.Must(t, announce())
+		done := inBackground(func() (err error) {
+			for ; lives && err == nil && t.Context().Err() == nil; time.Sleep(time.Second) {
+				err = announce()
+			}
+			return err
+		})
+		t.Cleanup(func() { harness.Must(t, <-done) })
+		return v, client
+	}
+	t.Run("is waited for while it lives", func(t *testing.T) {
+		v, client := arrive(t, true)
+		published := inBackground(func() error { return v.Publish(steadyA) })
+		time.Sleep(3 * time.Second)
+		client.leave()
+		harness.Must(t, <-published)
+		wantNotFenced(t, client.address)
+	})
+	for name, lives := range map[string]bool{"but not for ever": true, "nor when it is dead": false} {
+		t.Run(name, func(t *testing.T) {
+			v, client := arrive(t, lives)
+			use(t, v, steadyA).wantWorking(t)
+			wantFenced(t, v, client.address)
+		})
+	}
 }

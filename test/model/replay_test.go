@@ -280,6 +280,9 @@ func (p *port) Identify(users []fence.User) (strangers []fence.Stranger, _ error
 
 func (p *port) Ping(time.Duration) ([]string, error) { panic("no call of the model pings") }
 
+// The model's one controller that has an image open is dead.
+func (p *port) Abandoned(fence.Address) (bool, error) { return true, nil }
+
 func (p *port) BreakLock(address fence.Address) error {
 	return p.do(op{kind: opBreakLock, client: clientAt(address)}).err()
 }

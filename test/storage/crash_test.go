@@ -202,8 +202,8 @@ func TestClaimsThatNobodyComesForAreCleared(t *testing.T) {
 }
 
 // Controllers that had waited for a dead one's claim took the winner's for as old, and evicted each other.
-// It runs alone, as a winner that is slow is evicted rightly.
 func TestControllersThatWaitForOneClaimEvictOnlyItsOwner(t *testing.T) {
+	t.Parallel()
 	claim, doomed, second := blockClaim(), h.Name("doomed"), h.Name("second")
 	claim.Name, claim.Controller = h.Name("pvc"), doomed
 	env.Extra(t, lab.Driver{Name: doomed})
