@@ -17,6 +17,8 @@ FUZZTIME  ?= 30s
 # For "make bench": which parts, and a folder that starts another driver to measure beside Palisade.
 BENCH     ?= .
 OTHER     ?=
+# For "make bench-failover": how often each fault is made.
+ROUNDS    ?= 10
 
 # Suites with targets of their own are left out of "make test".
 PACKAGES ?= $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)')
@@ -27,7 +29,7 @@ GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 
 .PHONY: test-ceph18 test-model chaos fuzz bench
-.PHONY: image manifests test-e2e test-e2e-krbd
+.PHONY: image manifests test-e2e test-e2e-krbd bench-failover
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint clean deps-build deps-lab deps-guests
 .NOTPARALLEL:
 
@@ -87,11 +89,15 @@ test-ceph18: deps-build test-kernel-bin
 
 test-e2e:
 	scripts/as-root test/e2e/prepare.sh
-	$(GO_TEST) -tags e2e -parallel=8 -v -skip TestKRBD $(TESTFLAGS) ./test/e2e
+	$(GO_TEST) -tags e2e -parallel=8 -v -skip 'TestKRBD|TestFailoverTimes' $(TESTFLAGS) ./test/e2e
 
 test-e2e-krbd: deps-guests
 	scripts/as-root test/e2e/prepare.sh
 	$(GO_TEST) -tags e2e -v -run TestKRBD $(TESTFLAGS) ./test/e2e
+
+bench-failover:
+	scripts/as-root test/e2e/prepare.sh
+	$(GO_TEST) -tags e2e -timeout=0 -v -run TestFailoverTimes ./test/e2e -rounds=$(ROUNDS) $(TESTFLAGS)
 
 image:
 	scripts/build-images '$(IMAGE)' '$(TAG)'

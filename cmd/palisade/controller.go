@@ -11,6 +11,7 @@ import (
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failover"
 	"github.com/palisade-csi/palisade/internal/liveness"
 	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/provision"
@@ -21,6 +22,7 @@ type controllerFlags struct {
 	serverFlags
 	takeoverAfter time.Duration
 	failover      bool
+	failoverAfter time.Duration
 	limits        provision.Limits
 }
 
@@ -36,6 +38,7 @@ func controllerCommand() *cobra.Command {
 	f.register(flags)
 	flags.DurationVar(&f.takeoverAfter, "takeover-after", 30*time.Second, "how long a holder may be silent, or have no client, before another node can take its volume")
 	flags.BoolVar(&f.failover, "failover", true, "with --kubernetes, move pods off failed nodes")
+	flags.DurationVar(&f.failoverAfter, "failover-after", failover.ShortestSilence, "the shortest silence of a node that can count as its failure")
 	flags.IntVar(&f.limits.MaxSnapshots, "max-snapshots", 450, "most snapshots of one volume")
 	flags.IntVar(&f.limits.MaxCloneDepth, "max-clone-depth", 8, "number of ancestors at which a clone is flattened")
 	return cmd
@@ -45,6 +48,8 @@ func (f *controllerFlags) check() error {
 	switch {
 	case f.takeoverAfter <= liveness.Interval:
 		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s", f.takeoverAfter, liveness.Interval)
+	case f.failoverAfter < failover.ShortestSilence:
+		return fmt.Errorf("--failover-after is %s: allowed is %s, two heartbeats, or more", f.failoverAfter, failover.ShortestSilence)
 	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= provision.KernelMaxSnapshots:
 		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d", f.limits.MaxSnapshots, provision.KernelMaxSnapshots-1)
 	case f.limits.MaxCloneDepth < 1 || f.limits.MaxCloneDepth >= provision.KernelMaxCloneDepth:

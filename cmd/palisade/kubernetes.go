@@ -63,7 +63,8 @@ func (f *controllerFlags) newController(ctx context.Context, config controller.C
 		return controller.New(config)
 	}
 	watcher := failover.New(ctx, failover.Config{
-		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, Client: client, Log: slog.Default(), Count: count,
+		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, After: f.failoverAfter,
+		Client: client, Log: slog.Default(), Count: count,
 	})
 	config.Observers = append(config.Observers, func(event warden.Event) {
 		go watcher.Announce(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))

@@ -54,6 +54,8 @@ lab:
 
 failover:
   enabled: true
+  # The shortest silence of a node that can count as its failure. Raise it where nodes drop off the network for longer.
+  afterSeconds: 4
 
 # Node labels that become topology domains, named by their last part. Every node must have them all.
 domainLabels: [kubernetes.io/hostname]

@@ -339,6 +339,7 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --http-address=:9818
             - --failover=true
+            - --failover-after=4s
             - --kubernetes
             - --driver-name=palisade.rbd.csi
             - --log-level=info

@@ -58,8 +58,10 @@ type Config struct {
 	PluginLabels labels.Set
 	// Enabled is false to leave failed nodes alone, and only write Events.
 	Enabled bool
-	Client  *kube.Client
-	Log     *slog.Logger
+	// After is the shortest silence of a node that counts as a failure. It is at least ShortestSilence.
+	After  time.Duration
+	Client *kube.Client
+	Log    *slog.Logger
 	// Count hears of each outcome. It must not block.
 	Count func(Outcome)
 }
@@ -75,6 +77,7 @@ type Controller struct {
 	// statusMutex keeps a node's groups from conflicting with each other over its status.
 	statusMutex sync.Mutex
 
+	tethers      tethers
 	stopwatches  map[string]stopwatch
 	lastObserved time.Time
 	// unhealthy says, by handle, what the last health check found.
@@ -83,7 +86,9 @@ type Controller struct {
 
 // New returns a controller that watches the cluster until ctx ends. It can Announce, and acts once it is started.
 func New(ctx context.Context, config Config) *Controller {
-	return &Controller{Config: config, view: newView(ctx, config.Client), events: kube.NewRecorder(ctx, config.Client, config.Driver, config.Log)}
+	return &Controller{
+		Config: config, view: newView(ctx, config.Client), events: kube.NewRecorder(ctx, config.Client, config.Driver, config.Log), tethers: tethers{},
+	}
 }
 
 // Start has the controller decide and act until ctx ends.

@@ -68,7 +68,7 @@ func Decide(o Observation) Plan {
 	x, held := newIndex(o), holds{}
 	doubt := x.doubt()
 	for _, node := range o.Nodes {
-		switch reason := node.failure(); {
+		switch reason := node.failure(o.After); {
 		case reason != "":
 			plan.failOver(x, node, reason, doubt, held)
 		case o.Enabled && kube.HasTaint(node.Node, TaintKey(o.Driver)) && node.healthy() && node.Released != nil:

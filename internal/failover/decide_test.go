@@ -18,7 +18,7 @@ const testDriver = "palisade.rbd.csi"
 type world struct{ Observation }
 
 func newWorld() *world {
-	w := &world{Observation{Driver: testDriver, Enabled: true, APIWorks: true, CephWorks: true, Now: time.Unix(1000, 0)}}
+	w := &world{Observation{Driver: testDriver, Enabled: true, After: ShortestSilence, APIWorks: true, CephWorks: true, Now: time.Unix(1000, 0)}}
 	for _, name := range []string{"a", "b", "c"} {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"host": name}}}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
@@ -78,6 +78,12 @@ func (w *world) addWaiter(node string) *corev1.Pod {
 // silent sets for how many seconds a node's Lease and heartbeat have been silent.
 func (w *world) silent(name string, lease, heartbeat int) {
 	w.node(name).LeaseSilent, w.node(name).HeartbeatSilent = time.Duration(lease)*time.Second, time.Duration(heartbeat)*time.Second
+}
+
+// unplug is silent for a machine that has also stopped answering.
+func (w *world) unplug(name string, lease, heartbeat, machine int) {
+	w.silent(name, lease, heartbeat)
+	w.node(name).MachineSilent = time.Duration(machine) * time.Second
 }
 
 func (w *world) kill(name string) { w.silent(name, 15, 15) }
@@ -161,15 +167,40 @@ func TestWhenANodeHasFailed(t *testing.T) {
 		{"Lease not yet overdue", func(w *world) { w.silent("a", 11, 11) }, nil},
 		{"heartbeat not yet overdue", func(w *world) { w.silent("a", 17, 7) }, nil},
 		{"a longer Lease is overdue later", func(w *world) { w.kill("a"); w.node("a").LeaseDuration = 2 * time.Minute }, nil},
-		{"kubelet restart", func(w *world) { w.silent("a", 45, 1) }, nil},
+		{"unplugged", func(w *world) { w.unplug("a", 4, 4, 4) }, moved},
+		{"unplugged a moment ago", func(w *world) { w.unplug("a", 9, 4, 3) }, nil},
+		{"out of the controller's reach, but not of Ceph's", func(w *world) { w.unplug("a", 9, 1, 9) }, nil},
+		{"nor of the API server's", func(w *world) { w.unplug("a", 3, 4, 4) }, nil},
+		{"driver upgrade behind a new firewall", func(w *world) { w.unplug("a", 9, 9, 60) }, nil},
+		{"kubelet restart", func(w *world) { w.silent("a", 43, 1) }, nil},
+		{"Lease expired", func(w *world) { w.silent("a", 44, 1) }, moved},
+		{"a longer Lease expires later", func(w *world) { w.silent("a", 44, 1); w.node("a").LeaseDuration = time.Minute }, nil},
 		{"driver upgrade", func(w *world) { w.silent("a", 9, 600) }, nil},
 		{"cordon", func(w *world) { w.node("a").Spec.Unschedulable = true }, nil},
-		{"Unknown", func(w *world) { w.ready("a", corev1.ConditionUnknown); w.silent("a", 50, 1) }, moved},
+		{"Unknown", func(w *world) { w.ready("a", corev1.ConditionUnknown); w.silent("a", 30, 1) }, moved},
 		{"Unknown just after an API outage", func(w *world) { w.ready("a", corev1.ConditionUnknown); w.silent("a", 20, 1) }, nil},
 		{"briefly NotReady", func(w *world) { w.ready("a", corev1.ConditionFalse); w.node("a").NotReadyFor = 59 * time.Second }, nil},
 		{"NotReady for a minute", func(w *world) { w.ready("a", corev1.ConditionFalse); w.node("a").NotReadyFor = time.Minute }, moved},
 		{"a dead node with no volume is left alone", func(w *world) { w.kill("b"); w.addPod("web", "b") }, nil},
 	})
+}
+
+func TestALongerPatienceHoldsForEverySign(t *testing.T) {
+	signs := map[string]func(w *world, seconds int){
+		"machine": func(w *world, seconds int) { w.unplug("a", seconds, seconds, seconds) },
+		"Lease":   func(w *world, seconds int) { w.silent("a", seconds, 1) },
+		"Unknown": func(w *world, seconds int) { w.ready("a", corev1.ConditionUnknown); w.silent("a", seconds, seconds) },
+		"NotReady": func(w *world, seconds int) {
+			w.ready("a", corev1.ConditionFalse)
+			w.node("a").NotReadyFor = time.Duration(seconds) * time.Second
+		},
+	}
+	for name, show := range signs {
+		check(t, []decision{
+			{name + " too soon", func(w *world) { w.After = 2 * time.Minute; show(w, 119) }, nil},
+			{name, func(w *world) { w.After = 2 * time.Minute; show(w, 120) }, moved},
+		})
+	}
 }
 
 func TestDoubts(t *testing.T) {
@@ -179,6 +210,8 @@ func TestDoubts(t *testing.T) {
 		{"turned off", func(w *world) { w.kill("a"); w.Enabled = false }, []string{"failover is turned off"}},
 		{"most nodes", func(w *world) { w.kill("a"); w.kill("b") }, []string{"2 of 3 nodes look dead"}},
 		{"most nodes, one not yet overdue", func(w *world) { w.silent("a", 18, 8); w.silent("b", 7, 7) }, []string{"2 of 3 nodes look dead"}},
+		{"most nodes, one only just unplugged", func(w *world) { w.unplug("a", 4, 4, 4); w.unplug("b", 2, 1, 3) }, []string{"2 of 3 nodes look dead"}},
+		{"a node behind a firewall is not a dead node", func(w *world) { w.kill("a"); w.unplug("b", 9, 1, 300) }, moved},
 		{"a crashed plugin is not a dead node", func(w *world) { w.kill("a"); w.silent("b", 9, 300) }, moved},
 		{"one of two is not most", func(w *world) { w.kill("a"); w.Nodes = w.Nodes[:2] }, moved},
 	})

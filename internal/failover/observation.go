@@ -16,9 +16,15 @@ const (
 	// OptOut is the annotation that, set to "false" on a pod, a claim or a node, keeps failover away from it.
 	OptOut = "palisade.rbd.csi/failover"
 
+	// ShortestSilence is the least that Observation.After can be: two missed heartbeats. The new node's kubelet may
+	// take 10 s to report a volume and so to mount it, which leaves no more of a failover in 20 s.
+	ShortestSilence = 4 * time.Second
+
 	// A kubelet renews its Lease four times in each Lease duration, and a little late.
 	leaseSlack           = 2 * time.Second
 	defaultLeaseDuration = 40 * time.Second
+	// expirySlack puts the end of a Lease 6 s before Kubernetes marks its node Unknown, for the same reason.
+	expirySlack = 4 * time.Second
 	// heartbeatOverdue is four missed heartbeats.
 	heartbeatOverdue = 8 * time.Second
 	// heartbeatLag is how much longer than its Lease a dead node's heartbeat can have been silent.
@@ -40,6 +46,8 @@ type Observation struct {
 	Driver string
 	// Enabled is false where failover is turned off, and only Events are wanted.
 	Enabled bool
+	// After is the shortest silence of a node that counts as a failure.
+	After time.Duration
 	// Now only tells the age of pods.
 	Now time.Time
 	// APIWorks and CephWorks are the state of this controller's own links.
@@ -61,6 +69,8 @@ type Node struct {
 	LeaseDuration   time.Duration
 	LeaseSilent     time.Duration
 	HeartbeatSilent time.Duration
+	// MachineSilent is for how long the node's kernel has not answered this controller, which it once did.
+	MachineSilent time.Duration
 	// NotReadyFor is how long the Ready condition has been False.
 	NotReadyFor time.Duration
 	// HealthyFor is how long the node has been healthy without a break.
@@ -81,15 +91,25 @@ func readiness(node *corev1.Node) corev1.ConditionStatus {
 
 func (n Node) leaseOverdue() bool { return n.LeaseSilent >= n.LeaseDuration/4+leaseSlack }
 
-// failure says why the node counts as failed, or returns "".
-func (n Node) failure() string {
-	switch ready := readiness(n.Node); {
-	case n.leaseOverdue() && n.HeartbeatSilent >= heartbeatOverdue:
+// unreachable discounts a machine that has renewed its Lease since it went silent: only the way to it is blocked.
+func (n Node) unreachable() bool {
+	return n.MachineSilent > 0 && n.LeaseSilent >= n.MachineSilent-leaseSlack
+}
+
+// failure says why the node counts as failed, or returns "". No silence counts that is shorter than after.
+func (n Node) failure(after time.Duration) string {
+	ready, bothSilent := readiness(n.Node), min(n.LeaseSilent, n.HeartbeatSilent) >= after
+	switch {
+	case bothSilent && n.unreachable() && n.MachineSilent >= after:
+		return "its machine and its Ceph heartbeat are both silent"
+	case bothSilent && n.leaseOverdue() && n.HeartbeatSilent >= heartbeatOverdue:
 		return "its kubelet and its Ceph heartbeat are both silent"
-	case ready == corev1.ConditionUnknown && n.LeaseSilent >= unknownAfter:
+	case n.LeaseSilent >= max(after, n.LeaseDuration+expirySlack):
+		return "its kubelet is silent and its Lease has expired"
+	case ready == corev1.ConditionUnknown && n.LeaseSilent >= max(after, unknownAfter):
 		return "its kubelet is silent and its Ready condition is Unknown"
-	case ready == corev1.ConditionFalse && n.NotReadyFor >= notReadyAfter:
-		return fmt.Sprintf("it has been NotReady for %.0f s", notReadyAfter.Seconds())
+	case ready == corev1.ConditionFalse && n.NotReadyFor >= max(after, notReadyAfter):
+		return fmt.Sprintf("it has been NotReady for %.0f s", max(after, notReadyAfter).Seconds())
 	}
 	return ""
 }
@@ -97,7 +117,7 @@ func (n Node) failure() string {
 // looksDead is quicker than failure, so that of several nodes which die together none fails before the others count.
 func (n Node) looksDead() bool {
 	bothStopped := n.HeartbeatSilent >= heartbeatOverdue/2 && n.LeaseSilent >= n.HeartbeatSilent-heartbeatLag
-	return readiness(n.Node) != corev1.ConditionTrue || n.leaseOverdue() || bothStopped
+	return readiness(n.Node) != corev1.ConditionTrue || n.leaseOverdue() || bothStopped || n.unreachable()
 }
 
 // healthy reports whether the node could take a volume now.

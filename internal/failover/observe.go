@@ -2,6 +2,7 @@ package failover
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -88,8 +89,8 @@ type stopwatch struct {
 }
 
 // advance takes in what is seen of a node now. A new stopwatch counts from its first call.
-func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, heartbeatSilent time.Duration, now time.Time) (stopwatch, Node) {
-	observed := Node{Node: node, LeaseDuration: defaultLeaseDuration, HeartbeatSilent: heartbeatSilent}
+func (s stopwatch) advance(observed Node, lease *coordinationv1.Lease, now time.Time) (stopwatch, Node) {
+	observed.LeaseDuration = defaultLeaseDuration
 	if lease != nil {
 		observed.LeaseVersion = lease.ResourceVersion
 		if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
@@ -99,7 +100,7 @@ func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, heart
 	if s.leaseChanged.IsZero() || s.leaseVersion != observed.LeaseVersion {
 		s.leaseVersion, s.leaseChanged = observed.LeaseVersion, now
 	}
-	if s.notReadySince.IsZero() || readiness(node) != corev1.ConditionFalse {
+	if s.notReadySince.IsZero() || readiness(observed.Node) != corev1.ConditionFalse {
 		s.notReadySince = now
 	}
 	observed.LeaseSilent, observed.NotReadyFor = now.Sub(s.leaseChanged), now.Sub(s.notReadySince)
@@ -113,7 +114,7 @@ func (s stopwatch) advance(node *corev1.Node, lease *coordinationv1.Lease, heart
 // observe is called from one goroutine only.
 func (c *Controller) observe(ctx context.Context) Observation {
 	o := c.view.snapshot(c.Driver)
-	o.Enabled, o.CephWorks = c.Enabled, c.storage.Works()
+	o.Enabled, o.After, o.CephWorks = c.Enabled, c.After, c.storage.Works()
 	// After a gap in what this controller could see, as when it was frozen, every silence starts again.
 	earlier := c.stopwatches
 	if !o.APIWorks || o.Now.Sub(c.lastObserved) > probeTimeout {
@@ -122,13 +123,14 @@ func (c *Controller) observe(ctx context.Context) Observation {
 	c.stopwatches, c.lastObserved = map[string]stopwatch{}, o.Now
 
 	runsPlugin := c.PluginLabels.AsSelectorPreValidated()
-	for _, object := range c.view.nodes.All() {
-		if !runsPlugin.Matches(labels.Set(object.Labels)) {
-			continue
-		}
-		var node Node
+	objects := slices.DeleteFunc(c.view.nodes.All(), func(node *corev1.Node) bool { return !runsPlugin.Matches(labels.Set(node.Labels)) })
+	if c.Enabled {
+		c.tethers.follow(ctx, objects, c.Log)
+	}
+	for _, object := range objects {
+		node := Node{Node: object, HeartbeatSilent: c.storage.Silence(object.Name), MachineSilent: c.tethers.silence(object.Name)}
 		lease := c.view.leases.Get(corev1.NamespaceNodeLease, object.Name)
-		c.stopwatches[object.Name], node = earlier[object.Name].advance(object, lease, c.storage.Silence(object.Name), o.Now)
+		c.stopwatches[object.Name], node = earlier[object.Name].advance(node, lease, o.Now)
 		if o.CephWorks && kube.HasTaint(object, TaintKey(c.Driver)) && node.healthy() {
 			node.Released = c.released(ctx, newIndex(o).groupsOn(node), node.Name)
 		}

@@ -30,7 +30,7 @@ func TestStopwatchCountsOnlyWhatItSaw(t *testing.T) {
 		lease.Spec.RenewTime = new(metav1.NewMicroTime(time.Unix(1, 0)))
 		w.ready("a", step.ready)
 		var got Node
-		watch, got = watch.advance(w.node("a").Node, lease, 0, time.Unix(2e9+step.at, 0))
+		watch, got = watch.advance(Node{Node: w.node("a").Node}, lease, time.Unix(2e9+step.at, 0))
 		if got.LeaseSilent.Seconds() != step.silent || got.NotReadyFor.Seconds() != step.notReadyFor || got.HealthyFor.Seconds() != step.healthyFor {
 			t.Errorf("%+v: got silent %s, not ready for %s, healthy for %s", step, got.LeaseSilent, got.NotReadyFor, got.HealthyFor)
 		}

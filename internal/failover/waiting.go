@@ -47,7 +47,7 @@ func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held holds
 	}
 	i := slices.IndexFunc(x.Nodes, func(n Node) bool { return n.Name == holder })
 	switch {
-	case i < 0 || x.Nodes[i].failure() != "":
+	case i < 0 || x.Nodes[i].failure(x.After) != "":
 		return "" // The volume is on its way.
 	case x.Nodes[i].looksDead():
 		return message + ". That node is not answering: failover will act if it stays so"

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,27 +11,23 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/palisade-csi/palisade/test/e2e/cluster"
 )
 
 const (
 	// outage is long enough for every Lease and heartbeat to be overdue.
 	outage = 16 * time.Second
-	// longestRestart is short of the 40 to 50 s without a kubelet after which its node has failed in truth.
-	longestRestart = 30 * time.Second
+	// longestRestart is short of the 34 to 44 s without a kubelet after which its node has failed in truth.
+	longestRestart = 26 * time.Second
 )
 
-// fences returns the blocklist's entries for nodes that last for years. Ceph's own, such as for a restarted manager,
-// do not. A controller's connection is left out: it is fenced if an outage stalls it in the middle of a delete.
+// fences returns the blocklist's entries that last for years. Ceph's own, such as for a restarted manager, do not.
 func (s *suite) fences(t *testing.T) []string {
 	t.Helper()
 	var addresses []string
 	for line := range strings.Lines(s.inLabCeph(t, "ceph", "osd", "blocklist", "ls")) {
 		address, expiry, _ := strings.Cut(line, " ")
-		onNode := slices.ContainsFunc(s.nodes, func(h *cluster.Host) bool { return strings.HasPrefix(address, h.Address+":") })
-		if year, _, _ := strings.Cut(expiry, "-"); onNode && year > strconv.Itoa(time.Now().Year()+1) {
+		if year, _, _ := strings.Cut(expiry, "-"); year > strconv.Itoa(time.Now().Year()+1) {
 			addresses = append(addresses, address)
 		}
 	}
@@ -48,7 +43,7 @@ func (w writer) expectUndisturbed(t *testing.T, since time.Time) {
 	}
 }
 
-// expectNoFailover returns a check that from now on no node's client has been fenced and no node declared failed.
+// expectNoFailover returns a check that from now on no client has been fenced and no node declared failed.
 func (s *suite) expectNoFailover(t *testing.T) func(*testing.T) {
 	t.Helper()
 	start, before := time.Now(), s.fences(t)
@@ -114,13 +109,7 @@ func (s *suite) interruptAPIServer(t *testing.T) {
 	back := time.Now()
 	must(t, s.ControlPlane.Start("kube-apiserver"))
 	for _, node := range s.nodes {
-		eventually(t, func() error {
-			lease, err := s.api.Leases.In(corev1.NamespaceNodeLease).Get(t.Context(), node.Name)
-			if err == nil && lease.Spec.RenewTime.Time.Before(back) {
-				return fmt.Errorf("%s has not renewed its Lease", node.Name)
-			}
-			return err
-		})
+		s.awaitLease(t, node, back)
 	}
 	calm(t)
 }
@@ -131,8 +120,11 @@ func (s *suite) restartKubeletWithoutCeph(t *testing.T, holder *cluster.Host) {
 	const publishes = `palisade_rpc_duration_seconds_count{code="OK",method="NodePublishVolume"}`
 	t.Log("a kubelet restart during a Ceph outage")
 	before := s.metric(t, "node", holder, publishes)
+	s.createManifest(t, `{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "immediate"},
+		"provisioner": "`+driverName+`", "parameters": {"pool": "rbd"}}`)
 	s.inLabCeph(t, "bash", "-c", `for p in /proc/[0-9]*; do [[ $(<$p/comm) != ceph-* ]] || kill -STOP ${p#/proc/}; done`)
 	must(t, holder.Stop("kubelet"))
+	s.create(t, claim{Name: "stalled", Class: "immediate"})
 	startKubelet := sync.OnceValue(func() error { return holder.Start("kubelet") })
 	defer time.AfterFunc(longestRestart, func() { _ = startKubelet() }).Stop() // The call below has its error.
 
@@ -141,6 +133,8 @@ func (s *suite) restartKubeletWithoutCeph(t *testing.T, holder *cluster.Host) {
 	s.awaitWriters(t)
 	must(t, startKubelet())
 	s.awaitPod(t, system, "palisade-lab-ceph-0")
+	s.awaitKubectl(t, "wait", "--for=jsonpath={.status.phase}=Bound", "pvc/stalled")
+	s.kubectl(t, "delete", "pvc/stalled", "--wait=false")
 	eventually(t, func() error {
 		if s.metric(t, "node", holder, publishes) == before {
 			return errors.New("the new kubelet has not taken up the running pods' volumes")

@@ -43,6 +43,8 @@ func TestChartValues(t *testing.T) {
 		{"", "set exactly one of", true},
 		{"--set=lab.enabled=true" + monitors, "set lab.node and lab.address", true},
 		{"--set=node.mounter=nbd" + monitors, "/node/mounter", true},
+		{"--set=failover.afterSeconds=30" + monitors, "--failover-after=30s", false},
+		{"--set=failover.afterSeconds=1" + monitors, "/failover/afterSeconds", true},
 		{"--set=failovr.enabled=false" + monitors, "failovr", true},
 	} {
 		arguments := append([]string{"template", "palisade", chart}, strings.Fields(test.arguments)...)

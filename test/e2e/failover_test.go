@@ -122,7 +122,7 @@ func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 	s.report(t, "failover after a node is cut off", s.awaitFailover(t, victim, start).Sub(start))
 	for _, object := range []string{"Pod/files-0", "PersistentVolumeClaim/files", "Node/" + victim.Name} {
 		s.awaitEvent(t, object, "Fenced", victim.Address)
-		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "both silent")
+		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "its machine and its Ceph heartbeat")
 	}
 	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "delete pod stays-0 --force")
 
@@ -136,15 +136,18 @@ func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 	s.kubectl(t, "delete", "statefulset/stays", "pvc/stays", "--wait=false")
 }
 
+func unknown(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+}
+
 // awaitNotReady returns when the node's Ready condition was first seen to be Unknown.
 func (s *suite) awaitNotReady(t *testing.T, host *cluster.Host) time.Time {
 	t.Helper()
 	eventually(t, func() error {
 		node, err := s.api.Nodes.Get(t.Context(), host.Name)
-		unknown := func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
-		}
-		if err == nil && !slices.ContainsFunc(node.Status.Conditions, unknown) {
+		if err == nil && !unknown(node) {
 			return fmt.Errorf("%s is still Ready", host.Name)
 		}
 		return err
@@ -167,16 +170,35 @@ func (s *suite) nodeKilled(t *testing.T) {
 	s.awaitReturn(t, victim)
 }
 
-// leaderKilled also takes the way out that is offered for a pod which failover leaves where it is.
+// awaitLease waits until the node's kubelet has renewed its Lease after a time.
+func (s *suite) awaitLease(t *testing.T, node *cluster.Host, after time.Time) {
+	t.Helper()
+	eventually(t, func() error {
+		lease, err := s.api.Leases.In(corev1.NamespaceNodeLease).Get(t.Context(), node.Name)
+		if err == nil && lease.Spec.RenewTime.Time.Before(after) {
+			return fmt.Errorf("%s has not renewed its Lease", node.Name)
+		}
+		return err
+	})
+}
+
+// leaderKilled has a firewall keep the controllers from the kubelet, so that only its Lease speaks for the node.
+// It also takes the way out that is offered for a pod which failover leaves where it is.
 func (s *suite) leaderKilled(t *testing.T) {
 	victim, heir := s.controllerNodes(t)
+	noFailover := s.expectNoFailover(t)
+	_, err := victim.Run("nft", "table ip e2e { chain in { type filter hook input priority 0; ip saddr != "+s.ControlPlane.Address+" tcp dport 10250 drop; }; }")
+	must(t, err)
+	blocked := time.Now()
 	stays := s.gatherWithOptedOut(t, victim, "held")
+	s.awaitLease(t, victim, blocked.Add(5*time.Second))
+	noFailover(t)
 	s.prefer(t, heir)
 	start := time.Now()
 	must(t, victim.Kill())
 	s.report(t, "failover after the node of the leading controller is killed", s.awaitFailover(t, victim, start).Sub(start))
 
-	s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "has opted out", "delete pod held-0 --force")
+	s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "its kubelet and its Ceph heartbeat", "has opted out", "delete pod held-0 --force")
 	s.awaitEvent(t, "PersistentVolumeClaim/held", "VolumeAbnormal", victim.Name, "sends no heartbeat")
 	s.kubectl(t, "delete", "pod", "held-0", "--force")
 	stays.await(t, start, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })

@@ -46,6 +46,9 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --http-address=:{{ .Values.controller.httpPort }}
             - --failover={{ .Values.failover.enabled }}
+            {{- with .Values.failover.afterSeconds }}
+            - --failover-after={{ . }}s
+            {{- end }}
             {{- include "palisade.commonArgs" . | nindent 12 }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
