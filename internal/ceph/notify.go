@@ -36,23 +36,30 @@ import (
 	"syscall"
 	"time"
 	"unsafe"
+
+	"github.com/ceph/go-ceph/rados"
 )
 
 const watchCheckInterval = time.Second
 
 // Ask sends a message to the listeners on an object, and returns the answers that came in time.
 func (p *Pool) Ask(object string, message []byte, timeout time.Duration) (answers [][]byte, err error) {
-	err = p.call("notify the watchers of "+object, func() error {
-		acks, timeouts, err := p.io.NotifyWithTimeout(object, message, timeout)
-		for _, ack := range acks {
-			answers = append(answers, ack.Response)
-		}
-		if len(timeouts) > 0 {
+	acks, _, err := p.notify(object, message, timeout)
+	for _, ack := range acks {
+		answers = append(answers, ack.Response)
+	}
+	return answers, ignore(err, syscall.ENOENT)
+}
+
+// notify returns the watchers of an object that answered a message in time, and those that did not.
+func (p *Pool) notify(object string, message []byte, timeout time.Duration) (acks []rados.NotifyAck, silent []rados.NotifyTimeout, err error) {
+	err = p.call("notify the watchers of "+object, func() (err error) {
+		if acks, silent, err = p.io.NotifyWithTimeout(object, message, timeout); len(silent) > 0 {
 			return ignore(err, syscall.ETIMEDOUT)
 		}
-		return ignore(err, syscall.ENOENT)
+		return err
 	})
-	return answers, err
+	return acks, silent, err
 }
 
 // Listen answers the messages on an object, side by side. It returns when the session ends, or

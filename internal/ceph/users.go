@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ceph/go-ceph/rados"
 	"github.com/ceph/go-ceph/rbd"
 
 	"github.com/palisade-csi/palisade/internal/fence"
@@ -52,7 +53,7 @@ func (p *Pool) Unused(imageID string) (bool, error) {
 	if err != nil || len(lockers) > 0 {
 		return false, err
 	}
-	answered, silent, err := p.notify(headerOf(imageID), time.Second)
+	answered, silent, err := p.notify(headerOf(imageID), nil, time.Second)
 	return err == nil && len(answered)+len(silent) == 0, err
 }
 
@@ -103,31 +104,25 @@ func (p *Pool) BreakLock(imageID string, address fence.Address) error {
 // Ping returns the names of the image's watchers that answer in time. Both
 // librbd and krbd take an empty notification as a hint to reread the header.
 func (p *Pool) Ping(imageID string, timeout time.Duration) ([]string, error) {
-	answered, _, err := p.notify(headerOf(imageID), timeout)
-	return answered, err
+	acks, _, err := p.notify(headerOf(imageID), nil, timeout)
+	return namesOf(acks), err
 }
 
 // MirrorDaemons returns the names of the rbd-mirror clients of this pool: they watch one object.
 func (p *Pool) MirrorDaemons() ([]string, error) {
-	answered, silent, err := p.notify("rbd_mirroring", time.Second)
-	return append(answered, silent...), ignore(err, syscall.ENOENT)
+	acks, silent, err := p.notify("rbd_mirroring", nil, time.Second)
+	names := namesOf(acks)
+	for _, missed := range silent {
+		names = append(names, clientName(uint64(missed.NotifierID)))
+	}
+	return names, ignore(err, syscall.ENOENT)
 }
 
-func (p *Pool) notify(object string, timeout time.Duration) (answered, silent []string, err error) {
-	err = p.call("notify the watchers of "+object, func() error {
-		acks, timeouts, err := p.io.NotifyWithTimeout(object, nil, timeout)
-		for _, ack := range acks {
-			answered = append(answered, clientName(uint64(ack.NotifierID)))
-		}
-		for _, missed := range timeouts {
-			silent = append(silent, clientName(uint64(missed.NotifierID)))
-		}
-		if len(silent) > 0 {
-			return ignore(err, syscall.ETIMEDOUT)
-		}
-		return err
-	})
-	return answered, silent, err
+func namesOf(acks []rados.NotifyAck) (names []string) {
+	for _, ack := range acks {
+		names = append(names, clientName(uint64(ack.NotifierID)))
+	}
+	return names
 }
 
 func clientName(id uint64) string { return fmt.Sprintf("client.%d", id) }

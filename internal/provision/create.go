@@ -44,7 +44,10 @@ func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
 		case err != nil:
 			return err
 		case record != nil:
-			return cmp.Or(order.check(record.Spec, spec), list(s, v.ID))
+			if err := order.check(record.Spec, spec); err != nil {
+				return err
+			}
+			return list(s, v.ID)
 		}
 		v, record, err = p.make(s, pool, maintenance, order, spec)
 		return err

@@ -65,7 +65,7 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 	if err != nil {
 		return Group{}, err
 	}
-	return GetGroup(s, idOf(row).String())
+	return readGroup(s, row)
 }
 
 func planGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (store.Group, error) {
@@ -155,13 +155,17 @@ func GetGroup(s *ceph.Session, id string) (Group, error) {
 	if err != nil {
 		return Group{}, err
 	}
+	return readGroup(s, row)
+}
+
+func readGroup(s *ceph.Session, row groupRow) (Group, error) {
 	group, ready := Group{ID: idOf(row), Created: row.Value.Created}, row.Value.State == volume.SnapshotReady
 	whole, err := eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
 		group.Snapshots, ready = append(group.Snapshots, snapshotOf(v, snapshot)), ready && snapshot.State == volume.SnapshotReady
 		return nil
 	})
 	if err == nil && (!whole || !ready) {
-		err = noSuchGroup(id)
+		err = noSuchGroup(group.ID.String())
 	}
 	return group, err
 }
@@ -180,16 +184,16 @@ func (g Group) CheckMembers(ids []string) error {
 
 // DeleteGroup deletes a group snapshot and its members.
 func (p *Provisioner) DeleteGroup(s *ceph.Session, id string, members []string) error {
-	group, err := GetGroup(s, id)
+	row, err := findGroup(s, id)
+	if err != nil {
+		return unlessNotFound(err)
+	}
+	group, err := readGroup(s, row)
 	if err == nil {
 		err = group.CheckMembers(members)
 	}
 	if err := unlessNotFound(err); err != nil {
 		return err
-	}
-	row, err := findGroup(s, id)
-	if err != nil {
-		return unlessNotFound(err)
 	}
 	return p.discardGroup(s, row)
 }

@@ -71,40 +71,24 @@ func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volum
 	if _, _, err := catchUp(v); err != nil {
 		return m, err
 	}
-	if m.before, err = p.warden.ClearForMaintenance(v); err != nil {
+	var users []fence.User
+	if m.before, users, err = p.warden.ClearForPause(v); err != nil {
 		return m, err
 	}
-	if err := m.chooseStop(); err != nil {
+	if err := m.chooseStop(users); err != nil {
 		return m, err
 	}
 	if m.Pool, err = v.Maintenance(); err != nil {
 		return m, err
 	}
-	if handle != v.ID.String() {
-		wanted.Source = handle
-	}
+	wanted.Source = aliasOf(v, handle)
 	snapshot, err := p.planSnapshot(v, wanted)
 	m.ImageID, m.Snapshot = v.ID.Image, snapshot.RBDName
 	return m, err
 }
 
 // chooseStop finds a way to stop each writer: krbd by borrowing its lock, and fuse by asking its node.
-func (m *member) chooseStop() error {
-	users, err := m.volume.Users()
-	if err != nil {
-		return err
-	}
-	if unlisted := m.before.Strangers(users); len(unlisted) > 0 {
-		strangers, err := m.volume.Identify(unlisted)
-		if err != nil {
-			return err
-		}
-		for _, stranger := range strangers {
-			if m.before.Judge(stranger, 0) == fence.Foreign {
-				return m.before.InForeignUse(stranger.User)
-			}
-		}
-	}
+func (m *member) chooseStop(users []fence.User) error {
 	for _, holder := range m.before.Holders {
 		switch {
 		case holder.Client == nil || holder.Access.ReadOnly:

@@ -25,6 +25,14 @@ func snapshotOf(v *store.Volume, snapshot volume.Snapshot) Snapshot {
 	return Snapshot{Snapshot: snapshot, ID: volume.SnapshotID{Volume: v.ID, Token: snapshot.Token}}
 }
 
+// aliasOf returns the handle by which a volume was named, unless that is its id.
+func aliasOf(v *store.Volume, handle string) string {
+	if handle == v.ID.String() {
+		return ""
+	}
+	return handle
+}
+
 // CreateSnapshot snapshots a volume, or returns the snapshot that the same call made before.
 func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class volume.SnapshotClass) (Snapshot, error) {
 	v, err := store.Open(s, handle)
@@ -43,10 +51,7 @@ func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class
 	if err != nil {
 		return Snapshot{}, err
 	}
-	wanted := volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name)}
-	if handle != v.ID.String() {
-		wanted.Source = handle
-	}
+	wanted := volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name), Source: aliasOf(v, handle)}
 	taken, err := p.takeSnapshot(v, wanted)
 	if err != nil {
 		if inUse, checkErr := nameInUse(s, claim); checkErr == nil && !inUse {

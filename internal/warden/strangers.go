@@ -71,20 +71,34 @@ func identify(v Volume, record *fence.Record, users []fence.User) ([]fence.Stran
 // ClearForMaintenance returns once the image can be changed without harm to
 // its holders. Librbd blocklists a lock holder that does not answer, so each must answer first.
 func (w *Warden) ClearForMaintenance(v Volume) (*fence.Record, error) {
-	return Update(v, func(record *fence.Record) error {
+	record, _, _, err := w.clear(v)
+	return record, err
+}
+
+// ClearForPause is ClearForMaintenance for a caller that has to stop every writer, so it refuses any foreign client.
+// It also returns the image's users.
+func (w *Warden) ClearForPause(v Volume) (*fence.Record, []fence.User, error) {
+	record, users, foreign, err := w.clear(v)
+	if err == nil && len(foreign) > 0 {
+		err = record.InForeignUse(foreign[0])
+	}
+	return record, users, err
+}
+
+func (w *Warden) clear(v Volume) (record *fence.Record, users, foreign []fence.User, err error) {
+	record, err = Update(v, func(record *fence.Record) (err error) {
 		if err := w.settle(v, record); err != nil {
 			return err
 		}
-		users, err := v.Users()
-		if err != nil {
+		if users, err = v.Users(); err != nil {
 			return err
 		}
-		foreign, err := w.sweep(v, record, users, 0)
-		if err != nil {
+		if foreign, err = w.sweep(v, record, users, 0); err != nil {
 			return err
 		}
 		return w.checkAnswering(v, record, users, foreign)
 	})
+	return record, users, foreign, err
 }
 
 func (w *Warden) checkAnswering(v Volume, record *fence.Record, users, foreign []fence.User) error {

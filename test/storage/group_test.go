@@ -181,7 +181,7 @@ func TestAKilledControllerLeavesNoVolumePaused(t *testing.T) {
 }
 
 func TestControllerKilledInGroupSnapshot(t *testing.T) {
-	each(t, "group.planned group.taken group.member", func(t *testing.T, failpoint string) {
+	each(t, "group.listed group.planned group.taken group.recorded group.member", func(t *testing.T, failpoint string) {
 		a, data := filled(t, blockClaim())
 		b, name := env.Create(t, blockClaim()), h.Name("group")
 		var group *csi.VolumeGroupSnapshot
