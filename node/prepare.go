@@ -30,17 +30,11 @@ func (o *operation) prepare() error {
 	if err := o.formatIfBlank(record); err != nil {
 		return err
 	}
-	if record.Growing && !a.Access.ReadOnly {
-		o.step("mending an interrupted growth")
-		if err := filesystem.MendGrowth(a.Device); err != nil {
-			return err
-		}
-		if err := o.advance(volume.Used); err != nil {
-			return err
-		}
-	}
 	o.step("checking the filesystem")
 	superblock, err := filesystem.ReadSuperblock(a.Device)
+	if err == nil && record.Growing && superblock.Filesystem == volume.Ext4 && !a.Access.ReadOnly {
+		superblock, err = o.mendGrowth()
+	}
 	switch {
 	case err != nil:
 		return err
@@ -68,7 +62,7 @@ func (o *operation) mountWritable(superblock filesystem.Superblock) error {
 		return err
 	}
 	if lags && !filesystem.GrowsMounted(kind) {
-		lags, err = false, o.growUnmounted()
+		lags, err = false, o.growUnmounted(superblock)
 	} else {
 		err = filesystem.Check(a.Device, kind)
 	}
@@ -84,12 +78,17 @@ func (o *operation) mountWritable(superblock filesystem.Superblock) error {
 }
 
 // growUnmounted has no journal to fall back on, so the record says that it is under way. A fence can come at any point.
-func (o *operation) growUnmounted() error {
+func (o *operation) growUnmounted(superblock filesystem.Superblock) error {
 	a := o.attached
 	if err := filesystem.Check(a.Device, volume.Ext4, "-f"); err != nil {
 		return err
 	}
-	if err := o.record(func(v *store.Volume) error { return warden.BeginGrowth(v, a.Address) }); err != nil {
+	size, err := a.Device.Size()
+	// A larger growth moves inodes, and repairing that unattended could drop files without a word.
+	if err == nil && size <= superblock.Room {
+		err = o.record(func(v *store.Volume) error { return warden.BeginGrowth(v, a.Address) })
+	}
+	if err != nil {
 		return err
 	}
 	failpoint.Reach("stage.growing")
@@ -98,6 +97,17 @@ func (o *operation) growUnmounted() error {
 		return err
 	}
 	return o.advance(volume.Used)
+}
+
+func (o *operation) mendGrowth() (filesystem.Superblock, error) {
+	o.step("mending an interrupted growth")
+	if err := filesystem.MendGrowth(o.attached.Device); err != nil {
+		return filesystem.Superblock{}, err
+	}
+	if err := o.advance(volume.Used); err != nil {
+		return filesystem.Superblock{}, err
+	}
+	return filesystem.ReadSuperblock(o.attached.Device)
 }
 
 // writable reports whether the staged filesystem is meant to take writes.

@@ -3,7 +3,6 @@
 package filesystem
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -12,35 +11,6 @@ import (
 	"github.com/palisade-csi/palisade/internal/tool"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
-
-// Superblock is what the start of a device says.
-type Superblock struct {
-	// Filesystem is "" if the device has neither ext4 nor XFS, or a damaged one.
-	Filesystem string
-	Size       int64
-}
-
-// ReadSuperblock recognises the filesystem on a device.
-func ReadSuperblock(device blockdev.Device) (Superblock, error) {
-	start, err := device.ReadStart(4096)
-	if err != nil {
-		return Superblock{}, err
-	}
-	if string(start[:4]) == "XFSB" {
-		blockSize, blocks := binary.BigEndian.Uint32(start[4:]), binary.BigEndian.Uint64(start[8:])
-		return Superblock{Filesystem: volume.XFS, Size: int64(blocks) * int64(blockSize)}, nil
-	}
-	const magic, has64Bit = 0xef53, 0x80
-	ext4, read32 := start[1024:], binary.LittleEndian.Uint32
-	if binary.LittleEndian.Uint16(ext4[0x38:]) != magic {
-		return Superblock{}, nil
-	}
-	blocks := int64(read32(ext4[0x04:]))
-	if read32(ext4[0x60:])&has64Bit != 0 {
-		blocks |= int64(read32(ext4[0x150:])) << 32
-	}
-	return Superblock{Filesystem: volume.Ext4, Size: blocks * 1024 << read32(ext4[0x18:])}, nil
-}
 
 // StartsBlank reports whether the first MiB, where every format leaves its mark, is all zeroes.
 func StartsBlank(device blockdev.Device) (bool, error) {
@@ -78,25 +48,19 @@ func Check(device blockdev.Device, filesystem string, flags ...string) error {
 	if filesystem != volume.Ext4 {
 		return nil
 	}
-	return runCheck(append(flags, "-p", device.Path())...)
+	return runCheck("is left as it is", append(flags, "-p", device.Path())...)
 }
 
-func runCheck(arguments ...string) error {
+func runCheck(fate string, arguments ...string) error {
 	const corrected, uncorrected = 3, 4
 	err := tool.Run("e2fsck", arguments...)
 	switch code := tool.ExitCode(err); {
 	case code >= 0 && code <= corrected:
 		return nil
 	case code >= uncorrected:
-		return volume.ErrRefused.Errorf("its filesystem is damaged, and is left as it is: snapshot the volume, then repair it with e2fsck (%w)", err)
+		return volume.ErrRefused.Errorf("its filesystem is damaged, and %s: snapshot the volume, then repair it with e2fsck (%w)", fate, err)
 	}
 	return err
-}
-
-// Lags reports whether the device has grown past the filesystem.
-func (s Superblock) Lags(device blockdev.Device) (bool, error) {
-	size, err := device.Size()
-	return size-s.Size >= volume.MiB, err
 }
 
 // GrowsMounted reports whether the filesystem can grow while it is mounted. For ext4 the kernel wants CAP_SYS_RESOURCE.
@@ -129,7 +93,7 @@ func GrowUnmounted(device blockdev.Device) error {
 
 // MendGrowth repairs an ext4 whose GrowUnmounted may have been cut short, which Check would leave to a person.
 func MendGrowth(device blockdev.Device) error {
-	if err := runCheck("-f", "-y", device.Path()); err != nil {
+	if err := runCheck("could not be mended after a growth that was cut short", "-f", "-y", device.Path()); err != nil {
 		return err
 	}
 	return device.Flush()
