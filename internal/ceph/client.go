@@ -51,8 +51,10 @@ type sharedConn struct {
 	ready chan struct{}
 	err   error
 
-	// turns bounds the images that are being made or moved, each of which takes a thread and much memory.
-	turns chan struct{}
+	// turns bounds the images that are being made or moved, each of which takes a thread and much memory. It is by
+	// pool, so that one which is down holds up no other.
+	turnsMu sync.Mutex
+	turns   map[int64]chan struct{}
 
 	// announced is set once a maintenance connection's address is on record.
 	announceMu sync.Mutex
@@ -112,7 +114,7 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 	shared := c.shared[key]
 	if shared == nil {
 		shared = &sharedConn{
-			conn: conn{login: login}, use: use, ready: make(chan struct{}), turns: make(chan struct{}, maxTurns), born: time.Now(), users: 1,
+			conn: conn{login: login}, use: use, ready: make(chan struct{}), turns: map[int64]chan struct{}{}, born: time.Now(), users: 1,
 		}
 		c.shared[key] = shared
 		go c.dial(key, shared)

@@ -57,10 +57,12 @@ var commonOptions = map[string]string{
 	"rbd_move_to_trash_on_remove":  "false",
 }
 
-// Only a control connection gives up on an OSD: a write that timed out might still land.
+// Only a control connection gives up on an OSD: a write that timed out might still land. The zeroes override
+// what the monitors may have in their own configuration.
 var purposeOptions = map[purpose]map[string]string{
 	control:     {"rados_osd_op_timeout": "15", "rados_mon_op_timeout": "15"},
-	maintenance: {"rados_mon_op_timeout": "30"},
+	maintenance: {"rados_osd_op_timeout": "0", "rados_mon_op_timeout": "30"},
+	data:        {"rados_osd_op_timeout": "0"},
 }
 
 // conn is one Ceph client.

@@ -42,13 +42,20 @@ func (l *Link) call(doing string, call func() error) error {
 }
 
 // callInTurn is call for the heavy calls that come in crowds.
-func (l *Link) callInTurn(doing string, call func() error) error {
-	select {
-	case l.turns <- struct{}{}:
-		defer func() { <-l.turns }()
-	case <-l.session.ctx.Done():
+func (p *Pool) callInTurn(doing string, call func() error) error {
+	p.turnsMu.Lock()
+	turns := p.turns[p.Place.Pool]
+	if turns == nil {
+		turns = make(chan struct{}, maxTurns)
+		p.turns[p.Place.Pool] = turns
 	}
-	return l.call(doing, call)
+	p.turnsMu.Unlock()
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+	case <-p.session.ctx.Done():
+	}
+	return p.call(doing, call)
 }
 
 // AwaitLatestMap returns once this connection has the monitors' newest OSD map.

@@ -12,6 +12,8 @@ import (
 const (
 	// maxMaintainers leaves sessions for attaching and fencing.
 	maxMaintainers = maxSessions * 3 / 4
+	// A session that waits to be a maintainer is a session too, so it soon gives up.
+	maintainerPatience = time.Second
 	// maxStuck is how many connections may be left to finish their calls while a new one takes over.
 	maxStuck = 2
 )
@@ -53,8 +55,8 @@ func (s *Session) becomeMaintainer() error {
 	}
 	select {
 	case s.client.maintainers <- struct{}{}:
-	case <-s.ctx.Done():
-		return s.ctx.Err()
+	case <-time.After(maintainerPatience):
+		return unavailable("%d changes to images are already waiting for Ceph: try again", maxMaintainers)
 	}
 	done := s.client.Linger()
 	s.stopMaintaining = func() { <-s.client.maintainers; done() }

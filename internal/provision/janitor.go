@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	// maxJobs is for each pool, so that one which is down holds up no other.
 	maxJobs        = 4
 	pollInterval   = 2 * time.Second
 	pollTimeout    = 20 * time.Second
@@ -50,29 +51,65 @@ type attempt struct {
 	due        time.Time
 }
 
+// lane is the jobs of one pool.
+type lane struct {
+	waiting []store.Row[store.Job]
+	running int
+}
+
+type lanes map[volume.Place]*lane
+
+func (l lanes) of(key string) *lane {
+	id, _ := volume.ParseID(key) // tend reports a bad one
+	if l[id.Place] == nil {
+		l[id.Place] = &lane{}
+	}
+	return l[id.Place]
+}
+
+func (l lanes) refill(jobs []store.Row[store.Job]) {
+	for _, lane := range l {
+		lane.waiting = nil
+	}
+	for _, job := range jobs {
+		lane := l.of(job.Key)
+		lane.waiting = append(lane.waiting, job)
+	}
+}
+
 // Run tends the volumes in the work table until ctx ends.
 func (p *Provisioner) Run(ctx context.Context) {
-	attempts, finished, running := map[string]attempt{}, make(chan attempt, maxJobs), 0
+	attempts, pools, finished := map[string]attempt{}, lanes{}, make(chan attempt)
 	go p.keepSweepingClaims(ctx)
-	var queue []store.Row[store.Job]
-	for {
-		if len(queue) == 0 {
+	var listed time.Time
+	for waiting := 0; ; {
+		if waiting == 0 || time.Since(listed) >= pollInterval {
 			p.giveWay()
-			queue = p.dueJobs(ctx, attempts)
+			pools.refill(p.dueJobs(ctx, attempts))
+			listed = time.Now()
 		}
-		for ; len(queue) > 0 && running < maxJobs; queue = queue[1:] {
-			job := queue[0]
-			try := attempt{key: job.Key, token: job.Value.Token, running: true, backoff: attempts[job.Key].backoff}
-			attempts[job.Key] = try
-			running++
-			go func() { finished <- p.work(ctx, job, try) }()
+		waiting = 0
+		for _, lane := range pools {
+			for ; len(lane.waiting) > 0 && lane.running < maxJobs; lane.waiting = lane.waiting[1:] {
+				job := lane.waiting[0]
+				try := attempt{key: job.Key, token: job.Value.Token, running: true, backoff: attempts[job.Key].backoff}
+				attempts[job.Key] = try
+				lane.running++
+				go func() {
+					select {
+					case finished <- p.work(ctx, job, try):
+					case <-ctx.Done():
+					}
+				}()
+			}
+			waiting += len(lane.waiting)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case try := <-finished:
 			attempts[try.key] = try
-			running--
+			pools.of(try.key).running--
 		case <-p.wake:
 		case <-time.After(pollInterval):
 		}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -60,7 +61,6 @@ func (p *Provisioner) sweepClaims(s *ceph.Session, seen map[claimRow]time.Time) 
 	}
 	// Each takes seconds, and this controller's own must not wait so long that it looks dead.
 	for began := time.Now(); len(stale) > 0 && time.Since(began) < sweepInterval; stale = stale[1:] {
-		seen[stale[0]] = time.Now()
 		err = errors.Join(err, unlessNotFound(p.sweepClaim(s, stale[0])))
 	}
 	return err
@@ -85,10 +85,16 @@ func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow) error {
 	if err != nil {
 		return err
 	}
-	if free, err := p.evictIfSilent(s, pool, name, claim); !free {
+	blocklist, err := pool.Blocklist()
+	if err != nil {
 		return err
 	}
-	return store.Claims.Drop(s, claim)
+	if blocklist.Listing(claim.Value.Address) != fence.Unlisted {
+		return store.Claims.Drop(s, claim)
+	}
+	// The claim stays until the next round: whoever finds none does not wait for the map that has the fence.
+	_, err = p.evictIfSilent(s, pool, name, claim)
+	return err
 }
 
 func parseNameKey(key string) (place volume.Place, name string, err error) {
