@@ -79,6 +79,7 @@ type Controller struct {
 
 	tethers      tethers
 	stopwatches  map[string]stopwatch
+	recovery     recovery
 	lastObserved time.Time
 	// unhealthy says, by handle, what the last health check found.
 	unhealthy map[string]bool

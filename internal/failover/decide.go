@@ -81,19 +81,16 @@ func Decide(o Observation) Plan {
 
 // doubt says why no node is to be failed over at present, or returns "".
 func (x *index) doubt() string {
-	dead := 0
-	for _, node := range x.Nodes {
-		if node.looksDead() {
-			dead++
-		}
-	}
+	dead, most := mostLookDead(x.Nodes)
 	switch {
 	case !x.Enabled:
 		return "failover is turned off"
 	case !x.CephWorks:
 		return "the controller cannot write to Ceph, so it cannot fence"
-	case 2*dead > len(x.Nodes):
+	case most:
 		return fmt.Sprintf("%d of %d nodes look dead, so the fault may lie elsewhere", dead, len(x.Nodes))
+	case x.Recovering:
+		return "most nodes looked dead a moment ago, and this one may yet come back too"
 	}
 	return ""
 }

@@ -172,6 +172,7 @@ func TestWhenANodeHasFailed(t *testing.T) {
 		{"out of the controller's reach, but not of Ceph's", func(w *world) { w.unplug("a", 9, 1, 9) }, nil},
 		{"nor of the API server's", func(w *world) { w.unplug("a", 3, 4, 4) }, nil},
 		{"driver upgrade behind a new firewall", func(w *world) { w.unplug("a", 9, 9, 60) }, nil},
+		{"a connection lost in a driver upgrade", func(w *world) { w.unplug("a", 9, 20, 5) }, nil},
 		{"kubelet restart", func(w *world) { w.silent("a", 43, 1) }, nil},
 		{"Lease expired", func(w *world) { w.silent("a", 44, 1) }, moved},
 		{"a longer Lease expires later", func(w *world) { w.silent("a", 44, 1); w.node("a").LeaseDuration = time.Minute }, nil},
@@ -212,6 +213,7 @@ func TestDoubts(t *testing.T) {
 		{"most nodes, one not yet overdue", func(w *world) { w.silent("a", 18, 8); w.silent("b", 7, 7) }, []string{"2 of 3 nodes look dead"}},
 		{"most nodes, one only just unplugged", func(w *world) { w.unplug("a", 4, 4, 4); w.unplug("b", 2, 1, 3) }, []string{"2 of 3 nodes look dead"}},
 		{"a node behind a firewall is not a dead node", func(w *world) { w.kill("a"); w.unplug("b", 9, 1, 300) }, moved},
+		{"the last of many to come back", func(w *world) { w.silent("a", 50, 1); w.Recovering = true }, []string{"may yet come back too"}},
 		{"a crashed plugin is not a dead node", func(w *world) { w.kill("a"); w.silent("b", 9, 300) }, moved},
 		{"one of two is not most", func(w *world) { w.kill("a"); w.Nodes = w.Nodes[:2] }, moved},
 	})

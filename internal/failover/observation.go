@@ -27,7 +27,7 @@ const (
 	expirySlack = 4 * time.Second
 	// heartbeatOverdue is four missed heartbeats.
 	heartbeatOverdue = 8 * time.Second
-	// heartbeatLag is how much longer than its Lease a dead node's heartbeat can have been silent.
+	// heartbeatLag is how much longer than its Lease or its machine a dead node's heartbeat can have been silent.
 	heartbeatLag = 4 * time.Second
 	// unknownAfter gives kubelets the time to report again after an outage of the API server.
 	unknownAfter  = 30 * time.Second
@@ -52,6 +52,9 @@ type Observation struct {
 	Now time.Time
 	// APIWorks and CephWorks are the state of this controller's own links.
 	APIWorks, CephWorks bool
+
+	// Recovering is set for a while after most nodes looked dead. They come back one by one, and the last have not failed.
+	Recovering bool
 
 	// Nodes holds those that run the node plugin.
 	Nodes       []Node
@@ -100,7 +103,8 @@ func (n Node) unreachable() bool {
 func (n Node) failure(after time.Duration) string {
 	ready, bothSilent := readiness(n.Node), min(n.LeaseSilent, n.HeartbeatSilent) >= after
 	switch {
-	case bothSilent && n.unreachable() && n.MachineSilent >= after:
+	case bothSilent && n.unreachable() && n.MachineSilent >= after && n.HeartbeatSilent <= n.MachineSilent+heartbeatLag:
+		// A heartbeat that stopped earlier says only that the plugin is down, and one lost connection is too little.
 		return "its machine and its Ceph heartbeat are both silent"
 	case bothSilent && n.leaseOverdue() && n.HeartbeatSilent >= heartbeatOverdue:
 		return "its kubelet and its Ceph heartbeat are both silent"
@@ -118,6 +122,16 @@ func (n Node) failure(after time.Duration) string {
 func (n Node) looksDead() bool {
 	bothStopped := n.HeartbeatSilent >= heartbeatOverdue/2 && n.LeaseSilent >= n.HeartbeatSilent-heartbeatLag
 	return readiness(n.Node) != corev1.ConditionTrue || n.leaseOverdue() || bothStopped || n.unreachable()
+}
+
+// mostLookDead also returns how many do.
+func mostLookDead(nodes []Node) (dead int, most bool) {
+	for _, node := range nodes {
+		if node.looksDead() {
+			dead++
+		}
+	}
+	return dead, 2*dead > len(nodes)
 }
 
 // healthy reports whether the node could take a volume now.

@@ -111,6 +111,17 @@ func (s stopwatch) advance(observed Node, lease *coordinationv1.Lease, now time.
 	return s, observed
 }
 
+// recovery is how much longer the cluster is given to get over a time in which most nodes looked dead: as long as that
+// lasted, up to unknownAfter. So a moment's doubt costs a real failover only a moment.
+type recovery time.Duration
+
+func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
+	if _, most := mostLookDead(nodes); most {
+		return min(r+recovery(elapsed), recovery(unknownAfter))
+	}
+	return max(r-recovery(elapsed), 0)
+}
+
 // observe is called from one goroutine only.
 func (c *Controller) observe(ctx context.Context) Observation {
 	o := c.view.snapshot(c.Driver)
@@ -120,6 +131,7 @@ func (c *Controller) observe(ctx context.Context) Observation {
 	if !o.APIWorks || o.Now.Sub(c.lastObserved) > probeTimeout {
 		earlier = nil
 	}
+	elapsed := min(o.Now.Sub(c.lastObserved), probeTimeout)
 	c.stopwatches, c.lastObserved = map[string]stopwatch{}, o.Now
 
 	runsPlugin := c.PluginLabels.AsSelectorPreValidated()
@@ -136,6 +148,8 @@ func (c *Controller) observe(ctx context.Context) Observation {
 		}
 		o.Nodes = append(o.Nodes, node)
 	}
+	c.recovery = c.recovery.advance(o.Nodes, elapsed)
+	o.Recovering = c.recovery > 0
 	return o
 }
 

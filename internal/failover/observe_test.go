@@ -37,6 +37,26 @@ func TestStopwatchCountsOnlyWhatItSaw(t *testing.T) {
 	}
 }
 
+func TestRecoveryLastsAsLongAsTheDoubtUpToALimit(t *testing.T) {
+	for doubted, want := range map[int]int{0: 0, 2: 2, 600: 30} {
+		w := newWorld()
+		w.kill("a")
+		w.kill("b")
+		var left recovery
+		for range doubted {
+			left = left.advance(w.Nodes, time.Second)
+		}
+		w.silent("b", 0, 0)
+		seconds := 0
+		for ; left > 0; seconds++ {
+			left = left.advance(w.Nodes, time.Second)
+		}
+		if seconds != want {
+			t.Errorf("after %d s of doubt, failover waited %d s, want %d", doubted, seconds, want)
+		}
+	}
+}
+
 func TestTrimmedPodsDecideTheSame(t *testing.T) {
 	check(t, []decision{
 		{"moved", func(w *world) { w.kill("a"); trimPod(w.Pods[0]) }, moved},

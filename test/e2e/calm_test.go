@@ -19,6 +19,7 @@ const (
 	outage = 16 * time.Second
 	// longestRestart is short of the 34 to 44 s without a kubelet after which its node has failed in truth.
 	longestRestart = 26 * time.Second
+	leaseExpiry    = 44 * time.Second
 )
 
 // fences returns the blocklist's entries that last for years. Ceph's own, such as for a restarted manager, do not.
@@ -99,6 +100,34 @@ func (s *suite) falseAlarms(t *testing.T) {
 	// The writers have left the kubelet that restarted: one that loses the API server just after its start unpublishes
 	// the volumes of running pods.
 	s.interruptAPIServer(t)
+	s.interruptKubelets(t, other)
+}
+
+// interruptKubelets is as when the load balancer of the kubelets alone fails, while pods still reach the API server.
+// The holder comes back last, when its Lease has expired and most nodes are well again.
+func (s *suite) interruptKubelets(t *testing.T, holder *cluster.Host) {
+	t.Log("an API server outage that only the kubelets see")
+	calm := s.expectCalm(t)
+	nft := func(node *cluster.Host, command string) {
+		_, err := node.Run("nft", command)
+		must(t, err)
+	}
+	for _, node := range s.nodes {
+		nft(node, "table ip e2e { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }")
+	}
+	time.Sleep(leaseExpiry)
+	others, back := slices.DeleteFunc(slices.Clone(s.nodes), func(h *cluster.Host) bool { return h == holder }), time.Now()
+	for _, node := range others {
+		nft(node, "delete table ip e2e")
+	}
+	for _, node := range others {
+		s.awaitLease(t, node, back)
+		s.awaitKubectl(t, "wait", "--for=condition=Ready", "node/"+node.Name)
+	}
+	time.Sleep(2 * time.Second)
+	nft(holder, "delete table ip e2e")
+	s.awaitLease(t, holder, back)
+	calm(t)
 }
 
 func (s *suite) interruptAPIServer(t *testing.T) {
