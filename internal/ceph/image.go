@@ -160,13 +160,3 @@ func (p *Pool) EnableLock(imageID string) error {
 		return image.UpdateFeatures(rbd.FeatureExclusiveLock, true)
 	})
 }
-
-// Flatten copies into a clone all that it still reads from its parent.
-func (p *Pool) Flatten(imageID string) error {
-	return p.changing(imageID, "flatten", func(image *rbd.Image) error {
-		if _, err := image.GetParent(); err != nil {
-			return ignore(err, syscall.ENOENT)
-		}
-		return image.Flatten()
-	})
-}

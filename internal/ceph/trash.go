@@ -69,13 +69,6 @@ func (p *Pool) MendTrash(imageID string) error {
 	})
 }
 
-// Purge removes an image from the trash, data and all. One that is not there is no error.
-func (p *Pool) Purge(imageID string) error {
-	return p.call("remove image "+imageID+" from the trash", func() error {
-		return ignore(rbd.TrashRemove(p.io, imageID, true), syscall.ENOENT)
-	})
-}
-
 // RemoveImage removes an image, or what an interrupted create left of one.
 func (p *Pool) RemoveImage(name string) error {
 	return p.call("remove image "+p.Name+"/"+name, func() error { return ignore(rbd.RemoveImage(p.io, name), syscall.ENOENT) })

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -32,9 +33,11 @@ type pair struct {
 // This lab is its own, as the tests stop its Ceph and read its whole blocklist.
 func TestOnlyADeadControllerIsFenced(t *testing.T) {
 	t.Parallel()
-	p := pair{h.Start(t, func(o *lab.Options) { o.Nodes, o.Controllers = 1, 2 }), lab.Controller, lab.ControllerName(2)}
+	e := h.Start(t, func(o *lab.Options) { o.Nodes, o.Controllers, o.ControllerArgs = 1, 2, []string{"--max-clone-depth=1"} })
+	p := pair{e, lab.Controller, lab.ControllerName(2)}
 	_ = t.Run("not for an outage of Ceph", p.outage) && t.Run("nor when it is slow", p.slow) &&
-		t.Run("nor when it is told to stop", p.stopped) && t.Run("but when it is frozen", p.frozen)
+		t.Run("nor when it is told to stop", p.stopped) && t.Run("not even in long work", p.stoppedInLongWork) &&
+		t.Run("but when it is frozen", p.frozen)
 }
 
 func (p pair) wantFences(t *testing.T, want int) {
@@ -171,8 +174,72 @@ func (p pair) stopped(t *testing.T) {
 	p.AwaitDeath(t, p.first)
 	p.Create(t, claim)
 	p.wantFences(t, 0)
-	p.Break(t, lab.Restart, p.first)
-	p.Conn(p.first).ResetConnectBackoff()
+	p.restart(t, p.first)
+}
+
+func (p pair) restart(t *testing.T, controller string) {
+	t.Helper()
+	p.Break(t, lab.Restart, controller)
+	p.Conn(controller).ResetConnectBackoff()
+}
+
+// stoppedInLongWork has an image with no object map, so that a flatten and a purge must visit each of its objects.
+func (p pair) stoppedInLongWork(t *testing.T) {
+	const size = 256 << 30
+	claim := h.Claim{Size: size, Capability: h.Block(h.RWO), Parameters: map[string]string{"imageFeatures": "layering"}}
+	source := p.Create(t, claim)
+	pod := source.Attach(node1)
+	const lastSlot = size/h.SlotSize - 1
+	data := pod.Fill(lastSlot)
+	pod.Detach()
+
+	pool, err := admin(t, p.Env).OpenIOContext("rbd")
+	h.Must(t, err)
+	defer pool.Destroy()
+	// interrupt stops both controllers once one of them has locked the image, and calls look before they start again.
+	interrupt := func(imageID string, look func()) {
+		t.Helper()
+		h.Eventually(t, "the work to begin", func() error {
+			lock, err := pool.ListLockers("rbd_header."+imageID, "rbd_lock")
+			if err == nil && len(lock.Clients) == 0 {
+				return errors.New("nobody has the image's lock")
+			}
+			return err
+		})
+		h.Must(t, errors.Join(p.TerminateDriver(p.first), p.TerminateDriver(p.second)))
+		p.AwaitDeath(t, p.first)
+		p.AwaitDeath(t, p.second)
+		look()
+		p.restart(t, p.first)
+		p.restart(t, p.second)
+	}
+
+	claim.FromVolume = source.ID()
+	copied := p.Create(t, claim)
+	imageID := traces(copied)[0]
+	interrupt(imageID, func() {
+		if info(t, p.Env, copied.Image()).Parent == nil {
+			t.Error("the flatten was not cut short")
+		}
+	})
+	h.Eventually(t, "the flatten to be finished", func() error {
+		if copied.Record().Parent != nil {
+			return errors.New("the clone has a parent")
+		}
+		return nil
+	})
+	pod = copied.Attach(node1)
+	pod.Want(lastSlot, data)
+	pod.Detach()
+
+	h.Must(t, copied.Delete())
+	interrupt(imageID, func() {
+		if !strings.Contains(p.Run(t, "rados", "--pool=rbd", "ls"), "rbd_data."+imageID) {
+			t.Error("the purge was not cut short")
+		}
+	})
+	wantGone(t, p.Env, traces(copied)...)
+	p.wantFences(t, 0)
 }
 
 func (p pair) frozen(t *testing.T) {
