@@ -61,8 +61,18 @@ func (o *operation) mountWritable(superblock filesystem.Superblock) error {
 	if err != nil {
 		return err
 	}
+	size, err := a.Device.Size()
+	if err != nil {
+		return err
+	}
+	// Such a growth moves inodes, and any unattended repair of that could drop files without a word.
+	moves := lags && size > superblock.Room
+	if moves && superblock.Flagged {
+		return volume.ErrRefused.Errorf("its filesystem is damaged, perhaps by a large growth that was cut short, and is left as it is: " +
+			"snapshot the volume, then repair it with e2fsck")
+	}
 	if lags && !filesystem.GrowsMounted(kind) {
-		lags, err = false, o.growUnmounted(superblock)
+		lags, err = false, o.growUnmounted(!moves)
 	} else {
 		err = filesystem.Check(a.Device, kind)
 	}
@@ -78,18 +88,15 @@ func (o *operation) mountWritable(superblock filesystem.Superblock) error {
 }
 
 // growUnmounted has no journal to fall back on, so the record says that it is under way. A fence can come at any point.
-func (o *operation) growUnmounted(superblock filesystem.Superblock) error {
+func (o *operation) growUnmounted(mendable bool) error {
 	a := o.attached
 	if err := filesystem.Check(a.Device, volume.Ext4, "-f"); err != nil {
 		return err
 	}
-	size, err := a.Device.Size()
-	// A larger growth moves inodes, and repairing that unattended could drop files without a word.
-	if err == nil && size <= superblock.Room {
-		err = o.record(func(v *store.Volume) error { return warden.BeginGrowth(v, a.Address) })
-	}
-	if err != nil {
-		return err
+	if mendable {
+		if err := o.record(func(v *store.Volume) error { return warden.BeginGrowth(v, a.Address) }); err != nil {
+			return err
+		}
 	}
 	failpoint.Reach("stage.growing")
 	o.step("growing the filesystem")

@@ -17,6 +17,8 @@ type Superblock struct {
 	Size       int64
 	// Room is the size up to which an unmounted ext4 grows without moving anything.
 	Room int64
+	// Flagged says that an ext4 is marked as having errors, as resize2fs marks it until it is done.
+	Flagged bool
 }
 
 // ReadSuperblock recognises the filesystem on a device.
@@ -33,7 +35,7 @@ func parseSuperblock(start []byte) Superblock {
 		blockSize, blocks := binary.BigEndian.Uint32(start[4:]), binary.BigEndian.Uint64(start[8:])
 		return Superblock{Filesystem: volume.XFS, Size: int64(blocks) * int64(blockSize)}
 	}
-	const magic, hasMetaGroups, has64Bit = 0xef53, 0x10, 0x80
+	const magic, hasErrors, hasMetaGroups, has64Bit = 0xef53, 0x2, 0x10, 0x80
 	read16 := func(offset int) int64 { return int64(binary.LittleEndian.Uint16(start[1024+offset:])) }
 	read32 := func(offset int) int64 { return int64(binary.LittleEndian.Uint32(start[1024+offset:])) }
 	if read16(0x38) != magic {
@@ -43,7 +45,7 @@ func parseSuperblock(start []byte) Superblock {
 	if features&has64Bit != 0 {
 		blocks, descriptorSize = blocks|read32(0x150)<<32, max(descriptorSize, read16(0xfe))
 	}
-	ext4 := Superblock{Filesystem: volume.Ext4, Size: blocks * blockSize, Room: math.MaxInt64}
+	ext4 := Superblock{Filesystem: volume.Ext4, Size: blocks * blockSize, Room: math.MaxInt64, Flagged: read16(0x3a)&hasErrors != 0}
 	if features&hasMetaGroups == 0 {
 		// The table of group descriptors can grow only into the blocks that were reserved behind it.
 		blocksPerGroup, firstBlock, reserved := read32(0x20), read32(0x14), read16(0xce)

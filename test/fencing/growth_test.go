@@ -97,3 +97,30 @@ func TestInterruptedOfflineGrowthIsMended(t *testing.T) {
 		t.Error("the mark outlasts the repair, and would excuse later damage")
 	}
 }
+
+func TestInterruptedGrowthThatMovesInodesIsLeftToAPerson(t *testing.T) {
+	takeTurn(t)
+	claim := claimOf(ext4, harness.RWO)
+	// This leaves room up to 128 MiB.
+	claim.Size, claim.Parameters = 64*harness.MiB, map[string]string{"mkfsOptions": "-b 1024 -O ^resize_inode"}
+	held := use(t, env.Create(t, claim), steadyA)
+	held.pod.Detach()
+	byHand := func(command ...string) {
+		raw := held.As(harness.Block(harness.RWO)).Attach(steadyA)
+		harness.Must(t, errorOf(raw.Node.Run(harness.Context(t), append(command, raw.Path)...)))
+		raw.Detach()
+	}
+	const size = 256 * harness.MiB
+	harness.Must(t, held.Expand(size))
+	byHand("debugfs", "-w", "-R", "ssv state 3") // as resize2fs flags it; e2fsck -p would clear that and go on
+	harness.Must(t, held.Publish(steadyA))
+	harness.WantCode(t, held.Stage(steadyA), codes.FailedPrecondition, "a large growth that was cut short", "e2fsck")
+
+	harness.Must(t, held.Unpublish(steadyA))
+	byHand("e2fsck", "-f", "-y")
+	pod := held.Attach(steadyA)
+	pod.Want(0, held.data)
+	if pod.Size() < size*8/10 {
+		t.Errorf("the pod sees %d bytes after the repair, want about %d", pod.Size(), size)
+	}
+}
