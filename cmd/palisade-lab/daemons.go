@@ -53,10 +53,10 @@ func watchdogCommand() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
 		Use:    "watchdog",
-		Short:  "Take a lab down if standard input closes with nothing said",
+		Short:  "Take a lab down when standard input closes",
 		Hidden: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if said, err := io.ReadAll(os.Stdin); err != nil || len(said) > 0 {
+			if _, err := io.ReadAll(os.Stdin); err != nil {
 				return err
 			}
 			return lab.Down(cmd.Context(), dir)

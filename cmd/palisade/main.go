@@ -26,6 +26,8 @@ func main() {
 		fmt.Fprintln(os.Stderr, "palisade:", err)
 		os.Exit(exitCode(err))
 	}
+	// In a build with the race detector any other way out runs C++ destructors, under threads of librados that still live.
+	syscall.Exit(0)
 }
 
 func rootCommand() *cobra.Command {

@@ -21,6 +21,7 @@ func (l *Lab) Command(ctx context.Context, argv ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CEPH_") })
 	cmd.Env = append(cmd.Env,
 		"CEPH_CONF="+l.CephConf(),
+		"GORACE=halt_on_error=1",
 		"PALISADE_CLUSTER_FILE="+l.ClusterFile(),
 		"PALISADE_CREDENTIALS_DIR="+l.CredentialsDir(ClientHost),
 		"PATH="+l.path("bin")+":"+toolPath())

@@ -68,12 +68,11 @@ func (l *Lab) Down(ctx context.Context) error {
 	if err := os.RemoveAll(l.path()); err != nil {
 		return err
 	}
-	if l.leash != nil {
-		_, _ = l.leash.WriteString("down\n") // dismisses the watchdog
-		_ = l.leash.Close()
-		l.leash = nil
+	if l.leash == nil {
+		return nil
 	}
-	return nil
+	defer l.leash.Close()
+	return proc.Kill(ctx, l.watchdog)
 }
 
 func inhabitants(namespaces []string) []proc.Process {

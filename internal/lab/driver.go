@@ -187,7 +187,7 @@ func (l *Lab) driverEnv(name, path string) []string {
 	if path == "" { // a controller
 		failpoints = inside(name, "failpoints")
 	}
-	return []string{"PATH=" + path, "PALISADE_FAILPOINT_DIR=" + failpoints, "GORACE=atexit_sleep_ms=0"}
+	return []string{"PATH=" + path, "PALISADE_FAILPOINT_DIR=" + failpoints}
 }
 
 func (l *Lab) createDriverHome(name string, controller bool, key Key) error {

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/palisade-csi/palisade/internal/lab/guest"
+	"github.com/palisade-csi/palisade/internal/lab/proc"
 )
 
 // ClusterID is the lab's cluster in the cluster file.
@@ -52,9 +53,10 @@ func ControllerName(n int) string {
 type Lab struct {
 	manifest
 
-	dir    string
-	folder *os.File // dir, held open to give it a short name
-	leash  *os.File // with DownOnExit, closing it takes the lab down
+	dir      string
+	folder   *os.File // dir, held open to give it a short name
+	leash    *os.File // with DownOnExit, closing it has the watchdog take the lab down
+	watchdog proc.Process
 
 	mu    sync.Mutex
 	nodes map[string]*Node

@@ -144,6 +144,6 @@ func (l *Lab) startWatchdog(ctx context.Context) error {
 	l.leash = leash
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), l.path("bin", "palisade-lab"), "watchdog", "--dir="+l.dir)
 	cmd.Stdin, cmd.Dir = collar, "/"
-	_, err = proc.Start(cmd, l.LogPath("watchdog"))
+	l.watchdog, err = proc.Start(cmd, l.LogPath("watchdog"))
 	return err
 }

@@ -64,7 +64,7 @@ func (c call) command(t *testing.T, args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(cmd.Env, func(v string) bool {
 		return strings.HasPrefix(v, "KUBE") || c.workstation && strings.HasPrefix(v, "PALISADE_")
 	})
-	cmd.Env = slices.Concat(cmd.Env, []string{"KUBECONFIG=" + os.DevNull, "GORACE=atexit_sleep_ms=0"}, c.env)
+	cmd.Env = slices.Concat(cmd.Env, []string{"KUBECONFIG=" + os.DevNull}, c.env)
 	return cmd
 }
 
