@@ -31,6 +31,13 @@ func (p *Provisioner) remove(v *store.Volume) error {
 	if !record.Trashed {
 		err = p.trash(v, record)
 	}
+	if errors.Is(err, volume.ErrBusy) {
+		// Somebody has locked the image, or died with its lock, since the volume was marked.
+		if _, err = p.warden.ClearForMaintenance(v); err == nil {
+			err = p.trash(v, record)
+		}
+		err = unlessNotFound(err)
+	}
 	return cmp.Or(queued(), err)
 }
 
@@ -159,7 +166,7 @@ func (p *Provisioner) reap(v *store.Volume, record *fence.Record) (gone bool, er
 	if free, err := p.clearInherited(v, record); !free {
 		return false, err
 	}
-	if err := p.asOnlyPurger(v, p.purge); err != nil {
+	if err := p.asOnlyWorker(v, p.purge); err != nil {
 		return false, err
 	}
 	failpoint.Reach("purge.removed")

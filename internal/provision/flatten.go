@@ -55,14 +55,9 @@ func (p *Provisioner) flatten(v *store.Volume, record *fence.Record) error {
 		worthwhile = worthwhile && len(children) == 0
 	}
 	if worthwhile {
-		pool, err := p.maintain(v)
-		if err == nil {
-			err = pool.Flatten(v.ID.Image)
-		}
-		if err != nil {
+		if err := p.asOnlyWorker(v, p.flattenImage); err != nil {
 			return err
 		}
-		failpoint.Reach("flatten.done")
 		if err := p.scheduleParent(v, record); err != nil {
 			return err
 		}
@@ -75,6 +70,17 @@ func (p *Provisioner) flatten(v *store.Volume, record *fence.Record) error {
 		return nil
 	})
 	return err
+}
+
+func (p *Provisioner) flattenImage(v *store.Volume, maintenance *ceph.Pool) error {
+	if _, err := p.warden.ClearForMaintenance(v); err != nil {
+		return err
+	}
+	if err := maintenance.Flatten(v.ID.Image); err != nil {
+		return err
+	}
+	failpoint.Reach("flatten.done")
+	return nil
 }
 
 // scheduleParent has the parent tended, as one of its snapshots has lost a clone.

@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	// maxJobs is for each pool, so that one which is down holds up no other.
-	maxJobs        = 4
+	// A lane is a pool as one clusterID and namespace reach it, so that one which is down holds up no other.
+	maxJobsInLane = 4
+	// maxJobs leaves most of the client's sessions to callers.
+	maxJobs        = 64
 	pollInterval   = 2 * time.Second
 	pollTimeout    = 20 * time.Second
 	longestGiveWay = 3 * time.Second
@@ -82,7 +84,7 @@ func (p *Provisioner) Run(ctx context.Context) {
 	attempts, pools, finished := map[string]attempt{}, lanes{}, make(chan attempt)
 	go p.keepSweepingClaims(ctx)
 	var listed time.Time
-	for waiting := 0; ; {
+	for waiting, running := 0, 0; ; {
 		if waiting == 0 || time.Since(listed) >= pollInterval {
 			p.giveWay()
 			pools.refill(p.dueJobs(ctx, attempts))
@@ -90,11 +92,12 @@ func (p *Provisioner) Run(ctx context.Context) {
 		}
 		waiting = 0
 		for _, lane := range pools {
-			for ; len(lane.waiting) > 0 && lane.running < maxJobs; lane.waiting = lane.waiting[1:] {
+			for ; len(lane.waiting) > 0 && lane.running < maxJobsInLane && running < maxJobs; lane.waiting = lane.waiting[1:] {
 				job := lane.waiting[0]
 				try := attempt{key: job.Key, token: job.Value.Token, running: true, backoff: attempts[job.Key].backoff}
 				attempts[job.Key] = try
 				lane.running++
+				running++
 				go func() {
 					select {
 					case finished <- p.work(ctx, job, try):
@@ -110,6 +113,7 @@ func (p *Provisioner) Run(ctx context.Context) {
 		case try := <-finished:
 			attempts[try.key] = try
 			pools.of(try.key).running--
+			running--
 		case <-p.wake:
 		case <-time.After(pollInterval):
 		}
@@ -146,6 +150,9 @@ func (p *Provisioner) dueJobs(ctx context.Context, attempts map[string]attempt) 
 func (p *Provisioner) work(ctx context.Context, job store.Row[store.Job], try attempt) attempt {
 	wait, err := ceph.Run(ctx, p.client, nil, func(s *ceph.Session) (time.Duration, error) {
 		wait, err := p.tend(s, job.Key)
+		if errors.Is(err, errOtherWorker) {
+			return briefWork, nil
+		}
 		if err == nil && wait == 0 {
 			err = store.Work.Drop(s, job)
 		}
@@ -183,9 +190,7 @@ func (p *Provisioner) tend(s *ceph.Session, key string) (time.Duration, error) {
 	case record.Phase == fence.Ready:
 		return lookAgainAfter, nil
 	}
-	if gone, err := p.reap(v, record); errors.Is(err, errOtherPurger) {
-		return briefPurge, nil
-	} else if gone || err != nil {
+	if gone, err := p.reap(v, record); gone || err != nil {
 		return 0, unlessNotFound(err)
 	}
 	if wait := retained(record); wait > 0 {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,8 +23,15 @@ const (
 	staleClaimAge = 40 * time.Second
 )
 
+// sighting is what the sweep remembers of another controller's claim.
+type sighting struct {
+	// first is by this controller's clock, as the owner's is not to be trusted.
+	first  time.Time
+	fenced bool
+}
+
 func (p *Provisioner) keepSweepingClaims(ctx context.Context) {
-	seen := map[claimRow]time.Time{}
+	seen := map[claimRow]*sighting{}
 	for ticks := time.Tick(sweepInterval); ; {
 		select {
 		case <-ctx.Done():
@@ -38,43 +46,51 @@ func (p *Provisioner) keepSweepingClaims(ctx context.Context) {
 }
 
 // sweepClaims clears this controller's claims that an outage kept it from dropping, and those of dead controllers
-// that nobody came for. Seen holds when each claim was first listed, as its owner's clock is not to be trusted.
-func (p *Provisioner) sweepClaims(s *ceph.Session, seen map[claimRow]time.Time) error {
+// that nobody came for.
+func (p *Provisioner) sweepClaims(s *ceph.Session, seen map[claimRow]*sighting) error {
 	claims, err := store.Claims.List(s, "", "", 0)
 	if err != nil {
 		return err
 	}
-	maps.DeleteFunc(seen, func(claim claimRow, _ time.Time) bool { return !slices.Contains(claims, claim) })
+	maps.DeleteFunc(seen, func(claim claimRow, _ *sighting) bool { return !slices.Contains(claims, claim) })
 	var stale []claimRow
 	for _, claim := range claims {
-		switch first, known := seen[claim]; {
+		switch {
 		case claim.Err != nil:
 		case p.client.Owns(claim.Value.Address):
 			if unlock, idle := p.names.TryLock(claim.Key); idle {
 				p.dropClaim(claim, unlock)
 			}
-		case !known:
-			seen[claim] = time.Now()
-		case time.Since(first) > staleClaimAge:
+		case seen[claim] == nil:
+			seen[claim] = &sighting{first: time.Now()}
+		case time.Since(seen[claim].first) > staleClaimAge:
 			stale = append(stale, claim)
 		}
 	}
+	// One in a pool that is down must not come first in every round.
+	rand.Shuffle(len(stale), func(i, j int) { stale[i], stale[j] = stale[j], stale[i] })
 	// Each takes seconds, and this controller's own must not wait so long that it looks dead.
 	for began := time.Now(); len(stale) > 0 && time.Since(began) < sweepInterval; stale = stale[1:] {
-		err = errors.Join(err, unlessNotFound(p.sweepClaim(s, stale[0])))
+		err = errors.Join(err, unlessNotFound(p.sweepClaim(s, stale[0], seen[stale[0]])))
 	}
 	return err
 }
 
-func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow) error {
+func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow, seen *sighting) error {
 	place, name, err := parseNameKey(claim.Key)
 	if err != nil {
 		return err
 	}
-	if imageID, isPurge := strings.CutPrefix(name, purgePrefix); isPurge {
-		if v, _, err := load(s, volume.ID{Place: place, Image: imageID}); v != nil || err != nil {
+	if imageID, isLong := strings.CutPrefix(name, longPrefix); isLong {
+		// While work is left, whoever comes to do it takes the claim.
+		_, record, err := load(s, volume.ID{Place: place, Image: imageID})
+		if err != nil || record != nil && (record.Flatten || record.Phase == fence.Purging) {
 			return err
 		}
+		return store.Claims.Drop(s, claim)
+	}
+	// A fenced owner's claim stays for a round: whoever finds none does not wait for the map that has the fence.
+	if seen.fenced {
 		return store.Claims.Drop(s, claim)
 	}
 	link, err := s.Link(place.Cluster)
@@ -89,11 +105,9 @@ func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow) error {
 	if err != nil {
 		return err
 	}
-	if blocklist.Listing(claim.Value.Address) != fence.Unlisted {
-		return store.Claims.Drop(s, claim)
+	if seen.fenced = blocklist.Listing(claim.Value.Address) != fence.Unlisted; !seen.fenced {
+		seen.fenced, err = p.evictIfSilent(s, pool, name, claim)
 	}
-	// The claim stays until the next round: whoever finds none does not wait for the map that has the fence.
-	_, err = p.evictIfSilent(s, pool, name, claim)
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ceph/go-ceph/rbd"
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
 
@@ -190,15 +191,16 @@ func TestAHalfMadeImageIsReplaced(t *testing.T) {
 	wantGone(t, env, torn)
 }
 
-// A controller can claim a name or a purge just after another has finished the job, and then die.
+// A controller can claim a name, a purge or a flatten just after another has finished the job, and then die.
 func TestClaimsThatNobodyComesForAreCleared(t *testing.T) {
 	t.Parallel()
 	id := env.Create(t, blockClaim()).ID()
 	place, name := strings.ReplaceAll(id[len("v1:"):strings.LastIndexByte(id, ':')], ":", "/"), h.Name("pvc")
-	for _, key := range []string{name, "purge:fedcba987654"} {
+	flattened := "purge" + id[strings.LastIndexByte(id, ':'):]
+	for _, key := range []string{name, "purge:fedcba987654", flattened} {
 		env.Run(t, "rados", "--pool=rbd", "setomapval", "palisade.claims", place+"/"+key, `{"address":"10.0.0.250:0/7","since":"2026-01-01T00:00:00Z"}`)
 	}
-	wantGone(t, env, name, "fedcba987654")
+	wantGone(t, env, name, "fedcba987654", flattened)
 }
 
 // Controllers that had waited for a dead one's claim took the winner's for as old, and evicted each other.
@@ -231,4 +233,28 @@ func TestControllersThatWaitForOneClaimEvictOnlyItsOwner(t *testing.T) {
 	if len(ledger) != 1 {
 		t.Errorf("the ledger has %s, and one controller died", ledger)
 	}
+}
+
+func TestADeleteGoesOnAfterLosingARaceForTheLock(t *testing.T) {
+	t.Parallel()
+	v, stalled := env.Create(t, blockClaim()), h.Name("stalled")
+	env.Extra(t, lab.Driver{Name: stalled})
+	marked, move := env.PauseAt(t, stalled, "delete.marked")
+	refused, resume := env.PauseAt(t, stalled, "delete.trashed")
+	var call errgroup.Group
+	call.Go(v.Via(stalled).Delete)
+	marked()
+
+	pool, err := admin(t, env).OpenIOContext("rbd")
+	h.Must(t, err)
+	defer pool.Destroy()
+	image, err := rbd.OpenImageById(pool, traces(v)[0], rbd.NoSnapshot)
+	h.Must(t, err)
+	h.Must(t, image.LockAcquire(rbd.LockModeExclusive))
+	move()
+	refused()
+	h.Must(t, image.Close())
+	resume()
+	h.Must(t, call.Wait())
+	wantGone(t, env, traces(v)...)
 }

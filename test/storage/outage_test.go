@@ -196,8 +196,7 @@ func (p pair) stoppedInLongWork(t *testing.T) {
 	pool, err := admin(t, p.Env).OpenIOContext("rbd")
 	h.Must(t, err)
 	defer pool.Destroy()
-	// interrupt stops both controllers once one of them has locked the image, and calls look before they start again.
-	interrupt := func(imageID string, look func()) {
+	awaitWork := func(imageID string) {
 		t.Helper()
 		h.Eventually(t, "the work to begin", func() error {
 			lock, err := pool.ListLockers("rbd_header."+imageID, "rbd_lock")
@@ -206,6 +205,10 @@ func (p pair) stoppedInLongWork(t *testing.T) {
 			}
 			return err
 		})
+	}
+	// interrupt stops both controllers, and calls look before they start again.
+	interrupt := func(look func()) {
+		t.Helper()
 		h.Must(t, errors.Join(p.TerminateDriver(p.first), p.TerminateDriver(p.second)))
 		p.AwaitDeath(t, p.first)
 		p.AwaitDeath(t, p.second)
@@ -217,7 +220,15 @@ func (p pair) stoppedInLongWork(t *testing.T) {
 	claim.FromVolume = source.ID()
 	copied := p.Create(t, claim)
 	imageID := traces(copied)[0]
-	interrupt(imageID, func() {
+	awaitWork(imageID)
+	// The other controller sees the job within 2 s. If it joined in, it would wait for the first, past stopping.
+	for range 3 {
+		time.Sleep(time.Second)
+		if watchers := p.Run(t, "rados", "--pool=rbd", "listwatchers", "rbd_header."+imageID); strings.Count(watchers, "watcher=") > 1 {
+			t.Fatalf("both controllers are at work on the image:\n%s", watchers)
+		}
+	}
+	interrupt(func() {
 		if info(t, p.Env, copied.Image()).Parent == nil {
 			t.Error("the flatten was not cut short")
 		}
@@ -233,7 +244,8 @@ func (p pair) stoppedInLongWork(t *testing.T) {
 	pod.Detach()
 
 	h.Must(t, copied.Delete())
-	interrupt(imageID, func() {
+	awaitWork(imageID)
+	interrupt(func() {
 		if !strings.Contains(p.Run(t, "rados", "--pool=rbd", "ls"), "rbd_data."+imageID) {
 			t.Error("the purge was not cut short")
 		}
