@@ -110,9 +110,9 @@ images() {
   once debian 13 build_debian
   once go "$(go env GOVERSION)" commit_folder localhost/go:host "$(go env GOROOT)" /usr/local/go
   go list -deps ./cmd/palisade >/dev/null # downloads the modules
-  # This is "make image", on the stand-in base images and with this machine's Go caches.
+  # This is "make image", on the stand-in base images and with this machine's Go caches. Buildah leaves a mount behind.
   BASE_IMAGE=localhost/debian:13 GO_IMAGE=localhost/go:host \
-    ENGINE="buildah --root $cache/buildah --runroot $cache/buildah-run build --layers --isolation chroot --pull-never
+    ENGINE="unshare --mount buildah --root $cache/buildah --runroot $cache/buildah-run build --layers --isolation chroot --pull-never
       --volume $(go env GOMODCACHE):/go/pkg/mod --volume $(go env GOCACHE):/root/.cache/go-build" \
     scripts/build-images localhost/palisade dev >"$cache/images.log" 2>&1 ||
     { tail -n 30 "$cache/images.log" >&2; die "the Dockerfile did not build"; }
