@@ -20,6 +20,10 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+const adviseRestart = ": restart its pod"
+
+var errStaleTarget = errors.New("its pod is on an earlier mapping, which has ended")
+
 // These calls only look, so they do not wait for the volume's running operation.
 
 // NodeGetVolumeStats returns a filesystem's usage, or a block volume's size.
@@ -76,7 +80,7 @@ func (o *operation) examine(targetPath string) (health volume.Health, _ error) {
 	case found.broken != nil:
 		health = brokenHealth(found.broken)
 	case a != nil && a.Phase == staged && slices.ContainsFunc(a.Targets, func(t target) bool { return t.Path == targetPath && t.Stale }):
-		health = brokenHealth(errors.New("its pod is on an earlier mapping, which has ended"))
+		health = brokenHealth(errStaleTarget)
 	case a != nil:
 		mounts, _ := filesystem.ReadMounts()
 		health = o.localHealth(a, mounts)
@@ -107,7 +111,7 @@ func brokenHealth(cause error) volume.Health {
 	if errors.Is(cause, mapper.ErrFenced) {
 		reason = volume.MappingFenced
 	}
-	return volume.Health{{Severity: volume.Inaccessible, Reason: reason, Message: cause.Error() + ": restart its pod"}}
+	return volume.Health{{Severity: volume.Inaccessible, Reason: reason, Message: cause.Error() + adviseRestart}}
 }
 
 // localHealth is what the node sees of a volume without asking Ceph.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/blockdev"
@@ -34,7 +35,7 @@ func (s *Service) watchHealth(ctx context.Context) {
 		}
 		round, cancel := context.WithTimeout(ctx, inspectTimeout)
 		defer cancel()
-		unwell := map[string]volume.Health{}
+		unwell, dead := map[string]volume.Health{}, map[string]volume.DeadTargets{}
 		for _, a := range attachments {
 			health := s.localHealth(a, mounts)
 			if a.Phase == staged || a.Phase == unstaging {
@@ -43,9 +44,32 @@ func (s *Service) watchHealth(ctx context.Context) {
 			if len(health) > 0 && s.stillShows(a) {
 				unwell[a.Handle] = health
 			}
+			if targets := a.deadTargets(health); len(targets.Paths) > 0 && s.stillShows(a) {
+				dead[a.Handle] = targets
+			}
 		}
-		s.heart.Report(unwell)
+		s.heart.Report(unwell, dead)
 	})
+}
+
+// deadTargets returns all targets if the mapping or its filesystem has died, and otherwise those on an earlier mapping.
+func (a *attachment) deadTargets(health volume.Health) volume.DeadTargets {
+	dead, all := volume.DeadTargets{Cause: errStaleTarget.Error()}, false
+	for _, condition := range health {
+		switch condition.Reason {
+		case volume.MappingFenced, volume.MappingGone:
+			dead.Cause, all = strings.TrimSuffix(condition.Message, adviseRestart), true
+		case volume.FilesystemReadOnly:
+			dead.Cause, all = "its filesystem has stopped taking writes", true
+		default:
+		}
+	}
+	for _, t := range a.Targets {
+		if t.Ready && (all || t.Stale) {
+			dead.Paths = append(dead.Paths, t.Path)
+		}
+	}
+	return dead
 }
 
 // stillShows is false for a volume that was unstaged while it was looked at, and so seemed unwell.

@@ -56,6 +56,21 @@ func (r *Record) Grant(request Request, now time.Time) (Holder, error) {
 	return holder, nil
 }
 
+// Regrant gives a released holder a new grant, at the next epoch, as Unpublish and then Publish would.
+func (r *Record) Regrant(epoch uint64, now time.Time) error {
+	released := r.find(func(h Holder) bool { return h.Epoch == epoch && h.State == Released })
+	if released == nil {
+		return nil
+	}
+	request := Request{Node: released.Node, Handle: released.Handle, Access: released.Access}
+	if err := r.checkFree(request.Access); err != nil {
+		return err
+	}
+	r.Holders = slices.DeleteFunc(r.Holders, func(h Holder) bool { return h.Epoch == epoch })
+	_, err := r.Grant(request, now)
+	return err
+}
+
 // Delete closes the volume to every later grant.
 func (r *Record) Delete(now time.Time) error {
 	if err := r.checkFree(volume.Access{}); err != nil {

@@ -83,11 +83,11 @@ func (h *Heart) Check() error {
 	return h.lastErr
 }
 
-// Report has the heartbeats carry the health of the node's volumes, by handle.
-func (h *Heart) Report(health map[string]volume.Health) {
+// Report has the heartbeats carry the health of the node's volumes and their dead targets, by handle.
+func (h *Heart) Report(health map[string]volume.Health, dead map[string]volume.DeadTargets) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.node.Health = health
+	h.node.Health, h.node.Dead = health, dead
 }
 
 func (h *Heart) beat(s *ceph.Session) error {

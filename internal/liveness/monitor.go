@@ -35,6 +35,7 @@ type watched struct {
 	heard   time.Time
 	silence time.Duration
 	health  map[string]volume.Health
+	dead    map[string]volume.DeadTargets
 	// asked is when a node that has no record was last asked about.
 	asked time.Time
 }
@@ -82,12 +83,14 @@ func (m *Monitor) observe(rows []store.Row[store.Node], err error, now time.Time
 		}
 	}
 	for _, row := range rows {
+		latest := watched{known: true, beat: row.Value.Beat, heard: now, health: row.Value.Health, dead: row.Value.Dead}
 		switch node := m.nodes[row.Key]; {
 		case node == nil:
 			// Until a beat is seen, the node's own clock is all there is to show.
-			m.nodes[row.Key] = &watched{known: true, beat: row.Value.Beat, heard: row.Value.Time, health: row.Value.Health}
+			latest.heard = row.Value.Time
+			m.nodes[row.Key] = &latest
 		case node.beat != row.Value.Beat || row.Err != nil:
-			*node = watched{known: true, beat: row.Value.Beat, heard: now, health: row.Value.Health}
+			*node = latest
 		default:
 			node.known = true
 		}
@@ -122,6 +125,16 @@ func (m *Monitor) Reported(id, handle string) volume.Health {
 	defer m.mu.Unlock()
 	if node := m.nodes[id]; node != nil {
 		return node.health[handle]
+	}
+	return nil
+}
+
+// Dead returns the dead targets in a node's latest heartbeat, by handle. Do not change them.
+func (m *Monitor) Dead(id string) map[string]volume.DeadTargets {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if node := m.nodes[id]; node != nil {
+		return node.dead
 	}
 	return nil
 }

@@ -63,6 +63,8 @@ type Node struct {
 	Time time.Time `json:"time"`
 	// Health holds, by handle, what only the node can see of the volumes that are unwell there.
 	Health map[string]volume.Health `json:"health,omitempty"`
+	// Dead holds, by handle, the targets whose mapping or filesystem has died.
+	Dead map[string]volume.DeadTargets `json:"dead,omitempty"`
 }
 
 // Fence is one fenced client.

@@ -60,3 +60,9 @@ func (h *Health) Merge(other Health) {
 		h.Add(condition.Severity, condition.Reason, condition.Message)
 	}
 }
+
+// DeadTargets are the places on a node where pods have a volume that can never work for them again.
+type DeadTargets struct {
+	Cause string   `json:"cause"`
+	Paths []string `json:"paths"`
+}

@@ -85,7 +85,12 @@ func (w *Warden) examineHolder(v Examinable, holder fence.Holder, users []fence.
 			return err
 		case listing != fence.Unlisted:
 			health.Add(volume.Inaccessible, volume.MappingFenced, "Ceph has blocklisted the client of "+who+": restart its pod")
-		case !holder.Access.ReadOnly: // readers keep no watch
+		case holder.Access.ReadOnly: // readers keep no watch
+		case pulse.Known && pulse.Age < reportSilenceAfter:
+			health.Add(volume.Degraded, volume.HolderSilent, fmt.Sprintf(
+				"node %q is alive, but its client %s no longer watches the image: the mapping has died or hangs, so restart its pod",
+				holder.Node, holder.Client.Address))
+		default:
 			health.Add(volume.Degraded, volume.HolderSilent, "the client of "+who+" no longer watches the image")
 		}
 	}

@@ -101,6 +101,29 @@ func (w *Warden) Release(v Volume, node, handle, reason string) error {
 	return w.revoke(v, node, handle, func(record *fence.Record, epochs []uint64) { record.Release(epochs, reason) })
 }
 
+// Regrant gives a volume back to the node that it was released from at that epoch. Kubernetes does not publish
+// again when a pod's successor lands on the same node. Unlike Publish, this never takes the volume from another holder.
+func (w *Warden) Regrant(v Volume, epoch uint64) error {
+	_, err := Update(v, func(record *fence.Record) error {
+		if err := w.settle(v, record); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(record.Holders, func(h fence.Holder) bool { return h.Epoch == epoch && h.State == fence.Released })
+		if i < 0 {
+			return nil
+		}
+		released := record.Holders[i]
+		if rivals := record.Rivals(released.Access); len(rivals) > 0 {
+			return w.Refuse(record, rivals[0], released.Node)
+		}
+		if err := w.makeWay(v, record, fence.Request{Node: released.Node, Handle: released.Handle, Access: released.Access}); err != nil {
+			return err
+		}
+		return record.Regrant(epoch, w.stamp())
+	})
+	return err
+}
+
 func (w *Warden) revoke(v Volume, node, handle string, revoke func(*fence.Record, []uint64)) error {
 	var epochs []uint64
 	record, err := Update(v, func(record *fence.Record) error {
