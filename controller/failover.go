@@ -39,14 +39,44 @@ func (f FailoverStorage) Release(ctx context.Context, handle, node, reason strin
 
 // Released reports whether a volume has been, or is being, taken from a node.
 func (f FailoverStorage) Released(ctx context.Context, handle, node string) (bool, error) {
-	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (bool, error) {
-		_, record, err := store.Read(session, handle)
+	holding, err := f.Holding(ctx, handle, node, false)
+	return holding.Taken, err
+}
+
+// Holding reads a node's hold on a volume. To see its watch takes longer, as that opens the image.
+func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withWatch bool) (fence.Holding, error) {
+	id := volume.NodeID(node, f.Instance)
+	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (fence.Holding, error) {
+		v, record, err := store.Read(session, handle)
 		if err != nil {
-			return false, ignoreNotFound(err)
+			return fence.Holding{}, ignoreNotFound(err)
 		}
-		holder := record.Holder(volume.NodeID(node, f.Instance), handle)
-		return holder != nil && (holder.State == fence.Released || holder.Release), nil
+		holding := record.Holding(id, handle)
+		if !withWatch {
+			return holding, nil
+		}
+		users, err := v.Users()
+		if err == nil {
+			holding.Watch = record.WatchOf(id, handle, users)
+		}
+		return holding, ignoreNotFound(err)
 	})
+}
+
+// Regrant gives a volume back to the node that it was released from at that epoch.
+func (f FailoverStorage) Regrant(ctx context.Context, handle string, epoch uint64) error {
+	return ceph.Do(ctx, f.Service.ceph, nil, func(session *ceph.Session) error {
+		v, err := store.Open(session, handle)
+		if err != nil {
+			return err
+		}
+		return f.Service.warden.Regrant(v, epoch)
+	})
+}
+
+// Dead returns, by handle, the targets that a node reports as dead.
+func (f FailoverStorage) Dead(node string) map[string]volume.DeadTargets {
+	return f.Service.monitor.Dead(volume.NodeID(node, f.Instance))
 }
 
 // Problem says what is wrong with a volume, or returns "".

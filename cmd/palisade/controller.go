@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,11 +19,14 @@ import (
 	"github.com/palisade-csi/palisade/internal/warden"
 )
 
+var errStoodDown = errors.New("this controller cannot reach Ceph and another can: exiting, so that the other's sidecars take the lead")
+
 type controllerFlags struct {
 	serverFlags
 	takeoverAfter time.Duration
 	failover      bool
 	failoverAfter time.Duration
+	pod           string
 	limits        provision.Limits
 }
 
@@ -38,7 +42,8 @@ func controllerCommand() *cobra.Command {
 	f.register(flags)
 	flags.DurationVar(&f.takeoverAfter, "takeover-after", 30*time.Second, "how long a holder may be silent, or have no client, before another node can take its volume")
 	flags.BoolVar(&f.failover, "failover", true, "with --kubernetes, move pods off failed nodes")
-	flags.DurationVar(&f.failoverAfter, "failover-after", failover.ShortestSilence, "the shortest silence of a node that can count as its failure")
+	flags.DurationVar(&f.failoverAfter, "failover-after", failover.DefaultSilence, "the shortest silence of a node that can count as its failure")
+	flags.StringVar(&f.pod, "pod", "", "with --kubernetes, this pod as NAMESPACE/NAME: it exits if it loses Ceph while another replica is ready")
 	flags.IntVar(&f.limits.MaxSnapshots, "max-snapshots", 450, "most snapshots of one volume")
 	flags.IntVar(&f.limits.MaxCloneDepth, "max-clone-depth", 8, "number of ancestors at which a clone is flattened")
 	return cmd
@@ -72,15 +77,21 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	counts := metrics.New(version)
 	service := f.newController(ctx, controller.Config{
 		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits, Observers: []func(warden.Event){counts.Observe},
-	}, api, counts.FailoverObserver())
+	}, api, counts.FailoverObserver(), func() { stop(errStoodDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)
 	go service.Run(ctx)
-	return driver.Server{
+	err = driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress,
 		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(), Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
+	if errors.Is(context.Cause(ctx), errStoodDown) {
+		return errStoodDown
+	}
+	return err
 }

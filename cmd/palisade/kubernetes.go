@@ -58,13 +58,16 @@ func untilAnswered[T any](ctx context.Context, ask func(context.Context) (T, err
 }
 
 // newController returns the controller service, with failover and Events around it where there is a client.
-func (f *controllerFlags) newController(ctx context.Context, config controller.Config, client *kube.Client, count func(failover.Outcome)) *controller.Service {
+func (f *controllerFlags) newController(
+	ctx context.Context, config controller.Config, client *kube.Client, count func(failover.Outcome), standDown func(),
+) *controller.Service {
 	if client == nil {
 		return controller.New(config)
 	}
-	watcher := failover.New(ctx, failover.Config{
+	watcher := failover.New(failover.Config{
 		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, After: f.failoverAfter,
-		Client: client, Log: slog.Default(), Count: count,
+		Cluster: failover.Watch(ctx, client, f.driverName, slog.Default()), Log: slog.Default(), Count: count,
+		Pod: f.pod, StandDown: standDown,
 	})
 	config.Observers = append(config.Observers, func(event warden.Event) {
 		go watcher.Announce(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))

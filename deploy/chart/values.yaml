@@ -58,8 +58,9 @@ lab:
 
 failover:
   enabled: true
-  # The shortest silence of a node that can count as its failure. Raise it where nodes drop off the network for longer.
-  afterSeconds: 4
+  # How long a node may be silent before its pods are deleted. Raise it where nodes drop off the network for longer.
+  # The annotation palisade.rbd.csi/failover-after replaces it for a pod, a claim, a namespace or a node.
+  afterSeconds: 15
 
 # Node labels that become topology domains, named by their last part. Every node must have them all.
 domainLabels: [kubernetes.io/hostname]

@@ -97,8 +97,7 @@ kind: ClusterRole
 metadata:
   name: palisade-controller
 rules:
-  - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
-  - {"apiGroups":[""],"resources":["nodes","pods","persistentvolumes","persistentvolumeclaims"],"verbs":["get","list","watch"]}
+  - {"apiGroups":[""],"resources":["namespaces","nodes","pods","persistentvolumes","persistentvolumeclaims"],"verbs":["get","list","watch"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch"]}
   - {"apiGroups":["storage.k8s.io"],"resources":["volumeattachments"],"verbs":["list","watch"]}
@@ -112,7 +111,7 @@ kind: ClusterRole
 metadata:
   name: palisade-failover
 rules:
-  - {"apiGroups":[""],"resources":["nodes","nodes/status"],"verbs":["patch"]}
+  - {"apiGroups":[""],"resources":["nodes","nodes/status","pods/status"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["pods"],"verbs":["delete"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -361,13 +360,15 @@ spec:
             - controller
             - --endpoint=unix:///csi/csi.sock
             - --http-address=:9818
+            - --pod=palisade-system/$(POD_NAME)
             - --failover=true
-            - --failover-after=4s
+            - --failover-after=15s
             - --kubernetes
             - --driver-name=palisade.rbd.csi
             - --log-level=info
             - --log-format=text
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: PALISADE_DRIVER_NAME, value: "palisade.rbd.csi"}
             - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
             - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
@@ -404,6 +405,9 @@ spec:
             - --retry-interval-max=10s
             - --default-fstype=ext4
             - --worker-threads=100
+            - --leader-election-lease-duration=12s
+            - --leader-election-renew-deadline=9s
+            - --feature-gates=ReleaseLeaderElectionOnExit=true
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -422,6 +426,7 @@ spec:
             - --retry-interval-max=30s
             - --default-fstype=ext4
             - --extra-create-metadata
+            - --feature-gates=ReleaseLeaderElectionOnExit=true
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -439,6 +444,7 @@ spec:
             - --timeout=150s
             - --retry-interval-max=30s
             - --handle-volume-inuse-error=false
+            - --feature-gates=ReleaseLeaderElectionOnExit=true
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

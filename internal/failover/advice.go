@@ -3,18 +3,43 @@ package failover
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/palisade-csi/palisade/internal/kube"
 )
 
+// explainAfter keeps the Event about a held volume off pods that wait only for an ordinary move.
+const explainAfter = 5 * time.Second
+
+// deleteCommand is for pods that share a claim, and so a namespace.
+func deleteCommand(pods ...*corev1.Pod) string {
+	command := fmt.Sprintf("kubectl -n %s delete pod", pods[0].Namespace)
+	for _, pod := range pods {
+		command += " " + pod.Name
+	}
+	return command
+}
+
+// wayOut says how an operator frees the volumes that failover leaves on a failed node.
+func (x *index) wayOut(node Node, group Group, doubt string) string {
+	switch {
+	case !x.CephWorks:
+		return "see the controller's log, and mend Ceph or the link to it"
+	case doubt != "" || optedOut(node) || group.abandoned():
+		return fmt.Sprintf(`bring the node back or, once it is off, give it up with "kubectl taint node %s %s=nodeshutdown:NoExecute"`,
+			node.Name, corev1.TaintNodeOutOfService)
+	}
+	return fmt.Sprintf(`bring the node back, or free the volume with "%s --force"`, deleteCommand(group.remaining()...))
+}
+
 // explainWaits returns an Event for each pod that waits for a volume which is held elsewhere. Kubernetes makes
 // such a pod wait without calling the driver, so the driver's own refusal never reaches it.
-func (x *index) explainWaits(held holds) []kube.Event {
+func (x *index) explainWaits(held map[placement]string) []kube.Event {
 	var events []kube.Event
 	for _, pod := range x.Pods {
-		if pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || x.Now.Sub(pod.CreationTimestamp.Time) < explainAfter {
+		if pod.Status.Phase != corev1.PodPending || terminating(pod) || x.Now.Sub(pod.CreationTimestamp.Time) < explainAfter {
 			continue
 		}
 		for _, v := range x.volumesOf(pod) {
@@ -30,9 +55,9 @@ func (x *index) explainWaits(held holds) []kube.Event {
 	return events
 }
 
-func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held holds) string {
+func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held map[placement]string) string {
 	elsewhere := singleNode(v.PV) && pod.Spec.NodeName != "" && pod.Spec.NodeName != holder
-	unschedulable := pod.Spec.NodeName == "" && slices.Contains(v.PV.Spec.AccessModes, corev1.ReadWriteOncePod)
+	unschedulable := pod.Spec.NodeName == "" && allows(v.PV, corev1.ReadWriteOncePod)
 	if !elsewhere && !unschedulable {
 		return ""
 	}
@@ -41,19 +66,35 @@ func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held holds
 	if len(users) > 0 {
 		message += fmt.Sprintf(" (pod %s)", podName(users[0]))
 	}
-
-	if why, ok := held[[2]string{holder, v.Handle}]; ok {
+	if why, ok := held[placement{holder, v.Handle}]; ok {
 		return fmt.Sprintf("%s. That node has failed, but failover has not acted because %s", message, why)
 	}
 	i := slices.IndexFunc(x.Nodes, func(n Node) bool { return n.Name == holder })
-	switch {
-	case i < 0 || x.Nodes[i].failure(x.After) != "":
-		return "" // The volume is on its way.
-	case x.Nodes[i].looksDead():
-		return message + ". That node is not answering: failover will act if it stays so"
-	case len(users) == 0:
-		return message + ". Failover has not acted because that node is alive: wait for it to unmount the volume, or see its node plugin's log"
+	if i < 0 {
+		return ""
 	}
-	return fmt.Sprintf(`%s. Failover has not acted because that node is alive: stop the pod there, as with "kubectl -n %s delete pod %s"`,
-		message, users[0].Namespace, users[0].Name)
+	if advice := x.adviseWaiter(x.Nodes[i], Group{Pods: users, Volumes: []Volume{v}}); advice != "" {
+		return message + ". " + advice
+	}
+	return ""
+}
+
+// adviseWaiter is for a group of one volume that failover does not hold. It returns "" if the volume is on its way.
+func (x *index) adviseWaiter(holder Node, group Group) string {
+	v := group.Volumes[0]
+	staying := slices.DeleteFunc(slices.Clone(group.Pods), terminating)
+	release := fmt.Sprintf(`fence it with "palisade release %s/%s"`, v.Claim.Namespace, v.Claim.Name)
+	switch {
+	case x.failure(holder, group, x.After) != "" || x.releaseNeedsHelp(holder, group):
+		return ""
+	case !x.Enabled && (!holder.healthy() || len(staying) == 0):
+		return "Failover is turned off: wait for that node to unmount the volume, or " + x.wayOut(holder, group, x.inability())
+	case holder.looksDead():
+		return "That node is not ready or not answering: wait for it or for failover, or " + release
+	case !holder.healthy():
+		return "That node's plugin is down or cut off from Ceph: bring it back, or " + release
+	case len(staying) == 0:
+		return "Failover has not acted because that node is alive: wait for it to unmount the volume or, if it cannot, " + release
+	}
+	return fmt.Sprintf(`Failover has not acted because that node is alive: stop the pod there, as with "%s"`, deleteCommand(staying...))
 }

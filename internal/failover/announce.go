@@ -14,53 +14,55 @@ const healthInterval = 15 * time.Second
 
 // Announce writes an Event about an image on its claim, on the pods that use it, and on the nodes given.
 func (c *Controller) Announce(pool, image string, event kube.Event, nodes ...string) {
-	for _, pv := range c.view.volumes.All() {
+	objects := c.Cluster.Objects()
+	for _, pv := range objects.Volumes {
 		source := pv.Spec.CSI
 		if source == nil || source.Driver != c.Driver || source.VolumeAttributes["pool"] != pool {
 			continue
 		}
 		if source.VolumeAttributes["imageName"] == image || source.VolumeHandle == image {
-			c.announce(pv, event, nodes)
+			c.announce(objects, pv, event, nodes)
 		}
 	}
 }
 
 // AnnounceOnClaim writes an Event on what it is already about, and on the claim of a volume if handle names one.
 func (c *Controller) AnnounceOnClaim(handle string, event kube.Event) {
-	for _, pv := range c.view.volumes.All() {
+	for _, pv := range c.Cluster.Objects().Volumes {
 		source, claim := pv.Spec.CSI, pv.Spec.ClaimRef
 		if source != nil && source.Driver == c.Driver && source.VolumeHandle == handle && claim != nil {
 			event.About = append(event.About, *claim)
 		}
 	}
-	c.events.Record(event)
+	c.Cluster.Record(event)
 }
 
-func (c *Controller) announce(pv *corev1.PersistentVolume, event kube.Event, nodes []string) {
-	for _, name := range nodes {
-		if node := c.view.nodes.Get("", name); node != nil {
+func (c *Controller) announce(objects Objects, pv *corev1.PersistentVolume, event kube.Event, nodes []string) {
+	for _, node := range objects.AllNodes {
+		if slices.Contains(nodes, node.Name) {
 			event.About = append(event.About, kube.Refer(node)...)
 		}
 	}
 	if claim := pv.Spec.ClaimRef; claim != nil {
 		event.About = append(event.About, *claim)
-		for _, pod := range c.view.pods.All() {
+		for _, pod := range objects.Pods {
 			uses := func(source corev1.Volume) bool { return claimName(pod, source) == claim.Name }
 			if pod.Namespace == claim.Namespace && slices.ContainsFunc(pod.Spec.Volumes, uses) {
 				event.About = append(event.About, kube.Refer(pod)...)
 			}
 		}
 	}
-	c.events.Record(event)
+	c.Cluster.Record(event)
 }
 
 // reportProblems announces each attached volume that is unhealthy twice in a row. Once may be a mount or a failover
 // that is under way.
 func (c *Controller) reportProblems(ctx context.Context) {
-	if !c.view.current() || !c.storage.Works() {
+	objects := c.Cluster.Objects()
+	if !objects.APIWorks || !c.storage.Works() {
 		return
 	}
-	x, earlier := newIndex(c.view.snapshot(c.Driver)), c.unhealthy
+	x, earlier := newIndex(Observation{Objects: objects, Driver: c.Driver}), c.unhealthy
 	c.unhealthy = map[string]bool{}
 	for handle, pv := range x.byHandle {
 		nodes := x.attachedTo[pv.Name]
@@ -69,7 +71,7 @@ func (c *Controller) reportProblems(ctx context.Context) {
 		}
 		problem := c.problem(ctx, handle)
 		if c.unhealthy[handle] = problem != ""; problem != "" && earlier[handle] {
-			c.announce(pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
+			c.announce(objects, pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
 		}
 	}
 }

@@ -3,9 +3,9 @@ package failover
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -24,6 +24,18 @@ func (v Volume) String() string {
 	return v.PV.Name
 }
 
+// pool tells apart volumes that can be slow or down on their own.
+func (v Volume) pool() string {
+	if v.PV == nil {
+		return ""
+	}
+	attributes := v.PV.Spec.CSI.VolumeAttributes
+	return attributes["clusterID"] + "/" + attributes["pool"]
+}
+
+// A placement is a volume on a node.
+type placement struct{ node, handle string }
+
 // inUsePrefix starts the names of a driver's volumes in a node's status.volumesInUse. The handle follows.
 func inUsePrefix(driver string) string { return "kubernetes.io/csi/" + driver + "^" }
 
@@ -37,6 +49,9 @@ type index struct {
 	podsOn map[string][]*corev1.Pod
 	// attachedTo holds the nodes that each PV of the driver is attached to, and attachedOn is its inverse.
 	attachedTo, attachedOn map[string][]string
+	// attachments also holds those that are not complete.
+	attachments map[placement]*storagev1.VolumeAttachment
+	namespaces  map[string]*corev1.Namespace
 }
 
 func newIndex(o Observation) *index {
@@ -48,6 +63,11 @@ func newIndex(o Observation) *index {
 		podsOn:      map[string][]*corev1.Pod{},
 		attachedTo:  map[string][]string{},
 		attachedOn:  map[string][]string{},
+		attachments: map[placement]*storagev1.VolumeAttachment{},
+		namespaces:  map[string]*corev1.Namespace{},
+	}
+	for _, namespace := range o.Namespaces {
+		x.namespaces[namespace.Name] = namespace
 	}
 	for _, claim := range o.Claims {
 		x.claims[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = claim
@@ -64,12 +84,23 @@ func newIndex(o Observation) *index {
 		}
 	}
 	for _, attachment := range o.Attachments {
-		if pv := attachment.Spec.Source.PersistentVolumeName; pv != nil && attachment.Spec.Attacher == o.Driver && attachment.Status.Attached {
-			x.attachedTo[*pv] = append(x.attachedTo[*pv], attachment.Spec.NodeName)
-			x.attachedOn[attachment.Spec.NodeName] = append(x.attachedOn[attachment.Spec.NodeName], *pv)
+		name, node := attachment.Spec.Source.PersistentVolumeName, attachment.Spec.NodeName
+		if name == nil || attachment.Spec.Attacher != o.Driver {
+			continue
+		}
+		if pv := x.volumes[*name]; pv != nil && x.ours(pv) {
+			x.attachments[placement{node, pv.Spec.CSI.VolumeHandle}] = attachment
+		}
+		if attachment.Status.Attached {
+			x.attachedTo[*name] = append(x.attachedTo[*name], node)
+			x.attachedOn[node] = append(x.attachedOn[node], *name)
 		}
 	}
 	return x
+}
+
+func (x *index) attachment(node string, v Volume) *storagev1.VolumeAttachment {
+	return x.attachments[placement{node, v.Handle}]
 }
 
 func (x *index) ours(pv *corev1.PersistentVolume) bool {
@@ -118,42 +149,16 @@ func (x *index) usersOf(handle, node string) []*corev1.Pod {
 	return sortedPods(users)
 }
 
-// groupsOn returns a node's pods and volumes, in the smallest groups that share no volume. A fence takes a volume
-// from every pod on the node, so a group moves whole or not at all. A volume that the node's status lists with
-// no pod left to use it is a group of its own.
-func (x *index) groupsOn(node Node) []Group {
-	var groups []Group
-	for _, pod := range sortedPods(x.podsOn[node.Name]) {
-		merged := Group{Pods: []*corev1.Pod{pod}, Volumes: x.volumesOf(pod)}
-		if len(merged.Volumes) == 0 {
-			continue
-		}
-		groups = slices.DeleteFunc(groups, func(other Group) bool {
-			shares := slices.ContainsFunc(other.Volumes, func(v Volume) bool { return merged.has(v.Handle) })
-			if shares {
-				merged = Group{Pods: slices.Concat(other.Pods, merged.Pods), Volumes: slices.Concat(other.Volumes, merged.Volumes)}
-			}
-			return shares
-		})
-		slices.SortFunc(merged.Volumes, func(a, b Volume) int { return cmp.Compare(a.Handle, b.Handle) })
-		merged.Volumes = slices.CompactFunc(merged.Volumes, func(a, b Volume) bool { return a.Handle == b.Handle })
-		groups = append(groups, merged)
-	}
-	for _, name := range node.Status.VolumesInUse {
-		handle, ours := strings.CutPrefix(string(name), inUsePrefix(x.Driver))
-		if ours && !slices.ContainsFunc(groups, func(g Group) bool { return g.has(handle) }) {
-			groups = append(groups, Group{Volumes: []Volume{{Handle: handle, PV: x.byHandle[handle]}}})
-		}
-	}
-	return groups
-}
-
 func sortedPods(pods []*corev1.Pod) []*corev1.Pod {
 	return slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int { return cmp.Compare(podName(a), podName(b)) })
 }
 
 func podName(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
+func allows(pv *corev1.PersistentVolume, mode corev1.PersistentVolumeAccessMode) bool {
+	return slices.Contains(pv.Spec.AccessModes, mode)
+}
+
 func singleNode(pv *corev1.PersistentVolume) bool {
-	return !slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteMany) && !slices.Contains(pv.Spec.AccessModes, corev1.ReadOnlyMany)
+	return !allows(pv, corev1.ReadWriteMany) && !allows(pv, corev1.ReadOnlyMany)
 }

@@ -2,113 +2,36 @@ package failover
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/kube"
 )
 
-const (
-	probeInterval = 2 * time.Second
-	probeTimeout  = 4 * time.Second
-)
+// watchesAfter is the silence from which a node's watches are read, in time for lostLinkAfter.
+const watchesAfter = lostLinkAfter - 15*time.Second
 
-// view is the controller's copy of the cluster.
-type view struct {
-	nodes       *kube.Mirror[*corev1.Node]
-	leases      *kube.Mirror[*coordinationv1.Lease]
-	pods        *kube.Mirror[*corev1.Pod]
-	claims      *kube.Mirror[*corev1.PersistentVolumeClaim]
-	volumes     *kube.Mirror[*corev1.PersistentVolume]
-	attachments *kube.Mirror[*storagev1.VolumeAttachment]
-	// apiWorks is probed, because a watch that has gone quiet looks the same as a cluster that has.
-	apiWorks atomic.Bool
+// observer is what a controller remembers from one round to the next. It is for one goroutine.
+type observer struct {
+	// seen starts again after each gap in what the controller could see, and ages never does.
+	seen, ages stopwatches
+	recovery   recovery
+	holdings   *holdings
+	// deaths is by handle.
+	deaths map[string]deathCount
 }
 
-func newView(ctx context.Context, client *kube.Client) *view {
-	v := &view{
-		nodes:       client.Nodes.Mirror(ctx, func(node *corev1.Node) { node.Status.Images = nil }),
-		leases:      client.Leases.In(corev1.NamespaceNodeLease).Mirror(ctx, nil),
-		pods:        client.Pods.Mirror(ctx, trimPod),
-		claims:      client.Claims.Mirror(ctx, nil),
-		volumes:     client.Volumes.Mirror(ctx, nil),
-		attachments: client.Attachments.Mirror(ctx, nil),
-	}
-	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		_, err := client.Namespaces.Get(ctx, metav1.NamespaceSystem)
-		v.apiWorks.Store(err == nil)
-	}, probeInterval)
-	return v
-}
-
-// trimPod keeps only what Decide reads, since every pod of the cluster is kept.
-func trimPod(pod *corev1.Pod) {
-	optOut := pod.Annotations[OptOut]
-	if pod.Annotations = nil; optOut != "" {
-		pod.Annotations = map[string]string{OptOut: optOut}
-	}
-	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase}
-	full := pod.Spec
-	pod.Spec = corev1.PodSpec{NodeName: full.NodeName}
-	for _, source := range full.Volumes {
-		if claimName(pod, source) != "" || inlineDisk(source.VolumeSource) {
-			pod.Spec.Volumes = append(pod.Spec.Volumes, source)
-			pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations = full.NodeSelector, full.Affinity, full.Tolerations
-		}
-	}
-}
-
-func (v *view) current() bool {
-	return v.apiWorks.Load() && v.nodes.Filled() && v.leases.Filled() && v.pods.Filled() &&
-		v.claims.Filled() && v.volumes.Filled() && v.attachments.Filled()
-}
-
-func (v *view) snapshot(driver string) Observation {
-	return Observation{
-		Driver: driver, Now: time.Now(), APIWorks: v.current(),
-		Pods: v.pods.All(), Claims: v.claims.All(), Volumes: v.volumes.All(), Attachments: v.attachments.All(),
-	}
-}
-
-// A stopwatch times a node's silence by this controller's clock, so that no other machine's clock matters.
-type stopwatch struct {
-	leaseVersion  string
-	leaseChanged  time.Time
-	notReadySince time.Time
-	healthySince  time.Time
-}
-
-// advance takes in what is seen of a node now. A new stopwatch counts from its first call.
-func (s stopwatch) advance(observed Node, lease *coordinationv1.Lease, now time.Time) (stopwatch, Node) {
-	observed.LeaseDuration = defaultLeaseDuration
-	if lease != nil {
-		observed.LeaseVersion = lease.ResourceVersion
-		if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
-			observed.LeaseDuration = time.Duration(*seconds) * time.Second
-		}
-	}
-	if s.leaseChanged.IsZero() || s.leaseVersion != observed.LeaseVersion {
-		s.leaseVersion, s.leaseChanged = observed.LeaseVersion, now
-	}
-	if s.notReadySince.IsZero() || readiness(observed.Node) != corev1.ConditionFalse {
-		s.notReadySince = now
-	}
-	observed.LeaseSilent, observed.NotReadyFor = now.Sub(s.leaseChanged), now.Sub(s.notReadySince)
-	if s.healthySince.IsZero() || !observed.healthy() {
-		s.healthySince = now
-	}
-	observed.HealthyFor = now.Sub(s.healthySince)
-	return s, observed
+type deathCount struct {
+	count   int
+	lastPod types.UID
+	last    time.Time
 }
 
 // recovery is how much longer the cluster is given to get over a time in which most nodes looked dead: as long as that
@@ -122,50 +45,97 @@ func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
 	return max(r-recovery(elapsed), 0)
 }
 
-// observe is called from one goroutine only.
+// observe waits for nothing: it reads only what is in memory.
 func (c *Controller) observe(ctx context.Context) Observation {
-	o := c.view.snapshot(c.Driver)
-	o.Enabled, o.After, o.CephWorks = c.Enabled, c.After, c.storage.Works()
-	// After a gap in what this controller could see, as when it was frozen, every silence starts again.
-	earlier := c.stopwatches
-	if !o.APIWorks || o.Now.Sub(c.lastObserved) > probeTimeout {
-		earlier = nil
+	o := Observation{
+		Objects: c.Cluster.Objects(), Driver: c.Driver, Enabled: c.Enabled, After: c.After, Now: time.Now(),
+		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{},
 	}
-	elapsed := min(o.Now.Sub(c.lastObserved), probeTimeout)
-	c.stopwatches, c.lastObserved = map[string]stopwatch{}, o.Now
+	// A long gap between rounds means that this controller was frozen.
+	gap := o.Now.Sub(c.seen.now)
+	c.seen.nextRound(o.Now, !o.APIWorks || gap > probeTimeout)
+	c.ages.nextRound(o.Now, false)
 
-	runsPlugin := c.PluginLabels.AsSelectorPreValidated()
-	objects := slices.DeleteFunc(c.view.nodes.All(), func(node *corev1.Node) bool { return !runsPlugin.Matches(labels.Set(node.Labels)) })
-	if c.Enabled {
-		c.tethers.follow(ctx, objects, c.Log)
-	}
-	for _, object := range objects {
-		node := Node{Node: object, HeartbeatSilent: c.storage.Silence(object.Name), MachineSilent: c.tethers.silence(object.Name)}
-		lease := c.view.leases.Get(corev1.NamespaceNodeLease, object.Name)
-		c.stopwatches[object.Name], node = earlier[object.Name].advance(node, lease, o.Now)
-		if o.CephWorks && kube.HasTaint(object, TaintKey(c.Driver)) && node.healthy() {
-			node.Released = c.released(ctx, newIndex(o).groupsOn(node), node.Name)
+	for _, pod := range o.Pods {
+		if terminating(pod) {
+			o.TerminatingFor[pod.UID] = c.seen.elapsed(true, condition{what: "terminating", subject: string(pod.UID)})
 		}
-		o.Nodes = append(o.Nodes, node)
 	}
-	c.recovery = c.recovery.advance(o.Nodes, elapsed)
+	o.Nodes = c.observeNodes(ctx, o.Objects)
+	x := newIndex(o)
+	for _, node := range o.Nodes {
+		c.observeVolumes(ctx, x, node)
+	}
+	c.holdings.forgetUnwanted(o.Now)
+	maps.DeleteFunc(c.deaths, func(_ string, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
+	c.recovery = c.recovery.advance(o.Nodes, min(gap, probeTimeout))
 	o.Recovering = c.recovery > 0
 	return o
 }
 
-// released asks Ceph which of the groups' volumes have been taken from the node. It returns nil if it cannot tell.
-func (c *Controller) released(ctx context.Context, groups []Group, node string) map[string]bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout/2)
-	defer cancel()
-	released := map[string]bool{}
-	for _, group := range groups {
-		for _, v := range group.Volumes {
-			var err error
-			if released[v.Handle], err = c.storage.Released(ctx, v.Handle, node); err != nil {
-				c.Log.Warn("could not read a volume's holders", "volume", v.String(), "error", err)
-				return nil
+func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes []Node) {
+	runsPlugin := c.PluginLabels.AsSelectorPreValidated()
+	ours := slices.DeleteFunc(slices.Clone(objects.AllNodes), func(node *corev1.Node) bool { return !runsPlugin.Matches(labels.Set(node.Labels)) })
+	var machines map[string]Machine
+	if c.Enabled {
+		machines = c.Cluster.Machines(ctx, ours)
+	}
+	leases := map[string]*coordinationv1.Lease{}
+	for _, lease := range objects.Leases {
+		leases[lease.Name] = lease
+	}
+	for _, object := range ours {
+		name := object.Name
+		node := Node{
+			Node: object, Machine: machines[name], HeartbeatSilent: c.storage.Silence(name),
+			LeaseDuration: defaultLeaseDuration, Volumes: map[string]VolumeState{},
+		}
+		if lease := leases[name]; lease != nil {
+			node.LeaseVersion = lease.ResourceVersion
+			if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
+				node.LeaseDuration = time.Duration(*seconds) * time.Second
 			}
 		}
+		sameLease := condition{"lease", name, node.LeaseVersion}
+		node.LeaseSilent, node.LeaseAge = c.seen.elapsed(true, sameLease), c.ages.elapsed(true, sameLease)
+		node.ReadinessFor = c.seen.elapsed(true, condition{"readiness", name, string(readiness(object))})
+		node.HealthyFor = c.seen.elapsed(node.healthy(), condition{what: "healthy", subject: name})
+		nodes = append(nodes, node)
 	}
-	return released
+	return nodes
+}
+
+// observeVolumes fills in node.Volumes.
+func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
+	troubled := !node.healthy() || kube.HasTaint(node.Node, TaintKey(c.Driver))
+	dead := c.storage.Dead(node.Name)
+	for _, group := range x.groupsOn(node) {
+		inFlux := len(group.Pods) == 0 || slices.ContainsFunc(group.Pods, func(pod *corev1.Pod) bool {
+			return pod.Status.Phase != corev1.PodRunning || terminating(pod)
+		})
+		for _, v := range group.Volumes {
+			state := VolumeState{Dead: dead[v.Handle]}
+			if x.CephWorks && (troubled || inFlux) {
+				state.Holding, state.Read = c.holdings.latest(ctx, node.Name, v, node.HeartbeatSilent >= watchesAfter)
+			}
+			state.LapsedFor = c.seen.elapsed(state.Watch == fence.WatchLapsed, condition{"lapsed", node.Name, v.Handle})
+			state.AbandonedFor = c.seen.elapsed(len(group.Pods) == 0, condition{"abandoned", node.Name, v.Handle})
+			if i := slices.IndexFunc(group.Pods, func(pod *corev1.Pod) bool { return state.deadFor(pod) && !terminating(pod) }); i >= 0 {
+				state.DeadFor = c.ages.elapsed(true, condition{"dead", node.Name, v.Handle})
+				state.Deaths = c.countDeath(v.Handle, group.Pods[i].UID, state.DeadFor == 0)
+			}
+			node.Volumes[v.Handle] = state
+		}
+	}
+}
+
+// countDeath counts each pod once, as a plugin that restarts reports the same death anew.
+func (c *Controller) countDeath(handle string, pod types.UID, firstSeen bool) int {
+	deaths := c.deaths[handle]
+	if firstSeen && deaths.lastPod != pod {
+		deaths.count++
+	}
+	deaths.lastPod, deaths.last = pod, time.Now()
+	c.deaths[handle] = deaths
+	return deaths.count
 }

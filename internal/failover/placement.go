@@ -16,8 +16,8 @@ import (
 // nothing, and would stop it if its node is only cut off from Kubernetes. Free CPU and memory are not counted,
 // since preemption or an autoscaler may make room.
 func (x *index) homeless(failed Node, group Group) string {
-	for _, pod := range group.Pods {
-		fits := func(node Node) bool { return node.Name != failed.Name && !node.looksDead() && x.fits(pod, node) }
+	for _, pod := range group.remaining() {
+		fits := func(node Node) bool { return node.Name != failed.Name && node.healthy() && x.fits(pod, node) }
 		if pod.DeletionTimestamp == nil && !slices.ContainsFunc(x.Nodes, fits) || pinnedByOwner(pod) {
 			return fmt.Sprintf("pod %s has no other node to run on", podName(pod))
 		}

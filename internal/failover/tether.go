@@ -30,6 +30,8 @@ type tether struct {
 	// silentSince is when the first question that got no answer was sent. It is nil while the machine answers, and
 	// until it first has.
 	silentSince atomic.Pointer[time.Time]
+	// answers is set while the latest question was answered.
+	answers atomic.Bool
 }
 
 func tie(ctx context.Context, target netip.AddrPort, log *slog.Logger) *tether {
@@ -59,6 +61,7 @@ func (t *tether) run(ctx context.Context, log *slog.Logger) {
 		conn, err := dialer.DialContext(ctx, "tcp", t.target.String())
 		if err == nil || errors.Is(err, syscall.ECONNREFUSED) {
 			t.silentSince.Store(nil)
+			t.answers.Store(true)
 			everAnswered, misses = true, 0
 		}
 		if err == nil {
@@ -68,6 +71,7 @@ func (t *tether) run(ctx context.Context, log *slog.Logger) {
 		if err != nil && !errors.Is(err, syscall.ECONNREFUSED) {
 			if misses++; everAnswered {
 				t.silentSince.CompareAndSwap(nil, &asked)
+				t.answers.Store(false)
 			}
 		}
 		if misses == slowAfter {
@@ -127,11 +131,4 @@ func (all tethers) follow(ctx context.Context, nodes []*corev1.Node, log *slog.L
 			all[name] = tie(ctx, target, log.With("node", name))
 		}
 	}
-}
-
-func (all tethers) silence(node string) time.Duration {
-	if t := all[node]; t != nil {
-		return t.silence()
-	}
-	return 0
 }

@@ -138,6 +138,10 @@ func (r Resource[T]) Create(ctx context.Context, object T) error {
 func (r Resource[T]) ForceDelete(ctx context.Context, object T) error {
 	options := metav1.NewDeleteOptions(0)
 	options.Preconditions = metav1.NewUIDPreconditions(string(object.GetUID()))
+	return r.delete(ctx, object, options)
+}
+
+func (r Resource[T]) delete(ctx context.Context, object T, options *metav1.DeleteOptions) error {
 	return r.In(object.GetNamespace()).at(r.api.Delete()).Name(object.GetName()).Body(options).Do(ctx).Error()
 }
 

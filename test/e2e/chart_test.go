@@ -59,6 +59,10 @@ func TestChartValues(t *testing.T) {
 		{lab + ",lab.key=Ag" + strings.Repeat("A", 11) + "CAA" + strings.Repeat("A", 43) + "=", "kind: Secret", false},
 		{lab + ",lab.key=" + strings.Repeat("x", 38) + "==", "/lab/key", true},
 		{"--set=node.mounter=nbd" + monitors, "/node/mounter", true},
+		{monitors, "--failover-after=15s", false},
+		{monitors, "renew-deadline=9s\n            - --feature-gates=ReleaseLeaderElectionOnExit=true", false},
+		// An older sidecar would not start with a gate that it does not know.
+		{"--set=sidecars.attacher=example/csi-attacher:v4.9.0" + monitors, "renew-deadline=9s\n          securityContext", false},
 		{"--set=failover.afterSeconds=30" + monitors, "--failover-after=30s", false},
 		{"--set=failover.afterSeconds=1" + monitors, "/failover/afterSeconds", true},
 		{"--set=failovr.enabled=false" + monitors, "failovr", true},

@@ -2,8 +2,7 @@
 
 # Watching, and telling the story in Events.
 controller:
-  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
@@ -14,7 +13,7 @@ controller:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 
 failover:
-  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
 
 provisioner:

@@ -1,11 +1,14 @@
 {{- $sidecars := dict
   "provisioner" (list "--timeout=150s" "--retry-interval-max=30s" "--default-fstype=ext4" "--extra-create-metadata")
-  "attacher" (list "--timeout=60s" "--retry-interval-max=10s" "--default-fstype=ext4" "--worker-threads=100")
+  "attacher" (list "--timeout=60s" "--retry-interval-max=10s" "--default-fstype=ext4" "--worker-threads=100"
+    "--leader-election-lease-duration=12s" "--leader-election-renew-deadline=9s")
   "resizer" (list "--timeout=150s" "--retry-interval-max=30s" "--handle-volume-inuse-error=false") }}
 {{- if include "palisade.snapshots" . }}
   {{- $groups := printf "--feature-gates=CSIVolumeGroupSnapshot=%s" (include "palisade.groupSnapshots" . | default "false") }}
   {{- $_ := set $sidecars "snapshotter" (list "--timeout=150s" "--retry-interval-max=30s" "--extra-create-metadata" $groups) }}
-{{- end -}}
+{{- end }}
+{{- /* From these versions a sidecar can give up its lease when it stops, so that a drain need not wait for it to run out. */}}
+{{- $releasesLease := dict "provisioner" ">=6.0.0" "attacher" ">=4.10.0" "resizer" ">=2.0.0" "snapshotter" ">=8.4.0" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -45,6 +48,7 @@ spec:
             - controller
             - --endpoint=unix:///csi/csi.sock
             - --http-address=:{{ .Values.controller.httpPort }}
+            - --pod={{ .Release.Namespace }}/$(POD_NAME)
             - --failover={{ .Values.failover.enabled }}
             {{- with .Values.failover.afterSeconds }}
             - --failover-after={{ . }}s
@@ -54,6 +58,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- include "palisade.cephEnv" . | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.controller.httpPort }}}
@@ -72,6 +77,10 @@ spec:
             - --leader-election
             - --leader-election-retry-period=2s
             {{- toYaml $args | nindent 12 }}
+            {{- $version := get $.Values.sidecars $name | regexFind `:v\d+\.\d+\.\d+` | trimPrefix ":v" | default "0.0.0" }}
+            {{- if semverCompare (get $releasesLease $name) $version }}
+            - --feature-gates=ReleaseLeaderElectionOnExit=true
+            {{- end }}
           {{- include "palisade.unprivileged" $ | nindent 10 }}
           resources: {{ toJson $.Values.sidecars.resources }}
           volumeMounts:

@@ -1,0 +1,129 @@
+package failover
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/palisade-csi/palisade/internal/kube"
+)
+
+const (
+	probeInterval = 2 * time.Second
+	probeTimeout  = 4 * time.Second
+)
+
+// Cluster is what failover needs of Kubernetes. The calls that change it are those of kube.Client.
+type Cluster interface {
+	// Objects returns the latest copy of the cluster. It does not block.
+	Objects() Objects
+	// Machines returns how the nodes' kernels respond, by name. It does not block, and is for one goroutine.
+	Machines(ctx context.Context, nodes []*corev1.Node) map[string]Machine
+	// Unchanged asks the API server whether the node and its Lease are still as they were observed: a watch can lag.
+	Unchanged(ctx context.Context, observed Node) (bool, error)
+	Record(kube.Event)
+
+	AddTaint(ctx context.Context, node *corev1.Node, key string) error
+	RemoveTaint(ctx context.Context, node *corev1.Node, key string) error
+	ForgetVolumesInUse(ctx context.Context, node string, volumes []corev1.UniqueVolumeName) error
+	DeletePod(ctx context.Context, pod *corev1.Pod, force bool) error
+	Disrupt(ctx context.Context, pod *corev1.Pod, disruption kube.Disruption) (*corev1.Pod, error)
+}
+
+type watchedCluster struct {
+	*kube.Client
+	*kube.Recorder
+	log     *slog.Logger
+	tethers tethers
+
+	nodes       *kube.Mirror[*corev1.Node]
+	leases      *kube.Mirror[*coordinationv1.Lease]
+	namespaces  *kube.Mirror[*corev1.Namespace]
+	pods        *kube.Mirror[*corev1.Pod]
+	claims      *kube.Mirror[*corev1.PersistentVolumeClaim]
+	volumes     *kube.Mirror[*corev1.PersistentVolume]
+	attachments *kube.Mirror[*storagev1.VolumeAttachment]
+	// apiWorks is probed, because a watch that has gone quiet looks the same as a cluster that has.
+	apiWorks atomic.Bool
+}
+
+// Watch keeps a copy of the cluster until ctx ends. Its Events have the driver as their source.
+func Watch(ctx context.Context, client *kube.Client, driver string, log *slog.Logger) Cluster {
+	c := &watchedCluster{
+		Client: client, Recorder: kube.NewRecorder(ctx, client, driver, log), log: log, tethers: tethers{},
+		nodes:       client.Nodes.Mirror(ctx, func(node *corev1.Node) { node.Status.Images = nil }),
+		leases:      client.Leases.In(corev1.NamespaceNodeLease).Mirror(ctx, nil),
+		namespaces:  client.Namespaces.Mirror(ctx, nil),
+		pods:        client.Pods.Mirror(ctx, trimPod),
+		claims:      client.Claims.Mirror(ctx, nil),
+		volumes:     client.Volumes.Mirror(ctx, nil),
+		attachments: client.Attachments.Mirror(ctx, nil),
+	}
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		_, err := client.Namespaces.Get(ctx, metav1.NamespaceSystem)
+		c.apiWorks.Store(err == nil)
+	}, probeInterval)
+	return c
+}
+
+// trimPod keeps only what Decide reads, since every pod of the cluster is kept.
+func trimPod(pod *corev1.Pod) {
+	for key := range pod.Annotations {
+		if key != OptOut && key != AfterAnnotation {
+			delete(pod.Annotations, key)
+		}
+	}
+	status := corev1.PodStatus{Phase: pod.Status.Phase}
+	if podReady(pod) {
+		status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	}
+	full := pod.Spec
+	pod.Spec, pod.Status = corev1.PodSpec{NodeName: full.NodeName}, status
+	for _, source := range full.Volumes {
+		if claimName(pod, source) != "" || inlineDisk(source.VolumeSource) {
+			pod.Spec.Volumes = append(pod.Spec.Volumes, source)
+			pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations = full.NodeSelector, full.Affinity, full.Tolerations
+		}
+	}
+}
+
+func (c *watchedCluster) Objects() Objects {
+	filled := c.nodes.Filled() && c.leases.Filled() && c.namespaces.Filled() && c.pods.Filled() &&
+		c.claims.Filled() && c.volumes.Filled() && c.attachments.Filled()
+	return Objects{
+		APIWorks: filled && c.apiWorks.Load(),
+		AllNodes: c.nodes.All(), Leases: c.leases.All(), Namespaces: c.namespaces.All(),
+		Pods: c.pods.All(), Claims: c.claims.All(), Volumes: c.volumes.All(), Attachments: c.attachments.All(),
+	}
+}
+
+func (c *watchedCluster) Machines(ctx context.Context, nodes []*corev1.Node) map[string]Machine {
+	c.tethers.follow(ctx, nodes, c.log)
+	machines := map[string]Machine{}
+	for name, t := range c.tethers {
+		machines[name] = Machine{Answers: t.answers.Load(), Silent: t.silence()}
+	}
+	return machines
+}
+
+func (c *watchedCluster) Unchanged(ctx context.Context, observed Node) (bool, error) {
+	node, err := c.Nodes.Get(ctx, observed.Name)
+	if err != nil || node.ResourceVersion != observed.ResourceVersion {
+		return false, err
+	}
+	lease, err := c.Leases.In(corev1.NamespaceNodeLease).Get(ctx, observed.Name)
+	if apierrors.IsNotFound(err) {
+		return observed.LeaseVersion == "", nil
+	}
+	return err == nil && lease.ResourceVersion == observed.LeaseVersion, err
+}

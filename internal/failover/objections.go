@@ -1,0 +1,102 @@
+package failover
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// OptOut is the annotation that, set to "false" on a pod, a claim, a namespace or a node, keeps failover away from it.
+const OptOut = "palisade.rbd.csi/failover"
+
+// inability says why this controller can move no pod at all, or returns "".
+func (x *index) inability() string {
+	switch {
+	case !x.Enabled:
+		return "failover is turned off"
+	case !x.CephWorks:
+		return "the controller cannot write to Ceph, so it cannot fence"
+	}
+	return ""
+}
+
+// doubt says why no node is to be failed over at present, or returns "".
+func (x *index) doubt() string {
+	dead, most := mostLookDead(x.Nodes)
+	switch inability := x.inability(); {
+	case inability != "":
+		return inability
+	case most:
+		return fmt.Sprintf("%d of %d nodes look dead, so the fault may lie elsewhere", dead, len(x.Nodes))
+	case x.Recovering:
+		return "most nodes looked dead a moment ago, and this one may yet come back too"
+	}
+	return ""
+}
+
+// objection says why a group's pods must not be force-deleted, or returns "".
+func (x *index) objection(node Node, group Group) string {
+	if optedOut(node) {
+		return "the node has opted out with " + OptOut
+	}
+	for _, pod := range group.remaining() {
+		if why := cmp.Or(x.mustStay(node, pod), x.unfenced(pod)); why != "" {
+			return why
+		}
+	}
+	return ""
+}
+
+// mustStay says why a pod must not be deleted in any way, or returns "".
+func (x *index) mustStay(node Node, pod *corev1.Pod) string {
+	for _, object := range slices.Concat(x.scopesOf(node, pod)...) {
+		if optedOut(object) {
+			return describe(object) + " has opted out with " + OptOut
+		}
+	}
+	if metav1.GetControllerOf(pod) == nil && pod.DeletionTimestamp == nil {
+		return describe(pod) + " has no controller that would replace it"
+	}
+	return ""
+}
+
+func optedOut(object metav1.Object) bool {
+	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()[OptOut]), "false")
+}
+
+// unfenced names a volume of the pod that another driver serves and that a second writer could destroy, or returns "".
+func (x *index) unfenced(pod *corev1.Pod) string {
+	for _, source := range pod.Spec.Volumes {
+		var kind string
+		switch _, pv := x.bound(pod, source); {
+		case pv != nil && x.ours(pv):
+		case pv != nil && isBlock(pv) && writes(source, pv):
+			kind = "writable block"
+		case pv != nil && !singleNode(pv) && (allows(pv, corev1.ReadWriteMany) || !writes(source, pv)):
+		case claimName(pod, source) != "" || inlineDisk(source.VolumeSource):
+			kind = "single-node"
+		}
+		if kind != "" {
+			return fmt.Sprintf("%s also has the %s volume %q, which Palisade cannot fence", describe(pod), kind, source.Name)
+		}
+	}
+	return ""
+}
+
+func isBlock(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock
+}
+
+func writes(source corev1.Volume, pv *corev1.PersistentVolume) bool {
+	readOnly := source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly
+	return !readOnly && !slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
+}
+
+func inlineDisk(s corev1.VolumeSource) bool {
+	return s.RBD != nil || s.ISCSI != nil || s.FC != nil || s.FlexVolume != nil || s.Cinder != nil || s.PortworxVolume != nil ||
+		s.AWSElasticBlockStore != nil || s.GCEPersistentDisk != nil || s.AzureDisk != nil || s.VsphereVolume != nil
+}

@@ -1,0 +1,67 @@
+package failover
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/palisade-csi/palisade/internal/kube"
+)
+
+// Regrant gives a released volume back to its node, where a new pod waits for it.
+type Regrant struct {
+	Node   *corev1.Node
+	Volume Volume
+	// Epoch is that of the hold that was released.
+	Epoch uint64
+}
+
+// releaseNeedsHelp reports whether a volume was taken from a group whose kubelet will not see that through.
+// An operator has released it, or a failover was interrupted after its fence.
+func (x *index) releaseNeedsHelp(node Node, group Group) bool {
+	if !slices.ContainsFunc(group.Volumes, func(v Volume) bool { return node.Volumes[v.Handle].Taken }) {
+		return false
+	}
+	interrupted := kube.HasTaint(node.Node, TaintKey(x.Driver)) && x.objection(node, group) == ""
+	return !node.healthy() || interrupted || group.abandoned() || x.givenUp(node, group)
+}
+
+// finishRelease has no need to doubt or wait: the pods have lost their volume for good.
+func (p *Plan) finishRelease(x *index, rescue *Rescue, group Group, failure string) {
+	node, inability := rescue.Node, x.inability()
+	failure = cmp.Or(failure, "a volume was released from it")
+	if inability == "" && !node.healthy() {
+		rescue.Failure = failure
+	}
+	why := inability
+	for _, pod := range group.remaining() {
+		if !x.stuck(pod) { // To release a pod's volume and delete the pod overrules its opt-out.
+			why = cmp.Or(why, x.mustStay(node, pod))
+		}
+		why = cmp.Or(why, x.unfenced(pod))
+	}
+	switch {
+	case why == "":
+		rescue.Moves = append(rescue.Moves, Move{Group: group, Reason: failure, Silent: node.silent(), Released: true})
+	case !node.healthy():
+		p.hold(x, node, group, failure, why, inability)
+	}
+}
+
+// regrant serves a successor that landed on its predecessor's node. Kubernetes sees no reason to attach anew then.
+func (p *Plan) regrant(x *index, node Node, group Group) {
+	for _, v := range group.Volumes {
+		state, attachment := node.Volumes[v.Handle], x.attachment(node.Name, v)
+		if !state.Fenced || attachment == nil || attachment.DeletionTimestamp != nil {
+			continue
+		}
+		staying := slices.DeleteFunc(x.usersOf(v.Handle, node.Name), terminating)
+		isNew := func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending && !state.deadFor(pod) }
+		if slices.ContainsFunc(staying, isNew) {
+			p.Regrants = append(p.Regrants, Regrant{Node: node.Node, Volume: v, Epoch: state.Epoch})
+		}
+	}
+}
+
+func terminating(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }

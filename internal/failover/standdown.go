@@ -1,0 +1,39 @@
+package failover
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// standDownAfter leaves the other replica's attacher the time to take over before lostLinkAfter.
+const standDownAfter = 20 * time.Second
+
+// shouldStandDown reports whether this replica has lost Ceph while another still has it. Its sidecars would go on
+// leading, and no volume could be attached or detached. They exit when it does, and then wait until it is ready.
+func (c *Controller) shouldStandDown(o Observation) bool {
+	// A replica that has never been ready has no sidecar that leads.
+	c.wasReady = c.wasReady || o.CephWorks
+	alone := c.wasReady && !o.CephWorks && hasReadyReplica(o.Pods, c.Pod)
+	return c.seen.elapsed(alone, condition{what: "alone without Ceph"}) >= standDownAfter
+}
+
+func hasReadyReplica(pods []*corev1.Pod, name string) bool {
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return podName(pod) == name })
+	if i < 0 || metav1.GetControllerOf(pods[i]) == nil {
+		return false
+	}
+	owner := metav1.GetControllerOf(pods[i]).UID
+	return slices.ContainsFunc(pods, func(other *corev1.Pod) bool {
+		controller := metav1.GetControllerOfNoCopy(other)
+		return other != pods[i] && controller != nil && controller.UID == owner && podReady(other) && !terminating(other)
+	})
+}
+
+func podReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

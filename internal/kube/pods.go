@@ -1,0 +1,55 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// DeletePod deletes a pod that has not changed since it was read, so that of two callers one gets a conflict.
+// Without force, the pod has its own grace period.
+func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, force bool) error {
+	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}}
+	if force {
+		options.GracePeriodSeconds = new(int64(0))
+	}
+	return c.Pods.delete(ctx, pod, options)
+}
+
+// Disruption is why a pod ends through no fault of its own.
+type Disruption struct {
+	Reason, Message string
+	// FailedAt, if set, also marks the pod as Failed, in place of a kubelet that cannot. A Job counts its backoff from then.
+	FailedAt time.Time
+}
+
+// Disrupt gives a pod the DisruptionTarget condition, which a Job's podFailurePolicy can match. It returns the changed pod.
+func (c *Client) Disrupt(ctx context.Context, pod *corev1.Pod, disruption Disruption) (*corev1.Pod, error) {
+	var patch struct {
+		// The API server refuses to change a UID, so the patch cannot reach a successor of the same name.
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   corev1.PodStatus  `json:"status"`
+	}
+	patch.Metadata.UID = pod.UID
+	patch.Status.Conditions = []corev1.PodCondition{{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
+		Reason: disruption.Reason, Message: disruption.Message,
+	}}
+	if !disruption.FailedAt.IsZero() {
+		patch.Status.Phase = corev1.PodFailed
+		patch.Status.Conditions = append(patch.Status.Conditions, corev1.PodCondition{
+			Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.NewTime(disruption.FailedAt),
+		})
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	pods := c.Pods.In(pod.Namespace)
+	request := pods.at(pods.api.Patch(types.StrategicMergePatchType)).Name(pod.Name).SubResource("status")
+	return decode[*corev1.Pod](request.Body(body).Do(ctx).Get())
+}
