@@ -36,7 +36,7 @@ PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|k
 # Any suite that starts a lab can be named, such as ./test/storage.
 SUITES   ?= ./sanity ./test/fencing
 # These tests of test/e2e start clusters of their own, and have their own targets.
-E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes
+E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd
 
 GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
@@ -44,7 +44,7 @@ ceph_root    = scripts/ceph-root $(1) $(if $(filter krbd,$(MOUNTER))$(PALISADE_T
 in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 
 .PHONY: test-ceph18 test-ceph20 test-model test-life chaos fuzz bench
-.PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all bench-failover
+.PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e
 .NOTPARALLEL:
@@ -121,6 +121,10 @@ test-e2e-krbd: deps-kubernetes deps-guests
 test-e2e-ceph: deps-kubernetes
 	$(if $(CEPH),scripts/ceph-root $(CEPH))
 	$(GO_TEST) -tags e2e -v -run TestOwnCeph ./test/e2e -ceph=$(or $(CEPH),host) $(TESTFLAGS)
+
+test-failover: deps-kubernetes
+	@scripts/install-packages dbus-daemon python3-jeepney xfsprogs
+	$(GO_TEST) -tags e2e -timeout=1h -v -run 'TestNoFalseFailover|TestNoDeadEnd' ./test/e2e $(TESTFLAGS)
 
 test-upgrade: deps-kubernetes
 	scripts/as-root test/e2e/prepare.sh released

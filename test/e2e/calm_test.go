@@ -17,7 +17,7 @@ import (
 const (
 	// outage is long enough for every Lease and heartbeat to be overdue.
 	outage = 16 * time.Second
-	// longestRestart is short of the 34 to 44 s without a kubelet after which its node has failed in truth.
+	// longestRestart is short of the time without a kubelet after which Kubernetes marks its node Unknown.
 	longestRestart = 26 * time.Second
 	leaseExpiry    = 44 * time.Second
 )
@@ -59,7 +59,7 @@ func (s *suite) expectNoFailover(t *testing.T) func(*testing.T) {
 		events, err := s.api.Events.List(t.Context())
 		must(t, err)
 		for _, event := range events {
-			if slices.Contains([]string{"NodeFailed", "FailedOver"}, event.Reason) && event.LastTimestamp.After(start) {
+			if slices.Contains([]string{"NodeFailed", "FailedOver", "Evicted"}, event.Reason) && event.LastTimestamp.After(start) {
 				t.Errorf("%s: %s", event.Reason, event.Message)
 			}
 		}
@@ -89,9 +89,9 @@ func (s *suite) falseAlarms(t *testing.T) {
 
 	t.Log("a drain")
 	noFailover, start := s.expectNoFailover(t), time.Now()
-	s.kubectl(t, "drain", holder.Name, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout="+patience.String())
+	s.drain(t, holder)
 	for _, w := range s.writers {
-		w.await(t, start, "record off "+holder.Name, func(e entry) bool { return e.event == "ack" && e.node != holder.Name })
+		w.awaitMove(t, holder, start)
 	}
 	s.kubectl(t, "uncordon", holder.Name)
 	s.awaitHealthy(t)
@@ -103,29 +103,36 @@ func (s *suite) falseAlarms(t *testing.T) {
 	s.interruptKubelets(t, other)
 }
 
+func (s *suite) drain(t *testing.T, node *cluster.Host) {
+	t.Helper()
+	s.kubectl(t, "drain", node.Name, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout="+patience.String())
+}
+
+func nft(t *testing.T, node *cluster.Host, command string) {
+	t.Helper()
+	_, err := node.Run("nft", command)
+	must(t, err)
+}
+
 // interruptKubelets is as when the load balancer of the kubelets alone fails, while pods still reach the API server.
 // The holder comes back last, when its Lease has expired and most nodes are well again.
 func (s *suite) interruptKubelets(t *testing.T, holder *cluster.Host) {
 	t.Log("an API server outage that only the kubelets see")
 	calm := s.expectCalm(t)
-	nft := func(node *cluster.Host, command string) {
-		_, err := node.Run("nft", command)
-		must(t, err)
-	}
 	for _, node := range s.nodes {
-		nft(node, "table ip e2e { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }")
+		nft(t, node, "table ip e2e { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }")
 	}
 	time.Sleep(leaseExpiry)
 	others, back := slices.DeleteFunc(slices.Clone(s.nodes), func(h *cluster.Host) bool { return h == holder }), time.Now()
 	for _, node := range others {
-		nft(node, "delete table ip e2e")
+		nft(t, node, "delete table ip e2e")
 	}
 	for _, node := range others {
 		s.awaitLease(t, node, back)
 		s.awaitKubectl(t, "wait", "--for=condition=Ready", "node/"+node.Name)
 	}
 	time.Sleep(2 * time.Second)
-	nft(holder, "delete table ip e2e")
+	nft(t, holder, "delete table ip e2e")
 	s.awaitLease(t, holder, back)
 	calm(t)
 }

@@ -42,11 +42,9 @@ func (s *suite) controllerNodes(t *testing.T) (leader, follower *cluster.Host) {
 func (s *suite) awaitFailover(t *testing.T, victim *cluster.Host, after time.Time) (last time.Time) {
 	t.Helper()
 	for _, w := range s.writers {
-		ack := w.await(t, after, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
-		if ack.at.After(last) {
-			last = ack.at
+		if moved := w.awaitMove(t, victim, after); moved.After(last) {
+			last = moved
 		}
-		w.checkJournal(t)
 	}
 	node, err := s.api.Nodes.Get(t.Context(), victim.Name)
 	must(t, err)
@@ -88,7 +86,7 @@ func (s *suite) gatherWithOptedOut(t *testing.T, node *cluster.Host, name string
 	return w
 }
 
-// cutOffAndKubeletStopped has one node recover during the 50 s that Kubernetes takes to miss the other's kubelet.
+// cutOffAndKubeletStopped has one node recover during the time that Kubernetes takes to miss the other's kubelet.
 // The writers then go back to the first, which so shows that it takes volumes again without a reboot.
 func (s *suite) cutOffAndKubeletStopped(t *testing.T) {
 	leader, follower := s.controllerNodes(t)
@@ -122,7 +120,7 @@ func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 	s.report(t, "failover after a node is cut off", s.awaitFailover(t, victim, start).Sub(start))
 	for _, object := range []string{"Pod/files-0", "PersistentVolumeClaim/files", "Node/" + victim.Name} {
 		s.awaitEvent(t, object, "Fenced", victim.Address)
-		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "its machine and its Ceph heartbeat")
+		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "its machine, its kubelet and its Ceph heartbeat")
 	}
 	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "delete pod stays-0 --force")
 
@@ -187,8 +185,7 @@ func (s *suite) awaitLease(t *testing.T, node *cluster.Host, after time.Time) {
 func (s *suite) leaderKilled(t *testing.T) {
 	victim, heir := s.controllerNodes(t)
 	noFailover := s.expectNoFailover(t)
-	_, err := victim.Run("nft", "table ip e2e { chain in { type filter hook input priority 0; ip saddr != "+s.ControlPlane.Address+" tcp dport 10250 drop; }; }")
-	must(t, err)
+	nft(t, victim, "table ip e2e { chain in { type filter hook input priority 0; ip saddr != "+s.ControlPlane.Address+" tcp dport 10250 drop; }; }")
 	blocked := time.Now()
 	stays := s.gatherWithOptedOut(t, victim, "held")
 	s.awaitLease(t, victim, blocked.Add(5*time.Second))
@@ -198,11 +195,10 @@ func (s *suite) leaderKilled(t *testing.T) {
 	must(t, victim.Kill())
 	s.report(t, "failover after the node of the leading controller is killed", s.awaitFailover(t, victim, start).Sub(start))
 
-	s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "its kubelet and its Ceph heartbeat", "has opted out", "delete pod held-0 --force")
+	advice := s.awaitEvent(t, "Pod/held-0", "FailoverHeld", "its kubelet and its Ceph heartbeat are both silent", "has opted out")
 	s.awaitEvent(t, "PersistentVolumeClaim/held", "VolumeAbnormal", victim.Name, "sends no heartbeat")
-	s.kubectl(t, "delete", "pod", "held-0", "--force")
-	stays.await(t, start, "record off "+victim.Name, func(e entry) bool { return e.event == "ack" && e.node != victim.Name })
-	stays.checkJournal(t)
+	s.follow(t, advice)
+	stays.awaitMove(t, victim, start)
 	s.kubectl(t, "delete", "statefulset/held", "pvc/held", "--wait=false")
 	must(t, victim.Boot())
 	s.awaitReturn(t, victim)

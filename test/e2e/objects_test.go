@@ -37,10 +37,14 @@ type pod struct {
 // A pair is a pod that has the claims NAME-left and NAME-right.
 type pair struct{ Name, Script string }
 
-func (pair) template() string   { return "pair" }
-func (claim) template() string  { return "claim" }
-func (pod) template() string    { return "pod" }
-func (writer) template() string { return "writer" }
+// A sharedDisk is a ReadWriteMany block volume that is not Palisade's, with its claim.
+type sharedDisk struct{ Name, Device string }
+
+func (sharedDisk) template() string { return "sharedDisk" }
+func (pair) template() string       { return "pair" }
+func (claim) template() string      { return "claim" }
+func (pod) template() string        { return "pod" }
+func (writer) template() string     { return "writer" }
 
 func (s *suite) create(t *testing.T, objects ...object) {
 	t.Helper()
@@ -104,8 +108,8 @@ func (s *suite) shell(t *testing.T, pod, script string) string {
 	return s.kubectl(t, "exec", pod, "--", "sh", "-ec", script)
 }
 
-// awaitEvent waits for an Event on the object ("Pod/name") whose message has all the phrases.
-func (s *suite) awaitEvent(t *testing.T, object, reason string, phrases ...string) {
+// awaitEvent waits for an Event on the object ("Pod/name") whose message has all the phrases, and returns that.
+func (s *suite) awaitEvent(t *testing.T, object, reason string, phrases ...string) (message string) {
 	t.Helper()
 	eventually(t, func() error {
 		events, err := s.api.Events.In("default").List(t.Context())
@@ -119,12 +123,14 @@ func (s *suite) awaitEvent(t *testing.T, object, reason string, phrases ...strin
 			}
 			lacks := func(phrase string) bool { return !strings.Contains(event.Message, phrase) }
 			if event.Reason == reason && !slices.ContainsFunc(phrases, lacks) {
+				message = event.Message
 				return nil
 			}
 			seen = append(seen, event.Reason+": "+event.Message)
 		}
 		return fmt.Errorf("%s has no Event %s with %q, only %q", object, reason, phrases, seen)
 	})
+	return message
 }
 
 func tainted(node *corev1.Node) bool { return kube.HasTaint(node, failover.TaintKey(driverName)) }
@@ -174,7 +180,7 @@ func (s *suite) metric(t *testing.T, component string, node *cluster.Host, serie
 	pods, err := s.api.Pods.In(system).List(t.Context())
 	must(t, err)
 	i := slices.IndexFunc(pods, func(p *corev1.Pod) bool {
-		return p.Labels[componentLabel] == component && p.Spec.NodeName == node.Name
+		return p.Labels[componentLabel] == component && p.Spec.NodeName == node.Name && p.Status.Phase == corev1.PodRunning
 	})
 	if i < 0 {
 		t.Fatalf("%s has no %s pod", node.Name, component)

@@ -61,6 +61,7 @@ func TestKubernetes(t *testing.T) {
 		{"CutOffAndKubeletStopped", s.cutOffAndKubeletStopped},
 		{"NodeKilled", s.nodeKilled},
 		{"LeaderKilled", s.leaderKilled},
+		{"LinkLostAndMappingsDead", s.linkLostAndMappingsDead},
 		{"FalseAlarms", s.falseAlarms},
 		// Next, because watches take up to a minute to resume after the API server's outage, and a boot makes new ones.
 		{"PowerLoss", s.powerLoss},

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,12 +17,19 @@ import (
 	"github.com/palisade-csi/palisade/test/e2e/cluster"
 )
 
-// A writer is a StatefulSet of one pod that runs ./writer on the claim of the same name.
+// A writer is a workload of one pod that runs ./writer on the claim of the same name.
 type writer struct {
 	Name, Journals string
-	Block, OptOut  bool
+	// Kind is Deployment, Job, or empty for a StatefulSet.
+	Kind          string
+	Block, OptOut bool
+	// After is the failover-after annotation, Node the only node for the pod, and OtherDisk a second claim.
+	After, Node, Toleration, OtherDisk string
+	// StopSeconds is how long the pod goes on writing once it is told to stop.
+	StopSeconds int
 }
 
+// pod is for a StatefulSet.
 func (w writer) pod() string { return w.Name + "-0" }
 
 func (s *suite) startWriter(t *testing.T, c claim, optOut bool) writer {
@@ -30,6 +38,35 @@ func (s *suite) startWriter(t *testing.T, c claim, optOut bool) writer {
 	c.Lasting = true
 	s.create(t, c, w)
 	return w
+}
+
+// startOn starts writers on a node, each with a claim of its own, and returns them once they write.
+func (s *suite) startOn(t *testing.T, node *cluster.Host, writers ...writer) []writer {
+	t.Helper()
+	s.prefer(t, node)
+	start := time.Now()
+	var objects []object
+	for i, w := range writers {
+		writers[i].Journals = filepath.Join(s.Dir, "journals")
+		objects = append(objects, claim{Name: w.Name, Block: w.Block, Lasting: true}, writers[i])
+	}
+	s.create(t, objects...)
+	for _, w := range writers {
+		w.awaitAckOn(t, node, start)
+	}
+	return writers
+}
+
+// removeWriters deletes their claims too, and waits until their pods are gone.
+func (s *suite) removeWriters(t *testing.T, writers ...writer) {
+	t.Helper()
+	arguments, names := []string{"delete", "--wait=false"}, []string{}
+	for _, w := range writers {
+		w.checkJournal(t)
+		arguments, names = append(arguments, cmp.Or(w.Kind, "StatefulSet")+"/"+w.Name, "pvc/"+w.Name), append(names, w.Name)
+	}
+	s.kubectl(t, arguments...)
+	s.awaitKubectl(t, "delete", "pods", "--selector=writer in ("+strings.Join(names, ",")+")")
 }
 
 // An entry is a line of a writer's journal.
@@ -81,6 +118,28 @@ func (w writer) awaitAck(t *testing.T, after time.Time) entry {
 	return w.await(t, after, "new record", func(e entry) bool { return e.event == "ack" })
 }
 
+func (w writer) awaitAckOn(t *testing.T, node *cluster.Host, after time.Time) entry {
+	t.Helper()
+	return w.await(t, after, "record on "+node.Name, func(e entry) bool { return e.event == "ack" && e.node == node.Name })
+}
+
+// awaitMove returns when the writer first wrote on another node, having checked that it lost nothing.
+func (w writer) awaitMove(t *testing.T, from *cluster.Host, after time.Time) time.Time {
+	t.Helper()
+	ack := w.await(t, after, "record off "+from.Name, func(e entry) bool { return e.event == "ack" && e.node != from.Name })
+	w.checkJournal(t)
+	return ack.at
+}
+
+// awaitRestart is awaitMove for a new pod on any node.
+func (w writer) awaitRestart(t *testing.T, after time.Time) time.Time {
+	t.Helper()
+	found := w.await(t, after, "new start", func(e entry) bool { return e.event == "found" })
+	ack := w.awaitAck(t, found.at.Add(-time.Millisecond))
+	w.checkJournal(t)
+	return ack.at
+}
+
 // checkJournal checks the promises: a writer that starts finds every record acknowledged so far, and from then on
 // no earlier writer has a record acknowledged.
 func (w writer) checkJournal(t *testing.T) {
@@ -125,7 +184,7 @@ func (s *suite) gatherOn(t *testing.T, node *cluster.Host) {
 	start := time.Now()
 	s.kubectl(t, "delete", "pods", "--selector=writer", "--field-selector=spec.nodeName!="+node.Name, "--wait=false")
 	for _, w := range s.writers {
-		w.await(t, start, "record on "+node.Name, func(e entry) bool { return e.event == "ack" && e.node == node.Name })
+		w.awaitAckOn(t, node, start)
 	}
 }
 

@@ -155,16 +155,36 @@ clusters: [{name: e2e, cluster: {server: %q, certificate-authority: %q}}]
 users: [{name: e2e, user: {token: %q}}]
 `
 
+// AddAPIServer boots a second API server, on a host of its own. Call it after the last NewNode.
+func (c *Cluster) AddAPIServer() (*Host, error) {
+	h := c.newHost("api-server", controlPlaneNumber+1)
+	h.services = []service{c.apiServerService(h.Address)}
+	if err := h.Boot(); err != nil {
+		return nil, err
+	}
+	return h, retry(func() error {
+		_, err := c.Kubectl("", "--server=https://"+h.Address+":6443", "--tls-server-name="+c.ControlPlane.Address, "get", "--raw=/readyz")
+		return err
+	})
+}
+
+func etcdURL() string { return "http://" + address(controlPlaneNumber) + ":2379" }
+
+func (c *Cluster) apiServerService(address string) service {
+	certificate, key := c.path("crt"), c.path("key")
+	return service{"kube-apiserver", []string{"kube-apiserver", "--etcd-servers=" + etcdURL(),
+		"--advertise-address=" + address, "--service-cluster-ip-range=" + serviceNetwork,
+		"--tls-cert-file=" + certificate, "--tls-private-key-file=" + key, "--token-auth-file=" + c.path("tokens"),
+		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--allow-privileged",
+		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key, "--service-account-issuer=" + apiServer(),
+		"--kubelet-client-certificate=" + certificate, "--kubelet-client-key=" + key, "--kubelet-preferred-address-types=InternalIP"}}
+}
+
 func (c *Cluster) controlPlaneServices() []service {
 	certificate, key, admin := c.path("crt"), c.path("key"), "--kubeconfig="+c.Kubeconfig()
 	return []service{
-		{"etcd", []string{"etcd", "--data-dir=/var/lib/etcd"}},
-		{"kube-apiserver", []string{"kube-apiserver", "--etcd-servers=http://127.0.0.1:2379",
-			"--advertise-address=" + address(controlPlaneNumber), "--service-cluster-ip-range=" + serviceNetwork,
-			"--tls-cert-file=" + certificate, "--tls-private-key-file=" + key, "--token-auth-file=" + c.path("tokens"),
-			"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--allow-privileged",
-			"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key, "--service-account-issuer=" + apiServer(),
-			"--kubelet-client-certificate=" + certificate, "--kubelet-client-key=" + key, "--kubelet-preferred-address-types=InternalIP"}},
+		{"etcd", []string{"etcd", "--data-dir=/var/lib/etcd", "--listen-client-urls=" + etcdURL(), "--advertise-client-urls=" + etcdURL()}},
+		c.apiServerService(address(controlPlaneNumber)),
 		{"kube-controller-manager", []string{"kube-controller-manager", admin, "--leader-elect=false", "--secure-port=0",
 			"--root-ca-file=" + certificate, "--service-account-private-key-file=" + key, "--flex-volume-plugin-dir=/run/flex"}},
 		{"kube-scheduler", []string{"kube-scheduler", admin, "--leader-elect=false", "--secure-port=0"}},

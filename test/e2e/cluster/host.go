@@ -8,9 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Host is a simulated machine. It shares the real one's kernel, and has its own processes, mounts, network and disk.
@@ -137,6 +139,20 @@ func (h *Host) Cut() error { return ip("link", "set", h.Name, "nomaster") }
 
 // Heal undoes Cut.
 func (h *Host) Heal() error { return ip("link", "set", h.Name, "master", bridge) }
+
+// Freeze stops all the host's processes for a time. Its kernel goes on answering.
+func (h *Host) Freeze(duration time.Duration) error {
+	groups, err := os.ReadFile(filepath.Join(h.dir(), "cgroups"))
+	if err != nil {
+		return err
+	}
+	state := regexp.MustCompile(`/sys/fs/cgroup/freezer/.*`).FindString(string(groups)) + "/freezer.state"
+	if err := os.WriteFile(state, []byte("FROZEN"), 0); err != nil {
+		return err
+	}
+	time.Sleep(duration)
+	return os.WriteFile(state, []byte("THAWED"), 0)
+}
 
 // Kill turns the power off. Nobody is told: no connection is closed, and nothing is flushed to Ceph.
 func (h *Host) Kill() error {

@@ -54,17 +54,28 @@ spec:
 {{end}}
 
 {{define "writer"}}
-apiVersion: apps/v1
-kind: StatefulSet
+apiVersion: {{if eq .Kind "Job"}}batch{{else}}apps{{end}}/v1
+kind: {{or .Kind "StatefulSet"}}
 metadata: {name: {{.Name}}}
 spec:
+  {{if eq .Kind "Job"}}
+  # Any failure but a disruption ends it for good.
+  backoffLimit: 0
+  podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}
+  {{else}}
   selector: {matchLabels: {writer: {{.Name}}}}
+  {{end}}
   template:
     metadata:
       labels: {writer: {{.Name}}}
-      {{if .OptOut}}annotations: {palisade.rbd.csi/failover: "false"}{{end}}
+      annotations:
+        {{if .OptOut}}palisade.rbd.csi/failover: "false"{{end}}
+        {{with .After}}palisade.rbd.csi/failover-after: "{{.}}"{{end}}
     spec:
-      terminationGracePeriodSeconds: 1
+      {{if eq .Kind "Job"}}restartPolicy: Never{{end}}
+      terminationGracePeriodSeconds: {{if .StopSeconds}}600{{else}}1{{end}}
+      {{with .Node}}nodeSelector: {kubernetes.io/hostname: {{.}}}{{end}}
+      {{with .Toleration}}tolerations: [{{.}}]{{end}}
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -74,11 +85,32 @@ spec:
           image: localhost/workload:e2e
           command: [writer, {{if .Block}}/data{{else}}/data/records{{end}}, /journals/{{.Name}}, $(NODE)]
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          {{with .StopSeconds}}lifecycle: {preStop: {exec: {command: [sleep, "{{.}}"]}}}{{end}}
           volumeMounts:
             - {name: journals, mountPath: /journals}
             {{if not .Block}}- {name: data, mountPath: /data}{{end}}
-          {{if .Block}}volumeDevices: [{name: data, devicePath: /data}]{{end}}
+          volumeDevices:
+            {{if .Block}}- {name: data, devicePath: /data}{{end}}
+            {{if .OtherDisk}}- {name: other, devicePath: /other}{{end}}
       volumes:
         - {name: data, persistentVolumeClaim: {claimName: {{.Name}}}}
         - {name: journals, hostPath: {path: {{.Journals}}, type: DirectoryOrCreate}}
+        {{with .OtherDisk}}- {name: other, persistentVolumeClaim: {claimName: {{.}}}}{{end}}
+{{end}}
+
+{{define "sharedDisk"}}
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: {{.Name}}}
+spec:
+  accessModes: [ReadWriteMany]
+  capacity: {storage: 1Mi}
+  volumeMode: Block
+  local: {path: {{.Device}}}
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: {{.Name}}}
+spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Mi}}, volumeMode: Block, storageClassName: "", volumeName: {{.Name}}}
 {{end}}
