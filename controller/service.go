@@ -61,13 +61,14 @@ func New(config Config) *Service {
 	}
 }
 
-// Run watches heartbeats, keeps fences on the blocklist and reclaims space, until ctx ends.
+// Run watches heartbeats, keeps fences on the blocklist until they are due, and reclaims space, until ctx ends.
 func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { s.monitor.Run(ctx) })
 	group.Go(func() { s.provisioner.Run(ctx) })
 	group.Go(func() { s.keepFences(ctx) })
 	group.Go(func() { s.keepTablesBounded(ctx) })
+	group.Go(func() { s.pruneFences(ctx) })
 	group.Wait()
 }
 
@@ -101,6 +102,29 @@ func (s *Service) keepTablesBounded(ctx context.Context) {
 			slog.Debug("could not prune the tables", "error", err)
 			pause = upkeepInterval
 		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// pruneFences has a loop of its own, as it needs every cluster and a key that may remove blocklist entries.
+func (s *Service) pruneFences(ctx context.Context) {
+	for {
+		roundCtx, cancel := context.WithTimeout(ctx, pruneInterval)
+		err := ceph.Do(roundCtx, s.ceph, nil, store.PruneFences)
+		cancel()
+		pause := pruneInterval
+		switch {
+		case err == nil || ctx.Err() != nil:
+		case s.Ready() != nil: // the monitor has already said that Ceph is out of reach
+			pause = time.Minute
+		default:
+			slog.Warn("could not prune every fence that is due", "error", err)
+		}
+		slog.Debug("looked for fences to prune", "error", err)
 		select {
 		case <-ctx.Done():
 			return

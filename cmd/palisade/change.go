@@ -107,8 +107,11 @@ func fencesCommand() *cobra.Command {
 		Short: "List the fenced clients, or prune those that are proved gone",
 		Long: `List the ledger of fenced clients, and whether each is on Ceph's blocklist.
 
---prune lifts the fences of clients whose node has booted since, and no others. It also drops the
-records of controllers' connections that are blocklisted.`,
+Controllers prune a fence a day after proof that its client is gone: its node has booted since, or
+has torn the mapping down.
+
+--prune lifts at once the fences of clients whose node has booted since, and those whose day is over.
+It also drops the records of controllers' connections that are blocklisted.`,
 		Example: `  palisade fences
   palisade fences --prune --dry-run`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fence"
@@ -23,7 +24,7 @@ func checkFences(ctx context.Context, d *Doctor) error {
 	}
 	for _, f := range ledger.Fences {
 		switch about := fmt.Sprintf("client %s, fenced from volume %s,", f.Client, f.Volume); {
-		case f.Gone:
+		case f.Gone, f.noted.Due(time.Now()):
 		case f.Blocklist == ListingMissing:
 			d.Report(Failure, about+" is not on the blocklist and can write again", "a running controller puts it back within seconds: see its log")
 		case f.Blocklist == ListingShort:

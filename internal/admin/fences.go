@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,10 +39,13 @@ type Fence struct {
 	Blocklist Listing       `json:"blocklist"`
 	// Gone is set if the client's machine has booted since, so that the entry can be pruned.
 	Gone bool `json:"gone"`
+	// Proof says how the client is known to be gone. PruneAt is a day after a controller first saw that.
+	Proof   store.Proof `json:"proof,omitempty"`
+	PruneAt time.Time   `json:"pruneAt,omitzero"`
 	// Problem says why the blocklist is unknown.
 	Problem string `json:"problem,omitempty"`
 
-	row     store.Row[store.Fence]
+	noted   store.Fence
 	problem error
 }
 
@@ -83,33 +87,22 @@ func (b blocklists) listing(s *ceph.Session, cluster string, address fence.Addre
 }
 
 func readFences(s *ceph.Session, wanted func(Fence) bool) ([]Fence, error) {
-	rows, err := store.Ledger.List(s, "", "", 0)
+	rows, boots, err := store.ReadLedger(s)
 	if err != nil {
 		return nil, err
-	}
-	// Read after the ledger, so that a node's boot is never older than its entries.
-	nodes, err := store.Nodes.List(s, "", "", 0)
-	if err != nil {
-		return nil, err
-	}
-	boots := map[string]fence.Boot{}
-	for _, node := range nodes {
-		if node.Err == nil {
-			boots[node.Key] = node.Value.Boot
-		}
 	}
 	fences, lists := []Fence{}, blocklists{}
 	for _, row := range rows {
 		noted := row.Value
 		f := Fence{
 			Client: noted.Address, Cluster: noted.Cluster, Node: noted.Node, Volume: noted.Volume, VolumeID: noted.VolumeID,
-			Time: noted.Time, Reason: noted.Reason, row: row,
+			Time: noted.Time, Reason: noted.Reason, Proof: noted.Proof, PruneAt: noted.PruneAt(), noted: noted,
 		}
 		if row.Err != nil {
 			cluster, address, _ := strings.Cut(row.Key, "/")
 			f = Fence{Client: fence.Address(address), Cluster: cluster, Reason: row.Err.Error()}
-		} else if boot, known := boots[noted.Node]; known {
-			f.Gone = noted.Boot.ID != "" && boot.Follows(noted.Boot)
+		} else if boots.Rebooted(noted) {
+			f.Gone, f.Proof = true, cmp.Or(f.Proof, store.Rebooted)
 		}
 		if !wanted(f) {
 			continue
@@ -133,40 +126,46 @@ func (a *Admin) Prune(ctx context.Context) (*Plan, error) {
 		plan := newPlan()
 		for _, f := range fences {
 			plan.noteUnread(f.problem)
-			if f.Gone && f.Blocklist != ListingUnknown {
+			if f.Blocklist == ListingUnknown {
+				continue
+			}
+			why, err := f.whyLift(s)
+			plan.noteUnread(err)
+			if why != "" {
 				plan.add(Step{
 					Action: "lift", Volume: f.VolumeID, Node: f.Node, Client: f.Client,
-					Description: fmt.Sprintf("lift the fence of client %s: node %q has booted since", f.Client, f.Node),
-				}, f.lift)
+					Description: fmt.Sprintf("lift the fence of client %s: node %q %s", f.Client, f.Node, why),
+				}, f.noted.Lift)
 			}
 		}
 		if kept := len(fences) - len(plan.Steps); kept > 0 {
-			plan.Notes = []string{fmt.Sprintf("Kept %s: only a new boot of its node proves that a client cannot write again.", count(kept, "fence"))}
+			plan.Notes = []string{fmt.Sprintf("Kept %s: a client may write until its node has booted anew, "+
+				"or for a day after its node has torn the mapping down.", count(kept, "fence"))}
 		}
 		return plan, plan.dropConnections(s)
 	})
 }
 
-// noteUnread has the plan do the rest, and then fail, if a blocklist that should be readable is not.
+// noteUnread has the plan do the rest, and then fail, if a blocklist or record that should be readable is not.
 func (p *Plan) noteUnread(problem error) {
 	if p.incomplete == nil && !errors.Is(problem, ceph.ErrUnknownCluster) {
 		p.incomplete = problem
 	}
 }
 
-// lift unblocks first, so that a key which may not do that leaves the ledger as it was.
-func (f Fence) lift(s *ceph.Session) error {
-	link, err := s.Link(f.Cluster)
-	if err != nil {
-		return err
+// whyLift returns what the client's node has done that lets the fence be lifted now, or "".
+func (f Fence) whyLift(s *ceph.Session) (string, error) {
+	if f.Gone {
+		return "has booted since", nil
 	}
-	if err := link.Unblock(f.Client); err != nil {
-		return err
+	// A mapping that was killed may have writes in flight, so an operator cannot cut its day short.
+	if !f.noted.Due(time.Now()) {
+		return "", nil
 	}
-	if err := store.Ledger.Drop(s, f.row); err != nil {
-		return err
+	if needed, err := f.noted.Needed(s); needed || err != nil {
+		return "", err
 	}
-	return link.Unblock(f.Client) // a controller may have put it back from the ledger in between
+	return "tore its mapping down over a day ago", nil
 }
 
 // dropConnections takes only those that are blocklisted for years. Any other may be
@@ -218,7 +217,13 @@ func (p *page) fences(fences []Fence) {
 		if f.Gone {
 			state += ", gone"
 		}
-		rows = append(rows, []string{stamp(f.Time), string(f.Client), f.Node, f.Volume, state, f.Reason})
+		pruneAt := ""
+		if !f.PruneAt.IsZero() {
+			pruneAt = stamp(f.PruneAt)
+		}
+		rows = append(rows, []string{
+			stamp(f.Time), string(f.Client), f.Node, f.Volume, state, string(f.Proof), pruneAt, f.Reason,
+		})
 	}
-	p.table([]string{"FENCED", "CLIENT", "NODE", "VOLUME", "BLOCKLIST", "REASON"}, rows)
+	p.table([]string{"FENCED", "CLIENT", "NODE", "VOLUME", "BLOCKLIST", "PROOF", "PRUNE AT", "REASON"}, rows)
 }

@@ -40,22 +40,32 @@ func (v *Volume) Unblock(address fence.Address) error { return v.Pool.Unblock(ad
 func (v *Volume) AwaitLatestMap() error { return v.Pool.AwaitLatestMap() }
 
 // RestoreFences puts back on the blocklist each client in the ledger that is missing from it.
+// It leaves out those that are due, as another controller may be pruning them.
 func RestoreFences(s *ceph.Session) error {
 	rows, err := Ledger.List(s, "", "", 0)
 	errs := []error{err}
-	byCluster := map[string][]Fence{}
+	var fences []Fence
 	for _, row := range rows {
-		if errs = append(errs, row.Err); row.Err == nil {
-			byCluster[row.Value.Cluster] = append(byCluster[row.Value.Cluster], row.Value)
+		if errs = append(errs, row.Err); row.Err == nil && !row.Value.Due(time.Now()) {
+			fences = append(fences, row.Value)
 		}
+	}
+	return errors.Join(append(errs, inEachCluster(s, fences, restoreIn))...)
+}
+
+// inEachCluster gives each cluster's fences a session, so that one cluster's outage does not hold up the others.
+func inEachCluster(s *ceph.Session, fences []Fence, work func(*ceph.Session, string, []Fence) error) error {
+	byCluster := map[string][]Fence{}
+	for _, entry := range fences {
+		byCluster[entry.Cluster] = append(byCluster[entry.Cluster], entry)
 	}
 	results := make(chan error, len(byCluster))
 	for cluster, fences := range byCluster {
-		// A session each, so that one cluster's outage does not hold up the others.
 		go func() {
-			results <- ceph.Do(s.Context(), s.Client(), nil, func(s *ceph.Session) error { return restoreIn(s, cluster, fences) })
+			results <- ceph.Do(s.Context(), s.Client(), nil, func(s *ceph.Session) error { return work(s, cluster, fences) })
 		}()
 	}
+	var errs []error
 	for range byCluster {
 		errs = append(errs, <-results)
 	}
@@ -74,6 +84,7 @@ func restoreIn(s *ceph.Session, cluster string, fences []Fence) error {
 	// Sent together, a hundred entries take no longer than one.
 	var group errgroup.Group
 	group.SetLimit(100)
+	var proved []Fence
 	for _, entry := range fences {
 		if blocklist.Listing(entry.Address) == fence.Unlisted {
 			// A fence is in the ledger first, so a new one may simply be under way.
@@ -81,7 +92,25 @@ func restoreIn(s *ceph.Session, cluster string, fences []Fence) error {
 				slog.Warn("a fenced client is not on the blocklist: adding it", "client", entry.Address, "node", entry.Node, "volume", entry.Volume)
 			}
 			group.Go(func() error { return link.Block(entry.Address) })
+			if !entry.PruneAt().IsZero() {
+				proved = append(proved, entry)
+			}
 		}
 	}
-	return group.Wait()
+	err = group.Wait()
+	return errors.Join(err, unblockPruned(s, link, proved))
+}
+
+// unblockPruned undoes the restoring of entries that were pruned meanwhile, as by a controller whose clock is ahead.
+// With no row in the ledger, nothing else would ever take them off the blocklist.
+func unblockPruned(s *ceph.Session, link *ceph.Link, restored []Fence) error {
+	var errs []error
+	for _, entry := range restored {
+		row, err := Ledger.Get(s, ClientKey(entry.Cluster, entry.Address))
+		if err == nil && !row.Exists() {
+			err = link.Unblock(entry.Address)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }

@@ -74,6 +74,9 @@ type Fence struct {
 	Volume   string    `json:"volume,omitempty"`
 	VolumeID string    `json:"volumeID,omitempty"`
 	Time     time.Time `json:"time"`
+	// Proof is set once the client is known to be gone. ProofSeen is when a controller first saw that, by its clock.
+	Proof     Proof     `json:"proof,omitempty"`
+	ProofSeen time.Time `json:"proofSeen,omitzero"`
 }
 
 // Connection is a controller's maintenance connection.
