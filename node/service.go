@@ -103,6 +103,7 @@ func (s *Service) Run(ctx context.Context) {
 	}
 	group.Go(func() { intercom.Serve(ctx, s.config.Ceph, s.config.NodeID, s.carryOut) })
 	group.Go(func() { s.watchFences(ctx) })
+	group.Go(func() { s.reportTornDown(ctx) })
 	go s.watchHealth(ctx) // not waited for: a look at a filesystem can wait for Ceph
 	s.heart.Run(ctx)
 	group.Wait()

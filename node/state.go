@@ -165,16 +165,26 @@ func (d *stateDir) saveIfPossible(a *attachment) {
 
 func (d *stateDir) forget(handle string) error { return ignoreMissing(os.Remove(d.path(handle))) }
 
-// attachments lists the volumes on this node.
+// attachments lists the volumes on this node, but for those whose state cannot be read.
 func (d *stateDir) attachments() []*attachment {
-	var all []*attachment
-	paths, _ := filepath.Glob(filepath.Join(d.current, "*.json"))
-	for _, path := range paths {
-		if a, _ := readAttachment(path); a != nil {
+	all, _ := d.readAttachments()
+	return all
+}
+
+// readAttachments also returns an error if the list may be incomplete.
+func (d *stateDir) readAttachments() (all []*attachment, _ error) {
+	entries, err := os.ReadDir(d.current)
+	errs := []error{err}
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".json" {
+			continue
+		}
+		a, err := readAttachment(filepath.Join(d.current, entry.Name()))
+		if errs = append(errs, err); a != nil {
 			all = append(all, a)
 		}
 	}
-	return all
+	return all, errors.Join(errs...)
 }
 
 func ignoreMissing(err error) error {

@@ -25,6 +25,8 @@ import (
 const (
 	// Command is the subcommand of this program that runs Serve.
 	Command = "mapper"
+	// processName is what a mapper calls itself. Later plugins find it by that, so it must hold across upgrades.
+	processName = "palisade-mapper"
 
 	startTimeout = time.Minute
 	closeTimeout = 15 * time.Second

@@ -19,7 +19,7 @@ import (
 func Serve(dir string, orders io.Reader, reports io.Writer) error {
 	// Only an unmount ends it: a signal meant for the plugin must not take the volume from its pod.
 	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
-	_ = os.WriteFile("/proc/self/comm", []byte("palisade-mapper"), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // needs CAP_SYS_RESOURCE
 	file := &imageFile{RawFileSystem: fuse.NewDefaultRawFileSystem(), dir: fuseDir(dir)}
 	loop, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))

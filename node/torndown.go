@@ -1,0 +1,80 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/mapper"
+	"github.com/palisade-csi/palisade/internal/store"
+)
+
+const tornDownInterval = time.Minute
+
+// reportTornDown tells the ledger which of this boot's fenced mappings are gone, so that their fences can be pruned.
+func (s *Service) reportTornDown(ctx context.Context) {
+	every(ctx, tornDownInterval, func() {
+		round, cancel := context.WithTimeout(ctx, tornDownInterval)
+		defer cancel()
+		// An error only delays the pruning, and the heartbeat reports an outage.
+		err := ceph.Do(round, s.config.Ceph, nil, s.noteTornDown)
+		slog.Debug("looked for fenced mappings that are gone", "error", err)
+	})
+}
+
+func (s *Service) noteTornDown(session *ceph.Session) error {
+	rows, err := store.Ledger.List(session, "", "", 0)
+	rows = slices.DeleteFunc(rows, func(row store.Row[store.Fence]) bool {
+		return row.Err != nil || row.Value.Proof != "" || !s.madeInThisBoot(row.Value.Target)
+	})
+	if err != nil || len(rows) == 0 {
+		return err
+	}
+	// The ledger is read first. A mapping exists before it is fenced, so one that is missing now has ended for good.
+	attachments, stateErr := s.state.readAttachments()
+	remains, remainsErr := s.fuse.FindRemains()
+	if err := errors.Join(stateErr, remainsErr); err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if !isGone(row.Value.Client, attachments, remains) {
+			continue
+		}
+		switch err := store.NoteTornDown(session, row); {
+		case err == nil:
+			slog.Info("reported that a fenced mapping is gone", "volume", row.Value.Volume, "client", row.Value.Address)
+		case !errors.Is(err, fence.ErrConflict):
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Service) madeInThisBoot(target fence.Target) bool {
+	boot := s.state.boot
+	return target.Node == s.config.NodeID && target.Boot.ID == boot.ID && target.Boot.Machine == boot.Machine
+}
+
+// isGone reports whether it is certain that nothing is left of a client's mapping.
+func isGone(client fence.Client, attachments []*attachment, remains mapper.Remains) bool {
+	if slices.Contains(remains.KernelClients, client.Address) {
+		return false
+	}
+	others := map[string]bool{}
+	for _, a := range attachments {
+		if a.Address == client.Address {
+			return false
+		}
+		others[a.Mapping] = a.Address != ""
+	}
+	if client.Mapping != "" {
+		_, attached := others[client.Mapping]
+		return !attached && !slices.Contains(remains.Names, client.Mapping)
+	}
+	// Release 0.1.0 recorded no name, so each mapping here must be known to have another client.
+	return !slices.ContainsFunc(remains.Names, func(name string) bool { return !others[name] })
+}
