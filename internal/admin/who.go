@@ -151,15 +151,17 @@ func (w *Who) advise() (next []string) {
 		say("The image is gone: restore the data from a backup into a new claim, and delete this one.")
 	}
 	for _, holder := range w.Holders {
+		release := fence.ReleaseCommand(w.Image, holder.Node, len(w.Holders))
 		switch pod := w.podOn(holder.Node); {
 		case holder.State == fence.Revoking:
-			say(`The fence of node %q is not confirmed, so nobody gets the volume: "palisade release %s" finishes it, or says why it cannot.`, holder.Node, w.Image)
+			say(`The fence of node %q is not confirmed, so nobody gets the volume: "%s" finishes it, or says why it cannot.`, holder.Node, release)
 		case holder.State == fence.Released:
 			say("Node %q was fenced, and any other node can have the volume: delete %s, with --force if the node is dead.", holder.Node, pod)
 		case !holder.Alive:
-			say(`Node %q is silent. Another node that asks for the volume gets it after the takeover time; "palisade release %s" fences it now.`, holder.Node, w.Image)
+			say(`Node %q is silent. Another node that asks for the volume gets it after the takeover time, `+
+				`unless its mapping still runs; "%s" fences it now.`, holder.Node, release)
 		default:
-			say(`To free the volume, stop %s. If that cannot be done, fence it with "palisade release %s".`, pod, w.Image)
+			say(`To free the volume, stop %s. If that cannot be done, fence it with "%s".`, pod, release)
 		}
 	}
 	for _, client := range w.Clients {

@@ -10,8 +10,16 @@ import (
 
 // InUse is the refusal that names a holder and the way out.
 func (r *Record) InUse(holder Holder, pulse Pulse) error {
-	return volume.ErrRefused.Errorf(`volume %s is still being used by node %q (%s): stop its pod there, or fence it with "palisade release %s"`,
-		r.Spec, holder.Node, holder.Describe(pulse), r.Spec.Image)
+	return volume.ErrRefused.Errorf(`volume %s is still being used by node %q (%s): stop its pod there, or fence it with "%s"`,
+		r.Spec, holder.Node, holder.Describe(pulse), ReleaseCommand(r.Spec.Image, holder.Node, len(r.Holders)))
+}
+
+// ReleaseCommand returns the command that fences one of an image's holders, and none of the others.
+func ReleaseCommand(image, node string, holders int) string {
+	if holders > 1 {
+		return fmt.Sprintf("palisade release %s --node %s", image, node)
+	}
+	return "palisade release " + image
 }
 
 // Describe says since when the holder has the volume, with which client, and how alive its node is.

@@ -87,6 +87,16 @@ var rules = map[string]string{
 		grant a      !! was taken from node "a"
 		grant b      => a:1 released, b:2 granted
 		revoke 1     => b:2 granted`,
+	"a released node gets the volume anew only while nobody else has it": `
+		grant a
+		regrant 1    => a:1 granted
+		release 1    => a:1 released
+		grant b
+		regrant 1    !! still has a holder
+		revoke 2     => a:1 released
+		regrant 1    => a:3 granted
+		release 3
+		regrant 1    => a:3 released`,
 	"an unpublish overrides a release under way": `
 		grant a
 		ticket a
@@ -293,6 +303,8 @@ func (s *story) change(r *fence.Record, verb, object, how string) error {
 		r.Revoke([]uint64{epoch}, "unpublished")
 	case "release":
 		r.Release([]uint64{epoch}, "released")
+	case "regrant":
+		return r.Regrant(epoch, time.Time{})
 	case "confirm":
 		r.Confirm([]fence.Address{address})
 	case "repair":

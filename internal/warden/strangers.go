@@ -113,8 +113,9 @@ func (w *Warden) checkAnswering(v Volume, record *fence.Record, users, foreign [
 	for _, writer := range writers {
 		if !slices.ContainsFunc(users, func(u fence.User) bool { return writer.Uses(u.Address) && slices.Contains(answered, u.Name) }) {
 			return volume.ErrUnavailable.Errorf(`volume %s is held by node %q (%s), whose client does not answer: `+
-				`try again when it is back, or fence it with "palisade release %s"`,
-				record.Spec, writer.Node, writer.Describe(w.pulse(writer.Node)), record.Spec.Image)
+				`try again when it is back, or fence it with "%s"`,
+				record.Spec, writer.Node, writer.Describe(w.pulse(writer.Node)),
+				fence.ReleaseCommand(record.Spec.Image, writer.Node, len(record.Holders)))
 		}
 	}
 	for _, user := range foreign {

@@ -105,6 +105,21 @@ func TestAdviceOnASilentHolder(t *testing.T) {
 	restart()
 }
 
+func TestAdviceOnOneHolderSparesTheOthers(t *testing.T) {
+	t.Parallel()
+	v := env.Create(t, harness.Claim{Capability: harness.Block(harness.RWX)})
+	first, second := v.Attach(node1), v.Attach(node2)
+	follow(t, advice(t, v, `stop its pod on node "node-2"`))
+	wantFenced(t, second)
+	first.Fill(0)
+
+	second.Detach()
+	second = v.Attach(node2)
+	follow(t, refusal(t, v.Delete(), codes.FailedPrecondition, `still being used by node "node-1"`))
+	wantFenced(t, first)
+	second.Fill(0)
+}
+
 func TestAdviceOnAnUnconfirmedFence(t *testing.T) {
 	t.Parallel()
 	v := blockVolume(t)

@@ -19,6 +19,7 @@ const (
 	publish   callKind = "Publish"
 	unpublish callKind = "Unpublish"
 	release   callKind = "Release"
+	regrant   callKind = "Regrant"
 	remove    callKind = "Delete"
 	stage     callKind = "Stage"
 	unstage   callKind = "Unstage"
@@ -28,7 +29,7 @@ const (
 type call struct {
 	kind callKind
 	node uint8
-	// A node's calls also depend on its boot, and Unstage on its mapping.
+	// A node's calls also depend on its boot, and Unstage on its mapping. Regrant has the epoch that was released.
 	boot   uint8
 	client clientID
 	epoch  uint8
@@ -54,6 +55,8 @@ func (c call) run(p *port) error {
 		return w.Unpublish(p, nodeName(c.node), handle)
 	case release:
 		return w.Release(p, nodeName(c.node), handle, "released")
+	case regrant:
+		return w.Regrant(p, uint64(c.epoch))
 	case remove:
 		_, err := w.Delete(p)
 		return err

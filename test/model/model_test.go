@@ -22,8 +22,9 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	granted = []call{{kind: publish, node: 1}}
-	writing = []call{{kind: publish, node: 1}, {kind: stage, node: 1}}
+	granted  = []call{{kind: publish, node: 1}}
+	writing  = []call{{kind: publish, node: 1}, {kind: stage, node: 1}}
+	released = []call{{kind: publish, node: 1}, {kind: stage, node: 1}, {kind: release, node: 1}}
 )
 
 func partitioned(w *world) { w.watching = 0 }
@@ -42,6 +43,7 @@ func TestPromisesHoldInEveryInterleaving(t *testing.T) {
 		{name: "blank and granted", blank: true, before: granted, calls: 3, faults: 1},
 		{name: "holder writing", before: writing, calls: 3, faults: 1},
 		{name: "holder partitioned", before: writing, then: partitioned, calls: 4},
+		{name: "holder released", before: released, calls: 3, faults: 1},
 		{name: "short blocklist entry", before: writing, then: lockBroken, calls: 2, faults: 1},
 		{name: "short blocklist entry, handover", before: writing, then: lockBroken, calls: 3},
 		{name: "many writers", shared: true, before: writing, calls: 3, faults: 1},

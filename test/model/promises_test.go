@@ -37,7 +37,7 @@ func (g *program) apply(w *world, at *point) (a answer, broken error) {
 		}
 	case opUsers:
 		a.users = w.users()
-		if !at.call.onNode() {
+		if !at.call.onNode() && at.call.kind != regrant {
 			w.doomed |= g.unwatched(w, at.call.node)
 		}
 	case opIdentify:

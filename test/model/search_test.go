@@ -143,6 +143,11 @@ func (x *search) startCalls(v visit) {
 	free := slices.Index(v.running[:controllers], 0)
 	if free >= 0 {
 		start(free, call{kind: remove})
+		for _, holder := range x.record(&v.world).Holders {
+			if holder.State == fence.Released {
+				start(free, call{kind: regrant, epoch: uint8(holder.Epoch)})
+			}
+		}
 	}
 	for node := uint8(1); node <= min(nodes, v.named+1); node++ {
 		for _, kind := range []callKind{publish, unpublish, release} {
