@@ -23,6 +23,7 @@ const (
 
 // watchHealth puts what only this node can see of its volumes into its heartbeat, for controllers and operators.
 func (s *Service) watchHealth(ctx context.Context) {
+	var wasDead map[string]bool
 	every(ctx, healthInterval, func() {
 		attachments := s.state.attachments()
 		s.watchStalls(attachments)
@@ -36,6 +37,7 @@ func (s *Service) watchHealth(ctx context.Context) {
 		round, cancel := context.WithTimeout(ctx, inspectTimeout)
 		defer cancel()
 		unwell, dead := map[string]volume.Health{}, map[string]volume.DeadTargets{}
+		isDead := map[string]bool{}
 		for _, a := range attachments {
 			health := s.localHealth(a, mounts)
 			if a.Phase == staged || a.Phase == unstaging {
@@ -45,9 +47,14 @@ func (s *Service) watchHealth(ctx context.Context) {
 				unwell[a.Handle] = health
 			}
 			if targets := a.deadTargets(health); len(targets.Paths) > 0 && s.stillShows(a) {
-				dead[a.Handle] = targets
+				// Pods are evicted on this, so it must be seen twice: one look at the kernel can fail.
+				isDead[a.Handle] = true
+				if wasDead[a.Handle] {
+					dead[a.Handle] = targets
+				}
 			}
 		}
+		wasDead = isDead
 		s.heart.Report(unwell, dead)
 	})
 }

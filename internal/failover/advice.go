@@ -30,6 +30,10 @@ func (x *index) wayOut(node Node, group Group, doubt string) string {
 	case doubt != "" || optedOut(node) || group.abandoned():
 		return fmt.Sprintf(`bring the node back or, once it is off, give it up with "kubectl taint node %s %s=nodeshutdown:NoExecute"`,
 			node.Name, corev1.TaintNodeOutOfService)
+	case slices.ContainsFunc(group.remaining(), func(pod *corev1.Pod) bool { return x.unfenced(pod) != "" }):
+		return fmt.Sprintf(`bring the node back or, only once it is off, free the volume with "%s --force"`, deleteCommand(group.remaining()...))
+	case slices.ContainsFunc(group.Pods, func(pod *corev1.Pod) bool { return x.comesBack(pod) != "" }):
+		return "bring the node back, or let the pod's template run on another"
 	}
 	return fmt.Sprintf(`bring the node back, or free the volume with "%s --force"`, deleteCommand(group.remaining()...))
 }
@@ -67,7 +71,7 @@ func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held map[p
 		message += fmt.Sprintf(" (pod %s)", podName(users[0]))
 	}
 	if why, ok := held[placement{holder, v.Handle}]; ok {
-		return fmt.Sprintf("%s. That node has failed, but failover has not acted because %s", message, why)
+		return message + ". " + why
 	}
 	i := slices.IndexFunc(x.Nodes, func(n Node) bool { return n.Name == holder })
 	if i < 0 {

@@ -154,6 +154,28 @@ func TestASuccessorIsNotFencedOnAnOldRead(t *testing.T) {
 	})
 }
 
+func TestASuccessorThatComesBackToTheNodeIsLeftAlone(t *testing.T) {
+	simulate(t, 2, nil, func(s *simulation) {
+		s.powerOff("a")
+		s.after(17, failedOver...)
+		s.do(func() { s.addWaiter("a") })
+		s.after(60)
+		s.powerOn("a")
+		s.after(15, "regrant h-data", "untaint a")
+	})
+}
+
+func TestAPatientReaderStillLeavesANodeWithoutCeph(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.addVolume("read-only", "a")
+		waitFor(w.addPod("reader", "a", "read-only"), "2m")
+	}, func(s *simulation) {
+		s.do(func() { s.heartbeatDown["a"] = time.Now() })
+		s.after(119, failedOver...)
+		s.after(2, "fence h-read-only", "delete reader", "free h-read-only")
+	})
+}
+
 func TestEvictionsBackOffAndAreCountedOnce(t *testing.T) {
 	simulate(t, 2, nil, func(s *simulation) {
 		die := func() {
@@ -177,18 +199,21 @@ func TestEvictionsBackOffAndAreCountedOnce(t *testing.T) {
 }
 
 func TestOnlyAReplicaThatAloneLostCephStandsDown(t *testing.T) {
-	for _, otherIsReady := range []bool{true, false} {
+	for _, other := range []string{"ready", "not ready", "dead"} {
 		simulate(t, 1, func(w *world) {
 			w.addPod("controller-0", "b")
-			if other := w.addPod("controller-1", "c"); otherIsReady {
-				other.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-				trimPod(other)
+			if pod := w.addPod("controller-1", "c"); other != "not ready" {
+				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+				trimPod(pod)
 			}
 		}, func(s *simulation) {
+			if other == "dead" {
+				s.powerOff("c")
+			}
 			s.do(func() { s.CephWorks = false })
 			s.after(19)
-			if stoodDown := slices.Contains(s.changesIn(2), "stand down"); stoodDown != otherIsReady {
-				t.Errorf("the other replica is ready: %t, but stood down: %t", otherIsReady, stoodDown)
+			if stoodDown := slices.Contains(s.changesIn(20), "stand down"); stoodDown != (other == "ready") {
+				t.Errorf("the other replica is %s, and stood down = %t", other, stoodDown)
 			}
 		})
 	}

@@ -85,6 +85,10 @@ func (p *Plan) decideGroup(x *index, rescue *Rescue, group Group) {
 	case failure != "":
 		p.failOver(x, rescue, group, failure)
 	case byDefault != "":
+		if x.doubt() == "" && !node.looksDead() {
+			// Kubernetes sees nothing wrong with this node, and would put a pod that is deleted by hand back on it.
+			rescue.Failure = byDefault
+		}
 		p.hold(x, node, group, byDefault, cmp.Or(x.doubt(), asked.source), x.doubt())
 	case node.healthy():
 		p.regrant(x, node, group)
@@ -111,12 +115,16 @@ func (p *Plan) failOver(x *index, rescue *Rescue, group Group, failure string) {
 
 func (p *Plan) hold(x *index, node Node, group Group, failure, why, doubt string) {
 	why += ": " + x.wayOut(node, group, doubt)
+	state := fmt.Sprintf("has failed (%s)", failure)
+	if node.healthy() {
+		state = "does not give up a volume that was released"
+	}
 	for _, v := range group.Volumes {
-		p.held[placement{node.Name, v.Handle}] = why
+		p.held[placement{node.Name, v.Handle}] = fmt.Sprintf("That node %s, but failover has not acted because %s", state, why)
 	}
 	p.Events = append(p.Events, kube.Event{
 		About: group.about(node.Node), Warning: true, Reason: "FailoverHeld",
-		Message: fmt.Sprintf("node %q has failed (%s), but keeps volume %s because %s", node.Name, failure, group.volumeNames(), why),
+		Message: fmt.Sprintf("node %q %s, but keeps volume %s because %s", node.Name, state, group.volumeNames(), why),
 	})
 }
 

@@ -39,7 +39,10 @@ func TestWhenANodeHasLostCeph(t *testing.T) {
 		{"not yet", func(w *world) { w.cutFromCeph(59) }, nil},
 		{"a plugin that is down", func(w *world) { w.silent("a", 1, 600); w.watch("data", fence.WatchAlive) }, nil},
 		{"watches that cannot be read", func(w *world) { w.silent("a", 1, 600) }, nil},
-		{"a lapse seen once", func(w *world) { w.cutFromCeph(60); w.state("data", func(s *VolumeState) { s.LapsedFor = 0 }) }, nil},
+		{"a lapse seen once", func(w *world) {
+			w.silent("a", 1, 60)
+			w.state("data", func(s *VolumeState) { s.Watch = fence.WatchLapsed })
+		}, nil},
 		{"and so have most", func(w *world) { w.cutFromCeph(60); w.silent("b", 1, 60) }, nil},
 		{"a reader goes with the writers", func(w *world) { w.cutFromCeph(60); addReader(w); w.watch("books", fence.WatchUnknown) },
 			[]string{moved[0], "move [reader]"}},
@@ -167,7 +170,7 @@ func TestReleasesEndWell(t *testing.T) {
 		{"and has a disk that is not ours", func(w *world) {
 			w.deletePod(30, 60)
 			w.addOthersVolume(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)
-		}, nil},
+		}, []string{"does not give up a volume that was released"}},
 		{"a successor on the same node", succeed, []string{"regrant data"}},
 		{"also with failover off", func(w *world) { succeed(w); w.Enabled = false }, []string{"regrant data"}},
 		{"while its predecessor stops", func(w *world) { w.deletePod(30, 1); w.addWaiter("a") }, []string{"regrant data"}},
@@ -194,6 +197,10 @@ func TestAPodOnADeadMappingIsEvicted(t *testing.T) {
 		{"for the hundredth time", func(w *world) { w.killMapper(100, 480) }, evicted},
 		{"opted out", func(w *world) { w.killMapper(1, 2); optOut(w.Claims[0]) }, []string{`restart it with "kubectl -n ns delete pod db"`}},
 		{"no controller", func(w *world) { w.killMapper(1, 2); w.Pods[0].OwnerReferences = nil }, []string{"no controller"}},
+		{"another driver's disk", func(w *world) {
+			w.killMapper(1, 2)
+			w.addOthersVolume(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)
+		}, []string{"writable block volume"}},
 		{"turned off", func(w *world) { w.killMapper(1, 2); w.Enabled = false }, []string{"turned off"}},
 		{"a DaemonSet", func(w *world) {
 			w.killMapper(1, 2)
@@ -209,9 +216,14 @@ func TestAFailedNodeIsTaintedEvenIfItsPodsStay(t *testing.T) {
 		given func(*world)
 		want  bool
 	}{
-		"pod opted out":       {func(w *world) { optOut(w.Pods[0]) }, true},
-		"node opted out":      {func(w *world) { optOut(w.node("a")) }, false},
-		"a longer wait":       {func(w *world) { waitFor(w.node("a"), "1h") }, false},
+		"pod opted out":  {func(w *world) { optOut(w.Pods[0]) }, true},
+		"node opted out": {func(w *world) { optOut(w.node("a")) }, false},
+		"a longer wait":  {func(w *world) { waitFor(w.node("a"), "1h") }, false},
+		"a longer wait, on a node that Kubernetes takes for well": {func(w *world) {
+			waitFor(w.Claims[0], "1h")
+			w.node("a").Machine = Machine{Answers: true}
+			w.cutFromCeph(60)
+		}, true},
 		"turned off":          {func(w *world) { w.Enabled = false }, false},
 		"most nodes":          {func(w *world) { w.kill("b") }, false},
 		"tainted a while ago": {func(w *world) { w.comeBack(); optOut(w.Pods[0]) }, false},
@@ -261,7 +273,7 @@ func TestWhichPodsMove(t *testing.T) {
 		}, moved},
 		{"another driver's shared block volume", func(w *world) {
 			w.addOthersVolume(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)
-		}, []string{`pod ns/db also has the writable block volume "disk", which Palisade cannot fence`}},
+		}, []string{`pod ns/db also has the writable block volume "disk", which Palisade cannot fence: bring the node back or, only once it is off`}},
 		{"which the pod only reads", func(w *world) {
 			w.addOthersVolume(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)
 			w.Pods[0].Spec.Volumes[1].PersistentVolumeClaim.ReadOnly = true

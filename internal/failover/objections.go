@@ -44,7 +44,7 @@ func (x *index) objection(node Node, group Group) string {
 		return "the node has opted out with " + OptOut
 	}
 	for _, pod := range group.remaining() {
-		if why := cmp.Or(x.mustStay(node, pod), x.unfenced(pod)); why != "" {
+		if why := cmp.Or(x.mustStay(node, pod), x.unfenced(pod), x.comesBack(pod)); why != "" {
 			return why
 		}
 	}
@@ -64,24 +64,38 @@ func (x *index) mustStay(node Node, pod *corev1.Pod) string {
 	return ""
 }
 
+// comesBack keeps failover from deleting one successor after another.
+func (x *index) comesBack(pod *corev1.Pod) string {
+	if x.Returned[pod.UID] && pod.Status.Phase == corev1.PodPending && !terminating(pod) {
+		return describe(pod) + " came to this node in spite of its taint, and so would its successor"
+	}
+	return ""
+}
+
 func optedOut(object metav1.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()[OptOut]), "false")
 }
 
 // unfenced names a volume of the pod that another driver serves and that a second writer could destroy, or returns "".
 func (x *index) unfenced(pod *corev1.Pod) string {
+	if why := x.writesOthersDisk(pod); why != "" {
+		return why
+	}
 	for _, source := range pod.Spec.Volumes {
-		var kind string
-		switch _, pv := x.bound(pod, source); {
-		case pv != nil && x.ours(pv):
-		case pv != nil && isBlock(pv) && writes(source, pv):
-			kind = "writable block"
-		case pv != nil && !singleNode(pv) && (allows(pv, corev1.ReadWriteMany) || !writes(source, pv)):
-		case claimName(pod, source) != "" || inlineDisk(source.VolumeSource):
-			kind = "single-node"
+		_, pv := x.bound(pod, source)
+		safe := pv != nil && (x.ours(pv) || allows(pv, corev1.ReadWriteMany) || !singleNode(pv) && !writes(source, pv))
+		if !safe && (claimName(pod, source) != "" || inlineDisk(source.VolumeSource)) {
+			return fmt.Sprintf("%s also has the single-node volume %q, which Palisade cannot fence", describe(pod), source.Name)
 		}
-		if kind != "" {
-			return fmt.Sprintf("%s also has the %s volume %q, which Palisade cannot fence", describe(pod), kind, source.Name)
+	}
+	return ""
+}
+
+// writesOthersDisk is unfenced for block volumes, which Kubernetes may give to a successor while the pod still runs.
+func (x *index) writesOthersDisk(pod *corev1.Pod) string {
+	for _, source := range pod.Spec.Volumes {
+		if _, pv := x.bound(pod, source); pv != nil && !x.ours(pv) && isBlock(pv) && writes(source, pv) {
+			return fmt.Sprintf("%s also has the writable block volume %q, which Palisade cannot fence", describe(pod), source.Name)
 		}
 	}
 	return ""

@@ -52,6 +52,8 @@ type Observation struct {
 	Nodes []Node
 	// TerminatingFor is how long each deleted pod has been seen to stay.
 	TerminatingFor map[types.UID]time.Duration
+	// Returned holds the pods that came to a node although it had the taint, as one does whose template names the node.
+	Returned map[types.UID]bool
 }
 
 // Node is a node and its signs of life. The durations are by the controller's clock, and count only the time
@@ -69,6 +71,8 @@ type Node struct {
 	ReadinessFor time.Duration
 	// HealthyFor is how long the node has been healthy without a break.
 	HealthyFor time.Duration
+	// HasLapsed is set once a watch has lapsed in this silence of the heartbeat. It outlasts that mapping's fence.
+	HasLapsed bool
 	// Volumes is by handle.
 	Volumes map[string]VolumeState
 }

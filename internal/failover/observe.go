@@ -49,7 +49,7 @@ func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
 func (c *Controller) observe(ctx context.Context) Observation {
 	o := Observation{
 		Objects: c.Cluster.Objects(), Driver: c.Driver, Enabled: c.Enabled, After: c.After, Now: time.Now(),
-		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{},
+		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{}, Returned: map[types.UID]bool{},
 	}
 	// A long gap between rounds means that this controller was frozen.
 	gap := o.Now.Sub(c.seen.now)
@@ -63,8 +63,10 @@ func (c *Controller) observe(ctx context.Context) Observation {
 	}
 	o.Nodes = c.observeNodes(ctx, o.Objects)
 	x := newIndex(o)
-	for _, node := range o.Nodes {
+	for i, node := range o.Nodes {
 		c.observeVolumes(ctx, x, node)
+		c.observeArrivals(x, node)
+		o.Nodes[i].HasLapsed = c.hasLapsed(node)
 	}
 	c.holdings.forgetUnwanted(o.Now)
 	maps.DeleteFunc(c.deaths, func(_ string, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
@@ -127,6 +129,25 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 			node.Volumes[v.Handle] = state
 		}
 	}
+}
+
+// observeArrivals fills in x.Returned.
+func (c *Controller) observeArrivals(x *index, node Node) {
+	if !kube.HasTaint(node.Node, TaintKey(c.Driver)) {
+		return
+	}
+	taintedFor := c.ages.elapsed(true, condition{what: "tainted", subject: node.Name})
+	for _, pod := range x.podsOn[node.Name] {
+		x.Returned[pod.UID] = c.ages.elapsed(true, condition{"on a tainted node", node.Name, string(pod.UID)}) < taintedFor
+	}
+}
+
+func (c *Controller) hasLapsed(node Node) bool {
+	spell := condition{what: "has lapsed", subject: node.Name}
+	lapsed := c.seen.ran(spell) || slices.ContainsFunc(slices.Collect(maps.Values(node.Volumes)), VolumeState.lapsed)
+	lapsed = lapsed && node.HeartbeatSilent >= watchesAfter
+	c.seen.elapsed(lapsed, spell)
+	return lapsed
 }
 
 // countDeath counts each pod once, as a plugin that restarts reports the same death anew.

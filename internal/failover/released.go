@@ -39,12 +39,12 @@ func (p *Plan) finishRelease(x *index, rescue *Rescue, group Group, failure stri
 		if !x.stuck(pod) { // To release a pod's volume and delete the pod overrules its opt-out.
 			why = cmp.Or(why, x.mustStay(node, pod))
 		}
-		why = cmp.Or(why, x.unfenced(pod))
+		why = cmp.Or(why, x.unfenced(pod), x.comesBack(pod))
 	}
 	switch {
 	case why == "":
 		rescue.Moves = append(rescue.Moves, Move{Group: group, Reason: failure, Silent: node.silent(), Released: true})
-	case !node.healthy():
+	case !node.healthy() || x.givenUp(node, group):
 		p.hold(x, node, group, failure, why, inability)
 	}
 }

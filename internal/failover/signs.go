@@ -82,17 +82,17 @@ func (n Node) goneUnseen(after time.Duration) bool {
 
 // watchesLapsed goes by the node's other mappings for a group that keeps no watch, such as a read-only one.
 func (n Node) watchesLapsed(group Group) bool {
-	someLapsed, someAlive := false, false
+	someAlive := false
 	for handle, state := range n.Volumes {
-		lapsed := state.LapsedFor >= lapseConfirmed
-		if lapsed && group.has(handle) {
+		if state.lapsed() && group.has(handle) {
 			return true
 		}
-		someLapsed = someLapsed || lapsed
 		someAlive = someAlive || state.Watch == fence.WatchAlive
 	}
-	return someLapsed && !someAlive && n.hasRead(group)
+	return n.HasLapsed && !someAlive && n.hasRead(group)
 }
+
+func (s VolumeState) lapsed() bool { return s.LapsedFor >= lapseConfirmed }
 
 func (n Node) hasRead(group Group) bool {
 	return !slices.ContainsFunc(group.Volumes, func(v Volume) bool { return !n.Volumes[v.Handle].Read })

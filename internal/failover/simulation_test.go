@@ -271,7 +271,7 @@ func (s *simulation) Holding(ctx context.Context, handle, node string, withWatch
 	err := s.call(ctx, handle, func() error {
 		taken := s.taken[placement{node, handle}]
 		holding = fence.Holding{Epoch: 1, Taken: taken, Fenced: taken}
-		if withWatch && !taken && silenceOf(s.heartbeatDown, node) >= 30*time.Second {
+		if withWatch && !taken && !strings.HasSuffix(handle, "read-only") && silenceOf(s.heartbeatDown, node) >= 30*time.Second {
 			holding.Watch = fence.WatchLapsed
 		}
 		return nil

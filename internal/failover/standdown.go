@@ -16,11 +16,16 @@ const standDownAfter = 20 * time.Second
 func (c *Controller) shouldStandDown(o Observation) bool {
 	// A replica that has never been ready has no sidecar that leads.
 	c.wasReady = c.wasReady || o.CephWorks
-	alone := c.wasReady && !o.CephWorks && hasReadyReplica(o.Pods, c.Pod)
+	alone := c.wasReady && !o.CephWorks && hasReadyReplica(o, c.Pod)
 	return c.seen.elapsed(alone, condition{what: "alone without Ceph"}) >= standDownAfter
 }
 
-func hasReadyReplica(pods []*corev1.Pod, name string) bool {
+func hasReadyReplica(o Observation, name string) bool {
+	pods := o.Pods
+	// A dead node's pods stay Ready for most of a minute, and Ceph may stall meanwhile if it had an OSD.
+	onSilentNode := func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(o.Nodes, func(n Node) bool { return n.Name == pod.Spec.NodeName && n.leaseOverdue() })
+	}
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return podName(pod) == name })
 	if i < 0 || metav1.GetControllerOf(pods[i]) == nil {
 		return false
@@ -28,7 +33,8 @@ func hasReadyReplica(pods []*corev1.Pod, name string) bool {
 	owner := metav1.GetControllerOf(pods[i]).UID
 	return slices.ContainsFunc(pods, func(other *corev1.Pod) bool {
 		controller := metav1.GetControllerOfNoCopy(other)
-		return other != pods[i] && controller != nil && controller.UID == owner && podReady(other) && !terminating(other)
+		sibling := other != pods[i] && controller != nil && controller.UID == owner
+		return sibling && podReady(other) && !terminating(other) && !onSilentNode(other)
 	})
 }
 

@@ -20,6 +20,12 @@ func (s *stopwatches) nextRound(now time.Time, restart bool) {
 	}
 }
 
+// ran reports whether a condition held in the round before.
+func (s *stopwatches) ran(c condition) bool {
+	_, running := s.earlier[c]
+	return running
+}
+
 // elapsed returns for how long a condition has held, which is zero in its first round.
 func (s *stopwatches) elapsed(holds bool, c condition) time.Duration {
 	if !holds {

@@ -115,6 +115,7 @@ func (w *world) state(name string, change func(*VolumeState)) {
 }
 
 func (w *world) watch(name string, watch fence.Watch) {
+	w.node("a").HasLapsed = w.node("a").HasLapsed || watch == fence.WatchLapsed
 	w.state(name, func(s *VolumeState) {
 		if s.Watch = watch; watch == fence.WatchLapsed {
 			s.LapsedFor = lapseConfirmed

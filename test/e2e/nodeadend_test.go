@@ -50,9 +50,10 @@ func (s *suite) workloads(t *testing.T) {
 		writer{Name: "hasty", After: "4s"}, writer{Name: "misspelt", After: "soon"},
 		writer{Name: "job", Kind: "Job"}, writer{Name: "deployment", Kind: "Deployment"}, writer{Name: "finalized", Kind: "Deployment"})
 	held := s.startOn(t, victim,
-		writer{Name: "patient"}, writer{Name: "vm", OtherDisk: "vm-disk"}, writer{Name: "held-job", Kind: "Job", OptOut: true},
+		writer{Name: "patient"}, writer{Name: "held-job", Kind: "Job", OptOut: true},
 		writer{Name: "tolerant", Toleration: "{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute}"})
-	reasons := []string{"claim patient asks for 1h", `writable block volume "other"`, "has opted out", "without a limit"}
+	reasons := []string{"claim patient asks for 1h", "has opted out", "without a limit"}
+	vm := s.startOn(t, victim, writer{Name: "vm", OtherDisk: "vm-disk"})[0]
 	s.kubectl(t, "annotate", "pvc/patient", "palisade.rbd.csi/failover-after=1h")
 	finalized := s.kubectl(t, "get", "pods", "--selector=writer=finalized", "-o", "name")
 	s.kubectl(t, "patch", finalized, "-p", `{"metadata": {"finalizers": ["example.com/kept"]}}`)
@@ -75,12 +76,15 @@ func (s *suite) workloads(t *testing.T) {
 	for _, w := range held {
 		w.awaitMove(t, victim, start)
 	}
-	if moved, want := s.metric(t, "controller", heir, podsMoved)-before, len(s.writers)+len(moving); int(moved) != want {
-		t.Errorf("%s rose by %v, for %d pods", podsMoved, moved, want)
+	s.awaitEvent(t, "Pod/vm-0", "FailoverHeld", `writable block volume "other"`, "bring the node back")
+	if moved, want := int(s.metric(t, "controller", heir, podsMoved)-before), len(s.writers)+len(moving); moved != want {
+		t.Errorf("%s rose by %d, for %d pods", podsMoved, moved, want)
 	}
 	s.kubectl(t, "patch", finalized, "-p", `{"metadata": {"finalizers": null}}`)
 	must(t, victim.Heal())
-	s.removeWriters(t, append(moving, held...)...)
+	vm.awaitAckOn(t, victim, time.Now())
+	vm.expectUndisturbed(t, start)
+	s.removeWriters(t, slices.Concat(moving, held, []writer{vm})...)
 	s.awaitReturn(t, victim)
 }
 
@@ -129,14 +133,19 @@ func (s *suite) released(t *testing.T) {
 	s.removeWriters(t, writers...)
 }
 
-// releasedWithoutCeph does as the runbook says for a node that is Ready and cannot unmount. The pods have opted out,
-// so nothing but the operator moves them. The scheduler would rather put them back on that node.
+// releasedWithoutCeph does as the runbook says for a node that is Ready and cannot unmount. Three pods have opted
+// out, so nothing but the operator moves them, and the scheduler would rather put them back on that node.
 func (s *suite) releasedWithoutCeph(t *testing.T) {
 	heir, victim := s.controllerNodes(t)
 	s.gatherOn(t, heir)
 	writers := s.startOn(t, victim,
 		writer{Name: "forced", OptOut: true}, writer{Name: "deleted", OptOut: true}, writer{Name: "advised", OptOut: true})
-	start := time.Now()
+	// A claim that waits for its first consumer needs the scheduler, so this pod names its node only afterwards.
+	named, start := s.startOn(t, victim, writer{Name: "named"})[0], time.Now()
+	s.kubectl(t, "patch", "statefulset/named", "-p", `{"spec": {"template": {"spec": {"nodeName": "`+victim.Name+`"}}}}`)
+	named.awaitRestart(t, start)
+
+	start = time.Now()
 	must(t, s.cutFromCeph(victim))
 	s.awaitEvent(t, "PersistentVolumeClaim/forced", "VolumeAbnormal", "sends no heartbeat")
 	for _, w := range writers[:2] {
@@ -148,8 +157,10 @@ func (s *suite) releasedWithoutCeph(t *testing.T) {
 	for _, w := range writers {
 		w.awaitMove(t, victim, start)
 	}
+	s.awaitEvent(t, "Pod/"+named.pod(), "FailoverHeld", "in spite of its taint", "bring the node back")
 	must(t, reconnectToCeph(victim))
-	s.removeWriters(t, writers...)
+	named.awaitRestart(t, start)
+	s.removeWriters(t, append(writers, named)...)
 	s.awaitReturn(t, victim)
 }
 
