@@ -108,11 +108,13 @@ func (s *suite) awaitReadiness(t *testing.T, host *cluster.Host, status corev1.C
 }
 
 func (s *suite) cniNotReady(t *testing.T, node *cluster.Host, w writer) {
-	start, config, away := time.Now(), node.Path("/var/lib/cni.d/pods.conflist"), node.Path("/var/lib/pods.conflist")
-	must(t, os.Rename(config, away))
+	start, path := time.Now(), node.Path("/var/lib/cni.d/pods.conflist")
+	config, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.Remove(path))
 	s.awaitReadiness(t, node, corev1.ConditionFalse, "NetworkPluginNotReady")
 	time.Sleep(2 * time.Minute)
-	must(t, os.Rename(away, config))
+	must(t, os.WriteFile(path, config, 0o600))
 	s.awaitReadiness(t, node, corev1.ConditionTrue, "")
 	w.awaitAckOn(t, node, time.Now())
 	w.expectUndisturbed(t, start)
