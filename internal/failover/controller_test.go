@@ -146,7 +146,12 @@ func TestRecoveryLastsAsLongAsTheDoubtUpToALimit(t *testing.T) {
 func TestASuccessorIsNotFencedOnAnOldRead(t *testing.T) {
 	simulate(t, 2, func(w *world) { w.Pods[0].Status.Phase = corev1.PodPending }, func(s *simulation) {
 		s.do(func() { s.taken[placement{"a", "h-data"}] = true })
-		for len(s.changesIn(1)) == 0 {
+		var changes []string
+		for i := 0; i < 5 && changes == nil; i++ {
+			changes = s.changesIn(1)
+		}
+		if !slices.Equal(changes, []string{"regrant h-data"}) {
+			t.Fatalf("got %q", changes)
 		}
 		// The controllers still remember the release, and would finish it on a tainted node.
 		s.do(func() { s.node("a").Spec.Taints = []corev1.Taint{{Key: TaintKey(testDriver)}} })

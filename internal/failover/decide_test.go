@@ -130,7 +130,7 @@ func TestTheNearestAnnotationWins(t *testing.T) {
 }
 
 func TestAnnotationsAsPeopleWriteThem(t *testing.T) {
-	for value, want := range map[string]int{"30s": 30, "30": 30, " 30 s\n": 30, "1m30s": 90, "2M": 120, "1.5m": 90, "1h": 3600} {
+	for value, want := range map[string]int{"30s": 30, "30": 30, "  30 s \n": 30, "1m30s": 90, "2M": 120, "1.5m": 90, "1h": 3600} {
 		if got, problem := parseAfter(value, DefaultSilence); got != seconds(want) || problem != "" {
 			t.Errorf("%q: got %s, %q", value, got, problem)
 		}

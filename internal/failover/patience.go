@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// AfterAnnotation, on a pod, a claim, a namespace or a node, replaces Observation.After. The nearest wins.
+	// AfterAnnotation replaces Observation.After for a pod, a claim, a namespace or a node. The nearest wins.
 	AfterAnnotation = "palisade.rbd.csi/failover-after"
 
 	// defaultToleration is what Kubernetes gives each pod that asks for nothing.

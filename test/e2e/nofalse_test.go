@@ -33,9 +33,9 @@ func TestNoFalseFailover(t *testing.T) {
 func (s *suite) blips(t *testing.T) {
 	holder, _ := s.gatherAwayFromCeph(t)
 	calm := s.expectCalm(t)
-	for _, seconds := range []time.Duration{2, 5, 10, 10, 10} {
+	for _, seconds := range []int{2, 5, 10, 10, 10} {
 		must(t, holder.Cut())
-		time.Sleep(seconds * time.Second)
+		time.Sleep(time.Duration(seconds) * time.Second)
 		must(t, holder.Heal())
 		time.Sleep(settleTime)
 	}
