@@ -33,9 +33,17 @@ func (x *index) wayOut(node Node, group Group, doubt string) string {
 	case slices.ContainsFunc(group.remaining(), func(pod *corev1.Pod) bool { return x.unfenced(pod) != "" }):
 		return fmt.Sprintf(`bring the node back or, only once it is off, free the volume with "%s --force"`, deleteCommand(group.remaining()...))
 	case slices.ContainsFunc(group.Pods, func(pod *corev1.Pod) bool { return x.comesBack(pod) != "" }):
-		return "bring the node back, or let the pod's template run on another"
+		return fmt.Sprintf(`bring the node back, or let the pod's template run on another and then "%s --force"`, deleteCommand(group.remaining()...))
 	}
 	return fmt.Sprintf(`bring the node back, or free the volume with "%s --force"`, deleteCommand(group.remaining()...))
+}
+
+// wayToRestart says how an operator restarts a pod on a healthy node.
+func (x *index) wayToRestart(pod *corev1.Pod) string {
+	if x.writesOthersDisk(pod) != "" {
+		return "scale its workload to zero, and back only once the pod is gone"
+	}
+	return fmt.Sprintf(`restart it with "%s"`, deleteCommand(pod))
 }
 
 // explainWaits returns an Event for each pod that waits for a volume which is held elsewhere. Kubernetes makes

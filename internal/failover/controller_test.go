@@ -3,6 +3,7 @@ package failover
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -170,15 +171,46 @@ func TestASuccessorThatComesBackToTheNodeIsLeftAlone(t *testing.T) {
 	})
 }
 
+func TestAPodThatWasBoundJustAfterTheTaintMovesToo(t *testing.T) {
+	simulate(t, 1, func(w *world) { w.addWaiter("") }, func(s *simulation) {
+		s.powerOff("a")
+		s.after(17, failedOver...)
+		s.do(func() { s.Pods = nil; s.addWaiter("a") })
+		s.after(3, "delete waiter")
+	})
+}
+
 func TestAPatientReaderStillLeavesANodeWithoutCeph(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.addVolume("read-only", "a")
 		waitFor(w.addPod("reader", "a", "read-only"), "2m")
 	}, func(s *simulation) {
 		s.do(func() { s.heartbeatDown["a"] = time.Now() })
-		s.after(119, failedOver...)
+		s.after(90, failedOver...)
+		// The writer's watch is the evidence, and cannot be read again after a blip of the controller's own.
+		s.do(func() { s.APIWorks, s.CephWorks = false, false })
+		s.after(2)
+		s.do(func() { s.APIWorks, s.CephWorks = true, true })
+		s.after(27)
 		s.after(2, "fence h-read-only", "delete reader", "free h-read-only")
 	})
+}
+
+func TestALiveWatchThatCannotBeReadStillSparesAReader(t *testing.T) {
+	for writerWaits, want := range map[string][]string{"15s": failedOver, "1h": {"taint a"}} {
+		simulate(t, 1, func(w *world) {
+			waitFor(w.Pods[0], writerWaits)
+			w.addVolume("logs", "a")
+			w.addPod("web", "a", "logs")
+			w.addVolume("read-only", "a")
+			w.addPod("reader", "a", "read-only")
+		}, func(s *simulation) {
+			s.do(func() { s.heartbeatDown["a"], s.watching = time.Now(), map[string]bool{"h-logs": true} })
+			s.after(70, want...)
+			s.do(func() { s.slow["h-logs"] = true })
+			s.after(120)
+		})
+	}
 }
 
 func TestEvictionsBackOffAndAreCountedOnce(t *testing.T) {
@@ -204,7 +236,7 @@ func TestEvictionsBackOffAndAreCountedOnce(t *testing.T) {
 }
 
 func TestOnlyAReplicaThatAloneLostCephStandsDown(t *testing.T) {
-	for _, other := range []string{"ready", "not ready", "dead"} {
+	for _, other := range []string{"ready", "not ready", "dead", "dead, with no plugin"} {
 		simulate(t, 1, func(w *world) {
 			w.addPod("controller-0", "b")
 			if pod := w.addPod("controller-1", "c"); other != "not ready" {
@@ -212,7 +244,10 @@ func TestOnlyAReplicaThatAloneLostCephStandsDown(t *testing.T) {
 				trimPod(pod)
 			}
 		}, func(s *simulation) {
-			if other == "dead" {
+			if other == "dead, with no plugin" {
+				s.do(func() { s.node("c").Labels = nil })
+			}
+			if strings.HasPrefix(other, "dead") {
 				s.powerOff("c")
 			}
 			s.do(func() { s.CephWorks = false })

@@ -60,7 +60,7 @@ func (p *Plan) evictDead(x *index, node Node, group Group) {
 		default:
 			p.Events = append(p.Events, kube.Event{
 				About: about, Warning: true, Reason: "EvictionHeld",
-				Message: fmt.Sprintf(`%s, but the pod stays because %s: restart it with "%s"`, reason, why, deleteCommand(pod)),
+				Message: fmt.Sprintf("%s, but the pod stays because %s: %s", reason, why, x.wayToRestart(pod)),
 			})
 		}
 	}

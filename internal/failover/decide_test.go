@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/palisade-csi/palisade/internal/fence"
 )
@@ -369,5 +370,19 @@ func TestWaitingPodsAreToldWhy(t *testing.T) {
 		{"a failover under way", func(w *world) { w.addWaiter("b"); w.kill("a") }, moved},
 		{"a failover held", func(w *world) { w.addWaiter("b"); w.kill("a"); optOut(w.Pods[0]) },
 			[]string{"FailoverHeld", "failover has not acted because pod ns/db has opted out"}},
+	})
+}
+
+func TestAdviceForHeldPodsIsSafeAndComplete(t *testing.T) {
+	check(t, []decision{
+		{"a dead volume beside another driver's disk", func(w *world) {
+			w.addOthersVolume(corev1.PersistentVolumeBlock, corev1.ReadWriteMany)
+			w.killMapper(1, 2)
+		}, []string{"scale its workload to zero, and back only once the pod is gone"}},
+		{"a successor that came back", func(w *world) {
+			w.comeBack()
+			w.kill("a")
+			w.Pods[0].Status.Phase, w.Returned = corev1.PodPending, map[types.UID]bool{w.Pods[0].UID: true}
+		}, []string{`run on another and then "kubectl -n ns delete pod db --force"`}},
 	})
 }

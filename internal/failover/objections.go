@@ -66,7 +66,7 @@ func (x *index) mustStay(node Node, pod *corev1.Pod) string {
 
 // comesBack keeps failover from deleting one successor after another.
 func (x *index) comesBack(pod *corev1.Pod) string {
-	if x.Returned[pod.UID] && pod.Status.Phase == corev1.PodPending && !terminating(pod) {
+	if x.Returned[pod.UID] && !terminating(pod) {
 		return describe(pod) + " came to this node in spite of its taint, and so would its successor"
 	}
 	return ""

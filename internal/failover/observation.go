@@ -50,9 +50,11 @@ type Observation struct {
 
 	// Nodes holds those that run the node plugin.
 	Nodes []Node
+	// LeaseOverdue is by node name, and also covers the nodes that run no plugin.
+	LeaseOverdue map[string]bool
 	// TerminatingFor is how long each deleted pod has been seen to stay.
 	TerminatingFor map[types.UID]time.Duration
-	// Returned holds the pods that came to a node although it had the taint, as one does whose template names the node.
+	// Returned holds the Pending pods that are newer than their node's taint, as one is whose template names the node.
 	Returned map[types.UID]bool
 }
 
@@ -71,7 +73,7 @@ type Node struct {
 	ReadinessFor time.Duration
 	// HealthyFor is how long the node has been healthy without a break.
 	HealthyFor time.Duration
-	// HasLapsed is set once a watch has lapsed in this silence of the heartbeat. It outlasts that mapping's fence.
+	// HasLapsed is set once all its watches have lapsed in this silence of the heartbeat. It outlasts those mappings' fences.
 	HasLapsed bool
 	// Volumes is by handle.
 	Volumes map[string]VolumeState

@@ -49,7 +49,7 @@ func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
 func (c *Controller) observe(ctx context.Context) Observation {
 	o := Observation{
 		Objects: c.Cluster.Objects(), Driver: c.Driver, Enabled: c.Enabled, After: c.After, Now: time.Now(),
-		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{}, Returned: map[types.UID]bool{},
+		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{},
 	}
 	// A long gap between rounds means that this controller was frozen.
 	gap := o.Now.Sub(c.seen.now)
@@ -61,12 +61,12 @@ func (c *Controller) observe(ctx context.Context) Observation {
 			o.TerminatingFor[pod.UID] = c.seen.elapsed(true, condition{what: "terminating", subject: string(pod.UID)})
 		}
 	}
-	o.Nodes = c.observeNodes(ctx, o.Objects)
+	o.Nodes, o.LeaseOverdue = c.observeNodes(ctx, o.Objects)
+	o.Returned = c.observeArrivals(o)
 	x := newIndex(o)
 	for i, node := range o.Nodes {
 		c.observeVolumes(ctx, x, node)
-		c.observeArrivals(x, node)
-		o.Nodes[i].HasLapsed = c.hasLapsed(node)
+		o.Nodes[i].HasLapsed = c.hasLapsed(node, o.CephWorks)
 	}
 	c.holdings.forgetUnwanted(o.Now)
 	maps.DeleteFunc(c.deaths, func(_ string, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
@@ -75,36 +75,45 @@ func (c *Controller) observe(ctx context.Context) Observation {
 	return o
 }
 
-func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes []Node) {
-	runsPlugin := c.PluginLabels.AsSelectorPreValidated()
-	ours := slices.DeleteFunc(slices.Clone(objects.AllNodes), func(node *corev1.Node) bool { return !runsPlugin.Matches(labels.Set(node.Labels)) })
+// observeNodes returns the nodes that run the plugin, and says of every node whether its Lease is overdue.
+func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes []Node, leaseOverdue map[string]bool) {
+	selector := c.PluginLabels.AsSelectorPreValidated()
+	lacksPlugin := func(node *corev1.Node) bool { return !selector.Matches(labels.Set(node.Labels)) }
 	var machines map[string]Machine
 	if c.Enabled {
-		machines = c.Cluster.Machines(ctx, ours)
+		machines = c.Cluster.Machines(ctx, slices.DeleteFunc(slices.Clone(objects.AllNodes), lacksPlugin))
 	}
 	leases := map[string]*coordinationv1.Lease{}
 	for _, lease := range objects.Leases {
 		leases[lease.Name] = lease
 	}
-	for _, object := range ours {
+	leaseOverdue = map[string]bool{}
+	for _, object := range objects.AllNodes {
 		name := object.Name
-		node := Node{
-			Node: object, Machine: machines[name], HeartbeatSilent: c.storage.Silence(name),
-			LeaseDuration: defaultLeaseDuration, Volumes: map[string]VolumeState{},
+		node := c.observeLease(object, leases[name])
+		leaseOverdue[name] = node.leaseOverdue()
+		if lacksPlugin(object) {
+			continue
 		}
-		if lease := leases[name]; lease != nil {
-			node.LeaseVersion = lease.ResourceVersion
-			if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
-				node.LeaseDuration = time.Duration(*seconds) * time.Second
-			}
-		}
-		sameLease := condition{"lease", name, node.LeaseVersion}
-		node.LeaseSilent, node.LeaseAge = c.seen.elapsed(true, sameLease), c.ages.elapsed(true, sameLease)
+		node.Machine, node.HeartbeatSilent, node.Volumes = machines[name], c.storage.Silence(name), map[string]VolumeState{}
 		node.ReadinessFor = c.seen.elapsed(true, condition{"readiness", name, string(readiness(object))})
 		node.HealthyFor = c.seen.elapsed(node.healthy(), condition{what: "healthy", subject: name})
 		nodes = append(nodes, node)
 	}
-	return nodes
+	return nodes, leaseOverdue
+}
+
+func (c *Controller) observeLease(object *corev1.Node, lease *coordinationv1.Lease) Node {
+	node := Node{Node: object, LeaseDuration: defaultLeaseDuration}
+	if lease != nil {
+		node.LeaseVersion = lease.ResourceVersion
+		if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
+			node.LeaseDuration = time.Duration(*seconds) * time.Second
+		}
+	}
+	sameLease := condition{"lease", node.Name, node.LeaseVersion}
+	node.LeaseSilent, node.LeaseAge = c.seen.elapsed(true, sameLease), c.ages.elapsed(true, sameLease)
+	return node
 }
 
 // observeVolumes fills in node.Volumes.
@@ -131,22 +140,31 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 	}
 }
 
-// observeArrivals fills in x.Returned.
-func (c *Controller) observeArrivals(x *index, node Node) {
-	if !kube.HasTaint(node.Node, TaintKey(c.Driver)) {
-		return
+// observeArrivals goes by when a pod was made: the scheduler may bind an older one to a node that it chose before the taint.
+func (c *Controller) observeArrivals(o Observation) (returned map[types.UID]bool) {
+	taintedFor := map[string]time.Duration{}
+	for _, node := range o.Nodes {
+		taintedFor[node.Name] = c.seen.elapsed(kube.HasTaint(node.Node, TaintKey(c.Driver)), condition{what: "tainted", subject: node.Name})
 	}
-	taintedFor := c.ages.elapsed(true, condition{what: "tainted", subject: node.Name})
-	for _, pod := range x.podsOn[node.Name] {
-		x.Returned[pod.UID] = c.ages.elapsed(true, condition{"on a tainted node", node.Name, string(pod.UID)}) < taintedFor
+	returned = map[types.UID]bool{}
+	for _, pod := range o.Pods {
+		if pod.Status.Phase == corev1.PodPending {
+			returned[pod.UID] = c.seen.elapsed(true, condition{what: "pending", subject: string(pod.UID)}) < taintedFor[pod.Spec.NodeName]
+		}
 	}
+	return returned
 }
 
-func (c *Controller) hasLapsed(node Node) bool {
+func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
 	spell := condition{what: "has lapsed", subject: node.Name}
-	lapsed := c.seen.ran(spell) || slices.ContainsFunc(slices.Collect(maps.Values(node.Volumes)), VolumeState.lapsed)
-	lapsed = lapsed && node.HeartbeatSilent >= watchesAfter
-	c.seen.elapsed(lapsed, spell)
+	lapsed := c.ages.ran(spell)
+	if cephWorks {
+		states := slices.Collect(maps.Values(node.Volumes))
+		allRead := !slices.ContainsFunc(states, func(s VolumeState) bool { return !s.Read })
+		lapsed = lapsed || allRead && slices.ContainsFunc(states, VolumeState.lapsed)
+		lapsed = lapsed && node.HeartbeatSilent >= watchesAfter && !node.watches()
+	}
+	c.ages.elapsed(lapsed, spell)
 	return lapsed
 }
 

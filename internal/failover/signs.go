@@ -82,14 +82,18 @@ func (n Node) goneUnseen(after time.Duration) bool {
 
 // watchesLapsed goes by the node's other mappings for a group that keeps no watch, such as a read-only one.
 func (n Node) watchesLapsed(group Group) bool {
-	someAlive := false
-	for handle, state := range n.Volumes {
-		if state.lapsed() && group.has(handle) {
+	ownLapsed := slices.ContainsFunc(group.Volumes, func(v Volume) bool { return n.Volumes[v.Handle].lapsed() })
+	return ownLapsed || n.HasLapsed && !n.watches() && n.hasRead(group)
+}
+
+// watches reports whether one of the node's mappings is known to reach Ceph.
+func (n Node) watches() bool {
+	for _, state := range n.Volumes {
+		if state.Watch == fence.WatchAlive {
 			return true
 		}
-		someAlive = someAlive || state.Watch == fence.WatchAlive
 	}
-	return n.HasLapsed && !someAlive && n.hasRead(group)
+	return false
 }
 
 func (s VolumeState) lapsed() bool { return s.LapsedFor >= lapseConfirmed }

@@ -31,10 +31,12 @@ type simulation struct {
 	// The maps of times say since when a sign is missing, by node.
 	kubeletDown, machineDown, heartbeatDown map[string]time.Time
 	// slow holds the nodes whose API calls and the volumes whose Ceph calls never return.
-	slow   map[string]bool
-	taken  map[placement]bool
-	dead   map[string]volume.DeadTargets
-	counts map[Outcome]int
+	slow  map[string]bool
+	taken map[placement]bool
+	// watching holds the volumes whose watch outlives their node's heartbeat.
+	watching map[string]bool
+	dead     map[string]volume.DeadTargets
+	counts   map[Outcome]int
 	// calls has a line for each change that was made.
 	calls []string
 }
@@ -52,7 +54,8 @@ func simulate(t *testing.T, replicas int, prepare func(*world), script func(*sim
 		}
 		for i := range replicas {
 			New(Config{
-				Driver: testDriver, Enabled: true, After: DefaultSilence, Cluster: s, Log: slog.New(slog.DiscardHandler),
+				PluginLabels: map[string]string{"plugin": "yes"},
+				Driver:       testDriver, Enabled: true, After: DefaultSilence, Cluster: s, Log: slog.New(slog.DiscardHandler),
 				Count: func(outcome Outcome) { s.do(func() { s.counts[outcome]++ }) },
 				Pod:   fmt.Sprint("ns/controller-", i), StandDown: func() { s.do(func() { s.note("stand down") }) },
 			}).Start(t.Context(), s)
@@ -257,7 +260,11 @@ func (s *simulation) Works() (works bool) {
 }
 
 func (s *simulation) Silence(node string) (silence time.Duration) {
-	s.do(func() { silence = silenceOf(s.heartbeatDown, node) })
+	s.do(func() {
+		if s.CephWorks {
+			silence = silenceOf(s.heartbeatDown, node)
+		}
+	})
 	return silence
 }
 
@@ -273,6 +280,9 @@ func (s *simulation) Holding(ctx context.Context, handle, node string, withWatch
 		holding = fence.Holding{Epoch: 1, Taken: taken, Fenced: taken}
 		if withWatch && !taken && !strings.HasSuffix(handle, "read-only") && silenceOf(s.heartbeatDown, node) >= 30*time.Second {
 			holding.Watch = fence.WatchLapsed
+		}
+		if withWatch && s.watching[handle] {
+			holding.Watch = fence.WatchAlive
 		}
 		return nil
 	})

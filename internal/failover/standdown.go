@@ -22,10 +22,6 @@ func (c *Controller) shouldStandDown(o Observation) bool {
 
 func hasReadyReplica(o Observation, name string) bool {
 	pods := o.Pods
-	// A dead node's pods stay Ready for most of a minute, and Ceph may stall meanwhile if it had an OSD.
-	onSilentNode := func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(o.Nodes, func(n Node) bool { return n.Name == pod.Spec.NodeName && n.leaseOverdue() })
-	}
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return podName(pod) == name })
 	if i < 0 || metav1.GetControllerOf(pods[i]) == nil {
 		return false
@@ -34,7 +30,8 @@ func hasReadyReplica(o Observation, name string) bool {
 	return slices.ContainsFunc(pods, func(other *corev1.Pod) bool {
 		controller := metav1.GetControllerOfNoCopy(other)
 		sibling := other != pods[i] && controller != nil && controller.UID == owner
-		return sibling && podReady(other) && !terminating(other) && !onSilentNode(other)
+		// A dead node's pods stay Ready for most of a minute, and Ceph may stall meanwhile if it had an OSD.
+		return sibling && podReady(other) && !terminating(other) && !o.LeaseOverdue[other.Spec.NodeName]
 	})
 }
 

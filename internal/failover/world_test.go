@@ -27,7 +27,7 @@ func newWorld() *world {
 	}}
 	w.APIWorks, w.Namespaces = true, []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "ns"}}}
 	for _, name := range []string{"a", "b", "c"} {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"host": name}}}
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"host": name, "plugin": "yes"}}}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		w.Nodes = append(w.Nodes, Node{
 			Node: node, LeaseDuration: defaultLeaseDuration, Machine: Machine{Answers: true}, Volumes: map[string]VolumeState{},

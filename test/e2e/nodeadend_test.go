@@ -93,9 +93,11 @@ func (s *suite) deadVolumes(t *testing.T) {
 	writers := s.startOn(t, node,
 		writer{Name: "twice", Node: node.Name}, writer{Name: "dead-block", Block: true},
 		writer{Name: "dead-job", Kind: "Job"}, writer{Name: "dead-deployment", Kind: "Deployment"}, writer{Name: "shut-down"})
+	s.addSharedDisk(t, "dead-vm-disk")
+	vm := s.startOn(t, node, writer{Name: "dead-vm", Kind: "Deployment", OtherDisk: "dead-vm-disk"})[0]
 	s.prefer(t, other)
 	start := time.Now()
-	for _, w := range writers[:4] {
+	for _, w := range append([]writer{vm}, writers[:4]...) {
 		must(t, killMapper(node, s.stagingOf(t, node, w)))
 	}
 	_, err := node.Run("xfs_io", "-x", "-c", "shutdown", s.stagingOf(t, node, writers[4]).StagingPath)
@@ -105,11 +107,17 @@ func (s *suite) deadVolumes(t *testing.T) {
 	}
 	s.awaitEvent(t, "PersistentVolumeClaim/shut-down", "Evicted", "its filesystem has stopped")
 
+	s.awaitEvent(t, "PersistentVolumeClaim/dead-vm", "EvictionHeld", "writable block volume", "scale its workload to zero")
+	s.kubectl(t, "scale", "deployment/dead-vm", "--replicas=0")
+	s.kubectl(t, "wait", "--for=delete", "--timeout=2m", "pods", "--selector=writer=dead-vm")
+	s.kubectl(t, "scale", "deployment/dead-vm", "--replicas=1")
+	vm.awaitRestart(t, start)
+
 	start = time.Now()
 	must(t, killMapper(node, s.stagingOf(t, node, writers[0])))
 	s.awaitEvent(t, "PersistentVolumeClaim/twice", "EvictionHeld", "has died 2 times", "waits 30s")
 	writers[0].awaitRestart(t, start)
-	s.removeWriters(t, writers...)
+	s.removeWriters(t, append(writers, vm)...)
 	s.awaitWriters(t)
 }
 
@@ -157,9 +165,11 @@ func (s *suite) releasedWithoutCeph(t *testing.T) {
 	for _, w := range writers {
 		w.awaitMove(t, victim, start)
 	}
-	s.awaitEvent(t, "Pod/"+named.pod(), "FailoverHeld", "in spite of its taint", "bring the node back")
+	advice := s.awaitEvent(t, "Pod/"+named.pod(), "FailoverHeld", "in spite of its taint", "let the pod's template run on another")
+	s.kubectl(t, "patch", "statefulset/named", "-p", `{"spec": {"template": {"spec": {"nodeName": null}}}}`)
+	s.follow(t, advice)
+	named.awaitMove(t, victim, start)
 	must(t, reconnectToCeph(victim))
-	named.awaitRestart(t, start)
 	s.removeWriters(t, append(writers, named)...)
 	s.awaitReturn(t, victim)
 }
