@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"strconv"
 	"strings"
 
@@ -79,18 +80,38 @@ func checkRoom(session *ceph.Session, node string, limit int) error {
 	}
 	held := 0
 	for _, row := range rows {
-		handle := strings.TrimPrefix(row.Key, prefix)
-		_, record, err := store.Read(session, handle)
-		if !errors.Is(err, volume.ErrNotFound) && (err != nil || record.Holder(node, handle) != nil) {
-			held++
-		} else if err := store.Holdings.Remove(session, row.Key); err != nil {
+		holds, err := checkHolding(session, node, strings.TrimPrefix(row.Key, prefix))
+		if err != nil {
 			return err
+		}
+		if holds {
+			held++
 		}
 	}
 	if held >= limit {
 		return volume.ErrExhausted.Errorf("node %q has %d volumes, and its --max-volumes is %d", node, held, limit)
 	}
 	return nil
+}
+
+// checkHolding unlists a holding that the volume's record denies. A record that cannot be read denies nothing.
+func checkHolding(session *ceph.Session, node, handle string) (holds bool, _ error) {
+	_, record, err := store.Read(session, handle)
+	if !errors.Is(err, volume.ErrNotFound) && (err != nil || record.Holder(node, handle) != nil) {
+		return true, nil
+	}
+	return false, store.Holdings.Remove(session, store.HoldingKey(node, handle))
+}
+
+// unlistLeftover finishes the work of a controller that died between a record and the table. No detach fails for that.
+func unlistLeftover(session *ceph.Session, node, handle string) {
+	row, err := store.Holdings.Get(session, store.HoldingKey(node, handle))
+	if err == nil && row.Exists() {
+		_, err = checkHolding(session, node, handle)
+	}
+	if err != nil {
+		slog.Warn("could not unlist a holding", "node", node, "volume", handle, "error", err)
+	}
 }
 
 // ControllerUnpublishVolume takes a volume from a node, and fences the node's client unless it closed cleanly.
@@ -101,12 +122,14 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
 		v, err := store.Locate(session, req.GetVolumeId())
-		if errors.Is(err, volume.ErrNotFound) {
-			return nil
+		if err == nil {
+			err = s.warden.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
+		} else if errors.Is(err, volume.ErrNotFound) {
+			err = nil
 		}
-		if err != nil {
-			return err
+		if err == nil {
+			unlistLeftover(session, req.GetNodeId(), req.GetVolumeId())
 		}
-		return s.warden.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
+		return err
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -115,7 +116,8 @@ func (v *Volume) Save(record *fence.Record) error {
 		if record.Holder(holder.Node, holder.Handle) != nil {
 			continue
 		}
-		// A holding that stays behind is found out when its node reaches the limit.
+		failpoint.Reach("holder.removed")
+		// A holding that stays behind is found out by the next unpublish, or when its node reaches the limit.
 		if err := Holdings.Remove(v.Session, HoldingKey(holder.Node, holder.Handle)); err != nil {
 			slog.Warn("could not unlist a holding", "node", holder.Node, "volume", record.Spec.String(), "error", err)
 		}

@@ -3,6 +3,7 @@ package fencing
 import (
 	"encoding/json"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +45,31 @@ func TestControllerKilledInAFence(t *testing.T) {
 			w.wantKept(t, next.pod)
 			wantInLedger(t, old.Volume, old.client, steadyA)
 			next.wantWorking(t)
+		})
+	}
+}
+
+func TestControllerKilledBeforeItUnlistsAHolder(t *testing.T) {
+	t.Parallel()
+	for name, deleted := range map[string]bool{"the volume stays": false, "the volume is deleted first": true} {
+		t.Run(name, func(t *testing.T) {
+			takeTurn(t)
+			v := create(t, block)
+			listed := func() bool {
+				return strings.Contains(env.Run(t, "rados", "--pool=rbd", "listomapkeys", "palisade.holdings"), store.HoldingKey(steadyA, v.ID()))
+			}
+			harness.Must(t, v.Publish(steadyA))
+			killControllerAt(t, "holder.removed", func(doomed string) error { return v.Via(doomed).Unpublish(steadyA) })
+			if !listed() {
+				t.Fatal("the controller died too late for this test")
+			}
+			if deleted {
+				harness.Must(t, v.Delete())
+			}
+			harness.Must(t, v.Unpublish(steadyA))
+			if listed() {
+				t.Error("the repeated call left the holding listed")
+			}
 		})
 	}
 }
