@@ -124,7 +124,9 @@ test-e2e-ceph: deps-kubernetes
 
 test-failover: deps-kubernetes
 	@scripts/install-packages dbus-daemon python3-jeepney xfsprogs
-	$(GO_TEST) -tags e2e -timeout=1h -v -run 'TestNoFalseFailover|TestNoDeadEnd' ./test/e2e $(TESTFLAGS)
+	@# A test process has one network, and so room for one cluster.
+	$(GO_TEST) -tags e2e -v -run TestNoFalseFailover ./test/e2e $(TESTFLAGS)
+	$(GO_TEST) -tags e2e -v -run TestNoDeadEnd ./test/e2e $(TESTFLAGS)
 
 test-upgrade: deps-kubernetes
 	scripts/as-root test/e2e/prepare.sh released

@@ -82,7 +82,7 @@ func (s *suite) linkLostAndMappingsDead(t *testing.T) {
 	start := time.Now()
 	must(t, s.cutFromCeph(victim))
 	must(t, killMapper(heir, s.stagingOf(t, heir, staying[0])))
-	s.report(t, "a restart on the same node after the mapper is killed", staying[0].awaitRestart(t, start).Sub(start))
+	s.report(t, "a restart after the mapper is killed, as the leading attacher loses Ceph", staying[0].awaitRestart(t, start).Sub(start))
 	s.awaitEvent(t, "PersistentVolumeClaim/killed", "Evicted", "its mapper process has died")
 	s.releaseAndDelete(t, staying[1])
 
