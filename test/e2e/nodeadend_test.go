@@ -148,10 +148,13 @@ func (s *suite) releasedWithoutCeph(t *testing.T) {
 	s.gatherOn(t, heir)
 	writers := s.startOn(t, victim,
 		writer{Name: "forced", OptOut: true}, writer{Name: "deleted", OptOut: true}, writer{Name: "advised", OptOut: true})
-	// A claim that waits for its first consumer needs the scheduler, so this pod names its node only afterwards.
-	named, start := s.startOn(t, victim, writer{Name: "named"})[0], time.Now()
-	s.kubectl(t, "patch", "statefulset/named", "-p", `{"spec": {"template": {"spec": {"nodeName": "`+victim.Name+`"}}}}`)
-	named.awaitRestart(t, start)
+	// A claim that waits for its first consumer needs the scheduler, so these pods name their node only afterwards.
+	pinned, start := s.startOn(t, victim, writer{Name: "named"}, writer{Name: "loyal"}), time.Now()
+	for _, w := range pinned {
+		s.kubectl(t, "patch", "statefulset/"+w.Name, "-p", `{"spec": {"template": {"spec": {"nodeName": "`+victim.Name+`"}}}}`)
+		w.awaitRestart(t, start)
+	}
+	named, loyal := pinned[0], pinned[1]
 
 	start = time.Now()
 	must(t, s.cutFromCeph(victim))
@@ -169,8 +172,11 @@ func (s *suite) releasedWithoutCeph(t *testing.T) {
 	s.kubectl(t, "patch", "statefulset/named", "-p", `{"spec": {"template": {"spec": {"nodeName": null}}}}`)
 	s.follow(t, advice)
 	named.awaitMove(t, victim, start)
+	s.awaitEvent(t, "Pod/"+loyal.pod(), "FailoverHeld", "in spite of its taint", "bring the node back")
 	must(t, reconnectToCeph(victim))
-	s.removeWriters(t, append(writers, named)...)
+	reconnected := time.Now()
+	s.report(t, "a restart on a node that reaches Ceph again", loyal.awaitRestart(t, start).Sub(reconnected))
+	s.removeWriters(t, append(writers, pinned...)...)
 	s.awaitReturn(t, victim)
 }
 
