@@ -14,6 +14,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/liveness"
 	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/warden"
 )
 
@@ -78,12 +79,18 @@ func (s *Service) Ready() error { return s.monitor.Check() }
 // HeartbeatAges returns, by node id, how long ago each node was last heard.
 func (s *Service) HeartbeatAges() map[string]time.Duration { return s.monitor.Ages() }
 
+// inOutage reports whether err only repeats what the monitor logs: that Ceph is out of reach, or refuses the login.
+// A controller is also not ready just after its start, and an error of another kind must be logged then too.
+func (s *Service) inOutage(err error) bool {
+	problem := s.Ready()
+	return problem != nil && volume.KindOf(err) == volume.KindOf(problem)
+}
+
 func (s *Service) keepFences(ctx context.Context) {
 	for tablesMade := false; ; {
 		roundCtx, cancel := context.WithTimeout(ctx, upkeepTimeout)
 		tablesMade = tablesMade || ceph.Do(roundCtx, s.ceph, nil, store.CreateTables) == nil
-		// The monitor has already said so if Ceph is out of reach.
-		if err := ceph.Do(roundCtx, s.ceph, nil, store.RestoreFences); err != nil && s.Ready() == nil && ctx.Err() == nil {
+		if err := ceph.Do(roundCtx, s.ceph, nil, store.RestoreFences); err != nil && !s.inOutage(err) && ctx.Err() == nil {
 			slog.Error("could not check the ledger against the blocklist", "error", err)
 		}
 		cancel()
@@ -119,7 +126,7 @@ func (s *Service) pruneFences(ctx context.Context) {
 		pause := pruneInterval
 		switch {
 		case err == nil || ctx.Err() != nil:
-		case s.Ready() != nil: // the monitor has already said that Ceph is out of reach
+		case s.inOutage(err):
 			pause = time.Minute
 		default:
 			slog.Warn("could not prune every fence that is due", "error", err)

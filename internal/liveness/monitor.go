@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fence"
 	"github.com/palisade-csi/palisade/internal/store"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -48,6 +49,7 @@ func NewMonitor(client *ceph.Client) *Monitor {
 // Run polls until ctx ends.
 func (m *Monitor) Run(ctx context.Context) {
 	var outage outageLog
+	failpoint.Reach("monitor.starting")
 	for ctx.Err() == nil {
 		pollCtx, cancel := context.WithTimeout(ctx, beatTimeout)
 		rows, err := ceph.Run(pollCtx, m.client, nil, poll)

@@ -101,10 +101,14 @@ func restartPlugin(t *testing.T, node string) {
 }
 
 // pruneOnce runs a controller for one round, by default with the lab's key, and returns its log.
+// The round ends before the controller has read any heartbeat, as a first round may.
 func pruneOnce(t *testing.T, key lab.Key) string {
 	t.Helper()
 	driver := lab.Driver{Name: harness.Name("pruner"), Key: key, Args: []string{"--http-address="}}
-	awaitRound(t, driver.Name, controllerRound, func() { env.Extra(t, driver) })
+	harness.Must(t, os.MkdirAll(env.FailpointDir(driver.Name), 0o755))
+	_, resume := env.PauseAt(t, driver.Name, "monitor.starting")
+	awaitRound(t, driver.Name, controllerRound, func() { harness.Must(t, env.StartDriver(harness.Context(t), driver)) })
+	resume()
 	harness.Must(t, env.StopDriver(harness.Context(t), driver.Name))
 	return logOf(driver.Name)
 }
