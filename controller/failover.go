@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -23,17 +23,17 @@ func (f FailoverStorage) Works() bool { return f.Service.Ready() == nil }
 
 // Silence returns for how long a node's heartbeat has been missing while Ceph took writes.
 func (f FailoverStorage) Silence(node string) time.Duration {
-	return f.Service.monitor.Pulse(volume.NodeID(node, f.Instance)).Silence
+	return f.Service.monitor.Heartbeat(volume.NodeID(node, f.Instance)).Silence
 }
 
 // Release takes a volume from a node, and returns nil only once the fence is confirmed.
 func (f FailoverStorage) Release(ctx context.Context, handle, node, reason string) error {
 	return ceph.Do(ctx, f.Service.ceph, nil, func(session *ceph.Session) error {
-		v, err := store.Open(session, handle)
+		v, err := state.Open(session, handle)
 		if err != nil {
 			return ignoreNotFound(err)
 		}
-		return f.Service.warden.Release(v, volume.NodeID(node, f.Instance), handle, reason)
+		return f.Service.fencer.Release(v, volume.NodeID(node, f.Instance), handle, reason)
 	})
 }
 
@@ -44,20 +44,20 @@ func (f FailoverStorage) Released(ctx context.Context, handle, node string) (boo
 }
 
 // Holding reads a node's hold on a volume. To see its watch takes longer, as that opens the image.
-func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withWatch bool) (fence.Holding, error) {
+func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withWatch bool) (record.Holding, error) {
 	id := volume.NodeID(node, f.Instance)
-	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (fence.Holding, error) {
-		v, record, err := store.Read(session, handle)
+	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (record.Holding, error) {
+		v, rec, err := state.Read(session, handle)
 		if err != nil {
-			return fence.Holding{}, ignoreNotFound(err)
+			return record.Holding{}, ignoreNotFound(err)
 		}
-		holding := record.Holding(id, handle)
+		holding := rec.Holding(id, handle)
 		if !withWatch {
 			return holding, nil
 		}
 		users, err := v.Users()
 		if err == nil {
-			holding.Watch = record.WatchOf(id, handle, users)
+			holding.Watch = rec.WatchOf(id, handle, users)
 		}
 		return holding, ignoreNotFound(err)
 	})
@@ -66,11 +66,11 @@ func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withW
 // Regrant gives a volume back to the node that it was released from at that epoch.
 func (f FailoverStorage) Regrant(ctx context.Context, handle string, epoch uint64) error {
 	return ceph.Do(ctx, f.Service.ceph, nil, func(session *ceph.Session) error {
-		v, err := store.Open(session, handle)
+		v, err := state.Open(session, handle)
 		if err != nil {
 			return err
 		}
-		return f.Service.warden.Regrant(v, epoch)
+		return f.Service.fencer.Regrant(v, epoch)
 	})
 }
 
@@ -82,7 +82,7 @@ func (f FailoverStorage) Dead(node string) map[string]volume.DeadTargets {
 // Problem says what is wrong with a volume, or returns "".
 func (f FailoverStorage) Problem(ctx context.Context, handle string) (string, error) {
 	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (string, error) {
-		v, _, readErr := store.Read(session, handle)
+		v, _, readErr := state.Read(session, handle)
 		health, err := f.Service.examine(v, readErr)
 		var messages []string
 		for _, condition := range health {

@@ -7,11 +7,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // ControllerGetVolumeHealth says what is wrong with a volume, as Ceph shows it.
@@ -20,7 +20,7 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.Contro
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerGetVolumeHealthResponse, error) {
-		v, _, readErr := store.Read(session, req.GetVolumeId())
+		v, _, readErr := state.Read(session, req.GetVolumeId())
 		health, err := s.examine(v, readErr)
 		return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: csiconv.Health(req.GetVolumeId(), health)}, err
 	})
@@ -36,7 +36,7 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 		response := &csi.ControllerListVolumeHealthResponse{}
 		next, err := provision.EachVolume(session, page, func(entry provision.Entry) error {
 			if entry.Err != nil {
-				response.Entries = append(response.Entries, csiconv.Health(entry.Handle, store.Unreadable(entry.Err)))
+				response.Entries = append(response.Entries, csiconv.Health(entry.Handle, state.Unreadable(entry.Err)))
 				return nil
 			}
 			health, err := s.examine(entry.Volume, nil)
@@ -50,12 +50,12 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 	})
 }
 
-func (s *Service) examine(v *store.Volume, readErr error) (volume.Health, error) {
+func (s *Service) examine(v *state.Volume, readErr error) (volume.Health, error) {
 	switch {
-	case errors.Is(readErr, fence.ErrUnreadable):
+	case errors.Is(readErr, record.ErrUnreadable):
 		return volume.Health{{Severity: volume.Inaccessible, Reason: volume.RecordUnreadable, Message: readErr.Error()}}, nil
 	case readErr != nil:
 		return nil, readErr
 	}
-	return s.warden.Examine(v)
+	return s.fencer.Examine(v)
 }

@@ -7,11 +7,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // A page token is this and the last id listed, so it holds whatever is created or deleted between pages.
@@ -59,9 +59,9 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 }
 
 // publishedNodes includes released holders, as the attacher publishes again whatever it misses.
-func publishedNodes(record *fence.Record, handle string) []string {
+func publishedNodes(rec *record.Record, handle string) []string {
 	var nodes []string
-	for _, holder := range record.Holders {
+	for _, holder := range rec.Holders {
 		if holder.Handle == handle {
 			nodes = append(nodes, holder.Node)
 		}
@@ -75,13 +75,13 @@ func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.ControllerGetVolumeResponse, error) {
-		_, record, err := store.Read(session, req.GetVolumeId())
+		_, rec, err := state.Read(session, req.GetVolumeId())
 		if err != nil {
 			return nil, err
 		}
 		return &csi.ControllerGetVolumeResponse{
-			Volume: s.describe(req.GetVolumeId(), record.Spec),
-			Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: publishedNodes(record, req.GetVolumeId())},
+			Volume: s.describe(req.GetVolumeId(), rec.Spec),
+			Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: publishedNodes(rec, req.GetVolumeId())},
 		}, nil
 	})
 }

@@ -11,12 +11,12 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // ControllerPublishVolume grants a volume to a node, or refuses and names its holder.
@@ -25,7 +25,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), csiconv.Required("node_id", req.GetNodeId()), capabilityErr); err != nil {
 		return nil, err
 	}
-	request := fence.Request{Node: req.GetNodeId(), Handle: req.GetVolumeId(), Access: capability.Access}
+	request := record.Request{Node: req.GetNodeId(), Handle: req.GetVolumeId(), Access: capability.Access}
 	request.Access.ReadOnly = request.Access.ReadOnly || req.GetReadonly()
 	s.warn(Warning{Handle: request.Handle}, "PV's volumeAttributes", volume.AttributeWarnings(req.GetVolumeContext()))
 
@@ -34,17 +34,17 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 		if err != nil {
 			return nil, err
 		}
-		holder, err := s.warden.Publish(v, request, func(record *fence.Record) error {
-			if err := admit(session, record, request); err != nil || !request.Access.ReadOnly {
+		holder, err := s.fencer.Publish(v, request, func(rec *record.Record) error {
+			if err := admit(session, rec, request); err != nil || !request.Access.ReadOnly {
 				return err
 			}
-			return provision.CheckReadable(v, record)
+			return provision.CheckReadable(v, rec)
 		})
 		if err != nil {
 			return nil, err
 		}
 		failpoint.Reach("publish.granted")
-		if err := store.Holdings.Put(session, store.HoldingKey(request.Node, request.Handle), store.Listed{}); err != nil {
+		if err := state.Holdings.Put(session, state.HoldingKey(request.Node, request.Handle), state.Listed{}); err != nil {
 			return nil, err
 		}
 		if err = granted(); err == nil && holder.Client == nil {
@@ -55,16 +55,16 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 }
 
 // admit refuses a node that is unknown, outside the volume's topology, or full.
-func admit(session *ceph.Session, record *fence.Record, request fence.Request) error {
-	row, err := store.Nodes.Get(session, request.Node)
+func admit(session *ceph.Session, rec *record.Record, request record.Request) error {
+	row, err := state.Nodes.Get(session, request.Node)
 	switch node := row.Value; {
 	case err != nil:
 		return err
 	case !row.Exists():
 		return volume.ErrNotFound.Errorf("node %.256q is unknown: its node plugin has never reached Ceph", request.Node)
-	case !record.Spec.Topology.Covers(node.Topology):
+	case !rec.Spec.Topology.Covers(node.Topology):
 		return volume.ErrRefused.Errorf("volume %s is pinned to %s, and node %q is in %s: run its pod on a node that matches",
-			record.Spec, record.Spec.Topology, request.Node, node.Topology)
+			rec.Spec, rec.Spec.Topology, request.Node, node.Topology)
 	case node.MaxVolumes > 0:
 		return checkRoom(session, request.Node, node.MaxVolumes)
 	}
@@ -73,8 +73,8 @@ func admit(session *ceph.Session, record *fence.Record, request fence.Request) e
 
 // checkRoom counts a node's volumes. The table may list too many, so the records are asked before a refusal.
 func checkRoom(session *ceph.Session, node string, limit int) error {
-	prefix := store.HoldingKey(node, "")
-	rows, err := store.Holdings.List(session, prefix, "", 0)
+	prefix := state.HoldingKey(node, "")
+	rows, err := state.Holdings.List(session, prefix, "", 0)
 	if err != nil || len(rows) < limit {
 		return err
 	}
@@ -96,16 +96,16 @@ func checkRoom(session *ceph.Session, node string, limit int) error {
 
 // checkHolding unlists a holding that the volume's record denies. A record that cannot be read denies nothing.
 func checkHolding(session *ceph.Session, node, handle string) (holds bool, _ error) {
-	_, record, err := store.Read(session, handle)
-	if !errors.Is(err, volume.ErrNotFound) && (err != nil || record.Holder(node, handle) != nil) {
+	_, rec, err := state.Read(session, handle)
+	if !errors.Is(err, volume.ErrNotFound) && (err != nil || rec.Holder(node, handle) != nil) {
 		return true, nil
 	}
-	return false, store.Holdings.Remove(session, store.HoldingKey(node, handle))
+	return false, state.Holdings.Remove(session, state.HoldingKey(node, handle))
 }
 
 // unlistLeftover finishes the work of a controller that died between a record and the table. No detach fails for that.
 func unlistLeftover(session *ceph.Session, node, handle string) {
-	row, err := store.Holdings.Get(session, store.HoldingKey(node, handle))
+	row, err := state.Holdings.Get(session, state.HoldingKey(node, handle))
 	if err == nil && row.Exists() {
 		_, err = checkHolding(session, node, handle)
 	}
@@ -121,9 +121,9 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 		return nil, err
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		v, err := store.Locate(session, req.GetVolumeId())
+		v, err := state.Locate(session, req.GetVolumeId())
 		if err == nil {
-			err = s.warden.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
+			err = s.fencer.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
 		} else if errors.Is(err, volume.ErrNotFound) {
 			err = nil
 		}

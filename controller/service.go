@@ -11,11 +11,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const (
@@ -31,7 +31,7 @@ type Config struct {
 	TakeoverAfter time.Duration
 	Limits        provision.Limits
 	// Observers hear of each refusal and fence. They must not block.
-	Observers []func(warden.Event)
+	Observers []func(fencing.Event)
 	// OnWarning, which may be nil, hears of the parameters that are ignored. It must not block.
 	OnWarning func(Warning)
 }
@@ -44,20 +44,20 @@ type Service struct {
 	csi.UnimplementedSnapshotMetadataServer
 	driverName  string
 	ceph        *ceph.Client
-	monitor     *liveness.Monitor
-	warden      *warden.Warden
+	monitor     *heartbeat.Monitor
+	fencer      *fencing.Fencer
 	provisioner *provision.Provisioner
 	onWarning   func(Warning)
 }
 
 // New returns a controller. Run does its background work.
 func New(config Config) *Service {
-	monitor := liveness.NewMonitor(config.Ceph)
-	keeper := &warden.Warden{
-		TakeoverAfter: config.TakeoverAfter, Pulse: monitor.Pulse, Reported: monitor.Reported, Observers: config.Observers,
+	monitor := heartbeat.NewMonitor(config.Ceph)
+	keeper := &fencing.Fencer{
+		TakeoverAfter: config.TakeoverAfter, Heartbeat: monitor.Heartbeat, Reported: monitor.Reported, Observers: config.Observers,
 	}
 	return &Service{
-		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, warden: keeper,
+		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, fencer: keeper,
 		provisioner: provision.New(config.Ceph, keeper, config.Limits), onWarning: config.OnWarning,
 	}
 }
@@ -89,8 +89,8 @@ func (s *Service) inOutage(err error) bool {
 func (s *Service) keepFences(ctx context.Context) {
 	for tablesMade := false; ; {
 		roundCtx, cancel := context.WithTimeout(ctx, upkeepTimeout)
-		tablesMade = tablesMade || ceph.Do(roundCtx, s.ceph, nil, store.CreateTables) == nil
-		if err := ceph.Do(roundCtx, s.ceph, nil, store.RestoreFences); err != nil && !s.inOutage(err) && ctx.Err() == nil {
+		tablesMade = tablesMade || ceph.Do(roundCtx, s.ceph, nil, state.CreateTables) == nil
+		if err := ceph.Do(roundCtx, s.ceph, nil, state.RestoreFences); err != nil && !s.inOutage(err) && ctx.Err() == nil {
 			slog.Error("could not check the ledger against the blocklist", "error", err)
 		}
 		cancel()
@@ -105,7 +105,7 @@ func (s *Service) keepFences(ctx context.Context) {
 func (s *Service) keepTablesBounded(ctx context.Context) {
 	for {
 		pause := pruneInterval
-		if err := ceph.Do(ctx, s.ceph, nil, store.Prune); err != nil {
+		if err := ceph.Do(ctx, s.ceph, nil, state.Prune); err != nil {
 			slog.Debug("could not prune the tables", "error", err)
 			pause = upkeepInterval
 		}
@@ -121,7 +121,7 @@ func (s *Service) keepTablesBounded(ctx context.Context) {
 func (s *Service) pruneFences(ctx context.Context) {
 	for {
 		roundCtx, cancel := context.WithTimeout(ctx, pruneInterval)
-		err := ceph.Do(roundCtx, s.ceph, nil, store.PruneFences)
+		err := ceph.Do(roundCtx, s.ceph, nil, state.PruneFences)
 		cancel()
 		pause := pruneInterval
 		switch {

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
 	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // CreateSnapshot takes an RBD snapshot, which is ready at once. Of a volume in use it is crash-consistent.

@@ -8,10 +8,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // CreateVolume makes a volume: empty, from a snapshot, or as a clone.
@@ -122,11 +122,11 @@ func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 		return nil, volume.Missing("volume_capabilities")
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ValidateVolumeCapabilitiesResponse, error) {
-		_, record, err := store.Read(session, req.GetVolumeId())
+		_, rec, err := state.Read(session, req.GetVolumeId())
 		if err != nil {
 			return nil, err
 		}
-		if objection := objectTo(req, record.Spec); objection != nil {
+		if objection := objectTo(req, rec.Spec); objection != nil {
 			return &csi.ValidateVolumeCapabilitiesResponse{Message: objection.Error()}, nil
 		}
 		return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{

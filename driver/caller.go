@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
-	"github.com/palisade-csi/palisade/internal/kubelet"
+	"github.com/palisade-csi/palisade/internal/kube/kubelet"
 )
 
 // callingKubelet describes the kubelet that is calling the registration socket. Its name and command line would not

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -33,7 +33,7 @@ func statusOf(err error) error {
 	code, known := codeOf[volume.KindOf(err)]
 	switch {
 	case known:
-	case errors.Is(err, fence.ErrConflict):
+	case errors.Is(err, record.ErrConflict):
 		code = codes.Aborted
 	default:
 		code = codes.Internal

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"github.com/palisade-csi/palisade/internal/kubelet"
+	"github.com/palisade-csi/palisade/internal/kube/kubelet"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
-	"github.com/palisade-csi/palisade/internal/kubelet"
+	"github.com/palisade-csi/palisade/internal/kube/kubelet"
 )
 
 // DefaultName is the driver's name unless --driver-name sets another.

@@ -9,10 +9,10 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/csiconv"
-	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // A mapping hears of a new size from Ceph, a moment after the controller's call has returned.
@@ -70,13 +70,13 @@ func (o *operation) expand(required int64) (int64, error) {
 	case err != nil:
 		return 0, err
 	case found.broken != nil:
-		return 0, volume.ErrRefused.Errorf("volume %s cannot grow on this node: %w", found.record.Spec, found.broken)
+		return 0, volume.ErrRefused.Errorf("volume %s cannot grow on this node: %w", found.rec.Spec, found.broken)
 	}
 	o.step("growing the device")
-	size, err := o.growDevice(found.record.Spec.Size)
+	size, err := o.growDevice(found.rec.Spec.Size)
 	if err == nil && size < required {
 		err = volume.ErrOutOfRange.Errorf("capacity_range asks for %d bytes, and volume %s has %d: ControllerExpandVolume must grow it first",
-			required, found.record.Spec, size)
+			required, found.rec.Spec, size)
 	}
 	if err != nil {
 		return 0, err

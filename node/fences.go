@@ -7,15 +7,15 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/liveness"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // watchFences ends each mapping whose client is in the ledger. The blocklist is what stops it, but somebody may lift
 // an entry, and a mapping that is still there could then write until a controller has put the entry back.
 func (s *Service) watchFences(ctx context.Context) {
-	every(ctx, liveness.Interval, func() {
+	every(ctx, heartbeat.Interval, func() {
 		mapped := slices.DeleteFunc(s.state.attachments(), func(a *attachment) bool {
 			return a.Device == "" || s.mapperOf(a).Check(a.Mapping, a.Device) != nil // then it can never write again
 		})
@@ -24,21 +24,21 @@ func (s *Service) watchFences(ctx context.Context) {
 		}
 		round, cancel := context.WithTimeout(ctx, inspectTimeout)
 		defer cancel()
-		fences, err := ceph.Run(round, s.config.Ceph, nil, func(session *ceph.Session) ([]store.Row[store.Fence], error) {
+		fences, err := ceph.Run(round, s.config.Ceph, nil, func(session *ceph.Session) ([]state.Row[state.Fence], error) {
 			return readFences(session, mapped)
 		})
 		if err != nil {
 			slog.Debug("could not read the ledger", "error", err) // the heartbeat reports an outage
 		}
 		for _, a := range mapped {
-			if slices.ContainsFunc(fences, func(row store.Row[store.Fence]) bool { return row.Value.Address == a.Address }) {
+			if slices.ContainsFunc(fences, func(row state.Row[state.Fence]) bool { return row.Value.Address == a.Address }) {
 				go s.endFenced(ctx, a)
 			}
 		}
 	})
 }
 
-func readFences(session *ceph.Session, mapped []*attachment) ([]store.Row[store.Fence], error) {
+func readFences(session *ceph.Session, mapped []*attachment) ([]state.Row[state.Fence], error) {
 	clusters, err := session.Client().Clusters()
 	if err != nil {
 		return nil, err
@@ -47,11 +47,11 @@ func readFences(session *ceph.Session, mapped []*attachment) ([]store.Row[store.
 	for _, a := range mapped {
 		for _, cluster := range clusters {
 			if a.Key.Cluster == cluster.ID || a.Key.Cluster == "" { // an older plugin did not note it
-				keys = append(keys, store.ClientKey(cluster.ID, a.Address))
+				keys = append(keys, state.ClientKey(cluster.ID, a.Address))
 			}
 		}
 	}
-	return store.Ledger.GetAll(session, keys)
+	return state.Ledger.GetAll(session, keys)
 }
 
 func (s *Service) endFenced(ctx context.Context, fenced *attachment) {
@@ -60,7 +60,7 @@ func (s *Service) endFenced(ctx context.Context, fenced *attachment) {
 		// Not in turn with the volume's other operations, which may be waiting for this mapper.
 		err = s.fuseIn(s.folderOf(fenced)).CutOff(fenced.Mapping)
 	} else {
-		turn, cancel := context.WithTimeout(ctx, liveness.Interval)
+		turn, cancel := context.WithTimeout(ctx, heartbeat.Interval)
 		defer cancel()
 		err = s.operate(turn, fenced.Handle, nil, func(o *operation) error {
 			if o.attached == nil || o.attached.Mapping != fenced.Mapping {

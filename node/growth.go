@@ -6,10 +6,10 @@ import (
 	"log/slog"
 
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const lacksCapability = "the node plugin lacks CAP_SYS_RESOURCE, which the kernel requires to grow a mounted ext4"
@@ -32,7 +32,7 @@ func (o *operation) growUnmounted(superblock filesystem.Superblock, size int64) 
 	if err := filesystem.Check(a.Device, volume.Ext4, "-f"); err != nil {
 		return err
 	}
-	if err := o.record(func(v *store.Volume) error { return warden.BeginGrowth(v, a.Address) }); err != nil {
+	if err := o.rec(func(v *state.Volume) error { return fencing.BeginGrowth(v, a.Address) }); err != nil {
 		return err
 	}
 	failpoint.Reach("stage.growing")

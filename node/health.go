@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/liveness"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 const adviseRestart = ": restart its pod"
@@ -86,11 +86,11 @@ func (o *operation) examine(targetPath string) (health volume.Health, _ error) {
 		health = o.localHealth(a, mounts)
 	}
 	if o.attached != nil && found.broken == nil {
-		health.Merge(o.keyHealth(o.ctx, a, liveness.Interval))
+		health.Merge(o.keyHealth(o.ctx, a, heartbeat.Interval))
 	}
 	var inCephOnly volume.Health
 	if err == nil {
-		inCephOnly, err = inCeph(o.ctx, o, func(v *store.Volume) (volume.Health, error) { return o.warden.Examine(v) })
+		inCephOnly, err = inCeph(o.ctx, o, func(v *state.Volume) (volume.Health, error) { return o.fencer.Examine(v) })
 	}
 	for _, condition := range inCephOnly {
 		if slices.Contains([]volume.Reason{volume.ForeignClient, volume.ImageMissing, volume.PoolFull}, condition.Reason) {
@@ -99,7 +99,7 @@ func (o *operation) examine(targetPath string) (health volume.Health, _ error) {
 	}
 	switch {
 	case errors.Is(err, volume.ErrUnavailable) && o.attached != nil:
-		health.Merge(store.Unreadable(err))
+		health.Merge(state.Unreadable(err))
 	case len(health) == 0:
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func (o *operation) examine(targetPath string) (health volume.Health, _ error) {
 
 func brokenHealth(cause error) volume.Health {
 	reason := volume.MappingGone
-	if errors.Is(cause, mapper.ErrFenced) {
+	if errors.Is(cause, datapath.ErrFenced) {
 		reason = volume.MappingFenced
 	}
 	return volume.Health{{Severity: volume.Inaccessible, Reason: reason, Message: cause.Error() + adviseRestart}}

@@ -3,18 +3,18 @@ package node
 import (
 	"fmt"
 
+	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // clearance is all that it takes to map a volume.
 type clearance struct {
-	ticket  fence.Ticket
-	request mapper.Request
+	ticket  record.Ticket
+	request datapath.Request
 	mounter volume.Mounter
 }
 
@@ -25,7 +25,7 @@ func (o *operation) mapVolume(a *attachment) error {
 		return err
 	}
 	options, readOnly, replay := a.Options, a.mapsReadOnly(), a.Replay
-	cleared, err := inCeph(o.ctx, o, func(v *store.Volume) (cleared clearance, err error) {
+	cleared, err := inCeph(o.ctx, o, func(v *state.Volume) (cleared clearance, err error) {
 		if !readOnly {
 			// The mapping would wait for the lock until it is killed, and then have to be fenced.
 			if err := v.CheckSpace(); err != nil {
@@ -48,7 +48,7 @@ func (o *operation) mapVolume(a *attachment) error {
 			}
 		}
 		boot.Host = v.Pool.Address().Host() // as the volume's cluster sees this node
-		cleared.ticket, err = o.warden.BeginStage(v, warden.Staging{
+		cleared.ticket, err = o.fencer.BeginStage(v, fencing.Staging{
 			Node: o.config.NodeID, Handle: o.handle, Boot: boot, Kernel: kernel, Replay: replay,
 		})
 		return cleared, err
@@ -64,13 +64,13 @@ func (o *operation) mapVolume(a *attachment) error {
 	failpoint.Reach("stage.begun")
 
 	o.step("mapping the image")
-	a.Device, err = o.mapperOf(a).Map(a.Mapping, cleared.request, func(address fence.Address) error {
+	a.Device, err = o.mapperOf(a).Map(a.Mapping, cleared.request, func(address record.Address) error {
 		a.Address = address
 		if err := o.state.save(a); err != nil {
 			return err
 		}
-		err := o.record(func(v *store.Volume) error {
-			return warden.Register(v, cleared.ticket, fence.Client{Address: address, Boot: boot, Mapping: a.Mapping})
+		err := o.rec(func(v *state.Volume) error {
+			return fencing.Register(v, cleared.ticket, record.Client{Address: address, Boot: boot, Mapping: a.Mapping})
 		})
 		failpoint.Reach("stage.registered")
 		return err
@@ -81,8 +81,8 @@ func (o *operation) mapVolume(a *attachment) error {
 	return o.state.save(a)
 }
 
-func mapRequest(v *store.Volume, options volume.NodeOptions, readOnly bool) (request mapper.Request, err error) {
-	request = mapper.Request{Volume: v.ID, Pool: v.Pool.Name, ReadOnly: readOnly, Options: options}
+func mapRequest(v *state.Volume, options volume.NodeOptions, readOnly bool) (request datapath.Request, err error) {
+	request = datapath.Request{Volume: v.ID, Pool: v.Pool.Name, ReadOnly: readOnly, Options: options}
 	if request.Login, err = v.Session.Login(v.ID.Cluster); err != nil {
 		return request, err
 	}

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 
-	"github.com/palisade-csi/palisade/internal/mapper"
+	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -35,7 +35,7 @@ func (s *Service) usualMounter() volume.Mounter {
 	}
 	// A key that cannot be read yet is the heartbeat's to report.
 	if login, err := s.config.Ceph.Login("", nil); err == nil {
-		if err := (mapper.KRBD{}).CheckKey(login); err != nil {
+		if err := (datapath.KRBD{}).CheckKey(login); err != nil {
 			slog.Warn("data path chosen", "mounter", volume.FUSE, "because", err)
 			return volume.FUSE
 		}
@@ -46,13 +46,13 @@ func (s *Service) usualMounter() volume.Mounter {
 
 func (s *Service) probe(mounter volume.Mounter) error {
 	if mounter == volume.KRBD {
-		return mapper.KRBD{}.Probe()
+		return datapath.KRBD{}.Probe()
 	}
 	return s.fuse.Probe()
 }
 
 // mounterFor returns the data path for one staging. Keys and Ceph's settings differ by volume, and change.
-func (s *Service) mounterFor(request mapper.Request) (volume.Mounter, error) {
+func (s *Service) mounterFor(request datapath.Request) (volume.Mounter, error) {
 	options := request.Options
 	first, mayChange := options.Mounter, options.TryOtherMounters
 	asker, remedy := "the class asks for", `set mounter: auto or tryOtherMounters: "true"`
@@ -81,22 +81,22 @@ func (s *Service) mounterFor(request mapper.Request) (volume.Mounter, error) {
 }
 
 // obstacle returns why a data path cannot serve the request, or nil.
-func (s *Service) obstacle(mounter volume.Mounter, request mapper.Request) error {
+func (s *Service) obstacle(mounter volume.Mounter, request datapath.Request) error {
 	if err := s.probe(mounter); err != nil || mounter != volume.KRBD {
 		return err
 	}
-	return mapper.KRBD{}.Supports(request)
+	return datapath.KRBD{}.Supports(request)
 }
 
-func (s *Service) mapperOf(a *attachment) mapper.Mapper {
+func (s *Service) mapperOf(a *attachment) datapath.Mapper {
 	if a.Mounter == volume.KRBD {
-		return mapper.KRBD{HostCgroups: s.config.HostCgroups}
+		return datapath.KRBD{HostCgroups: s.config.HostCgroups}
 	}
 	return s.fuseIn(s.folderOf(a))
 }
 
-func (s *Service) fuseIn(folder string) mapper.FUSE {
-	return mapper.FUSE{Dir: filepath.Join(folder, "fuse"), HostCgroups: s.config.HostCgroups}
+func (s *Service) fuseIn(folder string) datapath.FUSE {
+	return datapath.FUSE{Dir: filepath.Join(folder, "fuse"), HostCgroups: s.config.HostCgroups}
 }
 
 func (s *Service) folderOf(a *attachment) string { return cmp.Or(a.Folder, s.state.current) }

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/csiconv"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 const (
@@ -122,9 +122,9 @@ func (s *Service) secretsFor(handle string, sent ceph.Secrets) ceph.Secrets {
 }
 
 // inCeph runs work on the volume in Ceph.
-func inCeph[T any](ctx context.Context, o *operation, work func(*store.Volume) (T, error)) (T, error) {
+func inCeph[T any](ctx context.Context, o *operation, work func(*state.Volume) (T, error)) (T, error) {
 	value, err := ceph.Run(ctx, o.config.Ceph, o.secrets, func(session *ceph.Session) (none T, _ error) {
-		v, err := store.Open(session, o.handle)
+		v, err := state.Open(session, o.handle)
 		if err != nil {
 			return none, err
 		}
@@ -139,50 +139,50 @@ func inCeph[T any](ctx context.Context, o *operation, work func(*store.Volume) (
 }
 
 // record changes the volume's record, whether or not the caller still waits.
-func (o *operation) record(change func(*store.Volume) error) error {
+func (o *operation) rec(change func(*state.Volume) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(o.ctx), recordTimeout)
 	defer cancel()
-	_, err := inCeph(ctx, o, func(v *store.Volume) (struct{}, error) { return struct{}{}, change(v) })
+	_, err := inCeph(ctx, o, func(v *state.Volume) (struct{}, error) { return struct{}{}, change(v) })
 	return err
 }
 
 // reload reads the volume's record, whether or not the caller still waits.
-func (o *operation) reload() (*fence.Record, error) {
+func (o *operation) reload() (*record.Record, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(o.ctx), recordTimeout)
 	defer cancel()
-	return inCeph(ctx, o, (*store.Volume).Load)
+	return inCeph(ctx, o, (*state.Volume).Load)
 }
 
 // standing is what Ceph and the node say about a mapping.
 type standing struct {
-	record *fence.Record
+	rec *record.Record
 	// broken says why the mapping can no longer be used, or is nil.
 	broken error
 }
 
-var errRevoked = fmt.Errorf("the volume was taken from this node: %w", mapper.ErrFenced)
+var errRevoked = fmt.Errorf("the volume was taken from this node: %w", datapath.ErrFenced)
 
 // inspect reads the record, and checks the node's mapping against it, if there is one.
 func (o *operation) inspect(ctx context.Context) (standing, error) {
-	var address fence.Address
+	var address record.Address
 	var broken error
 	if a := o.attached; a != nil && a.Device != "" {
 		address, broken = a.Address, o.mapperOf(a).Check(a.Mapping, a.Device)
 	}
-	found, err := inCeph(ctx, o, func(v *store.Volume) (standing, error) {
-		record, err := v.Load()
+	found, err := inCeph(ctx, o, func(v *state.Volume) (standing, error) {
+		rec, err := v.Load()
 		switch {
 		case err != nil || address == "":
-			return standing{record: record}, err
-		case !record.Registered(address):
-			return standing{record: record, broken: errRevoked}, nil
+			return standing{rec: rec}, err
+		case !rec.Registered(address):
+			return standing{rec: rec, broken: errRevoked}, nil
 		}
 		// Ceph itself blocklists a lock holder whose watch has lapsed.
-		listing, err := v.Listing(address)
-		if listing != fence.Unlisted {
-			return standing{record: record, broken: mapper.ErrFenced}, nil
+		listing, err := v.BlocklistStatus(address)
+		if listing != record.Unlisted {
+			return standing{rec: rec, broken: datapath.ErrFenced}, nil
 		}
-		return standing{record: record}, err
+		return standing{rec: rec}, err
 	})
 	if errors.Is(err, volume.ErrNotFound) && address != "" {
 		found.broken = errRevoked

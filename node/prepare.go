@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // prepare takes a registered mapping to where pods can have it: formatted if it is blank, checked, mounted and grown.
@@ -25,16 +25,16 @@ func (o *operation) prepare() error {
 		return o.advance(volume.Used)
 	}
 	// Read only now: until this client was registered, another could change it.
-	record, err := o.reload()
+	rec, err := o.reload()
 	if err != nil {
 		return err
 	}
-	if err := o.formatIfBlank(record); err != nil {
+	if err := o.formatIfBlank(rec); err != nil {
 		return err
 	}
 	o.step("checking the filesystem")
 	superblock, err := filesystem.ReadSuperblock(a.Device)
-	if err == nil && record.Growing && superblock.Filesystem == volume.Ext4 && !a.mapsReadOnly() {
+	if err == nil && rec.Growing && superblock.Filesystem == volume.Ext4 && !a.mapsReadOnly() {
 		superblock, err = o.mendGrowth()
 	}
 	switch {
@@ -51,7 +51,7 @@ func (o *operation) prepare() error {
 	if !a.mapsReadOnly() {
 		return o.mountWritable(superblock)
 	}
-	if err := o.checkJournal(record); err != nil {
+	if err := o.checkJournal(rec); err != nil {
 		return err
 	}
 	return o.mountStaging()
@@ -130,12 +130,12 @@ func (a *attachment) filesystemStopped() bool {
 }
 
 // formatIfBlank formats a volume whose record says that it has never been used, and marks it used.
-func (o *operation) formatIfBlank(record *fence.Record) error {
+func (o *operation) formatIfBlank(rec *record.Record) error {
 	a := o.attached
-	if record.Content == volume.Used {
+	if rec.Content == volume.Used {
 		return nil
 	}
-	if record.Content == volume.Blank {
+	if rec.Content == volume.Blank {
 		// Somebody may have filled the image by hand.
 		if blank, err := filesystem.StartsBlank(a.Device); err != nil {
 			return err
@@ -166,5 +166,5 @@ func (o *operation) formatIfBlank(record *fence.Record) error {
 
 func (o *operation) advance(content volume.Content) error {
 	address := o.attached.Address
-	return o.record(func(v *store.Volume) error { return warden.Advance(v, address, content) })
+	return o.rec(func(v *state.Volume) error { return fencing.Advance(v, address, content) })
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/csiconv"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // NodePublishVolume gives a staged volume to a pod, unless it allows one pod and another has it.
@@ -40,21 +40,21 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 			return err
 		}
 		// The kubelet does not stage again after a fence, so that is done here, as it was done before.
-		record, err := o.ensureStaged(stageOrder{
+		rec, err := o.ensureStaged(stageOrder{
 			Capability: csiconv.Capability{Access: o.attached.Access, MountFlags: o.attached.MountFlags},
 			path:       order.path, attributes: order.attributes,
 		})
 		if err != nil {
 			return err
 		}
-		return o.publish(record, wanted, order.Capability)
+		return o.publish(rec, wanted, order.Capability)
 	})
 }
 
 func (o *operation) notStaged(path string) error {
-	record, err := inCeph(o.ctx, o, (*store.Volume).Load)
+	rec, err := inCeph(o.ctx, o, (*state.Volume).Load)
 	if err == nil { // a deleted volume keeps its record until it is purged
-		_, err = record.GrantOf(o.config.NodeID, o.handle)
+		_, err = rec.GrantOf(o.config.NodeID, o.handle)
 	}
 	if errors.Is(err, volume.ErrNotFound) {
 		return err
@@ -83,7 +83,7 @@ func (a *attachment) hasForm(access volume.Access) bool {
 	return a.Access.Matches(access)
 }
 
-func (o *operation) publish(record *fence.Record, wanted target, capability csiconv.Capability) error {
+func (o *operation) publish(rec *record.Record, wanted target, capability csiconv.Capability) error {
 	a := o.attached
 	o.step("publishing")
 	live, err := a.liveTargets()
@@ -92,15 +92,15 @@ func (o *operation) publish(record *fence.Record, wanted target, capability csic
 	}
 	if i := slices.IndexFunc(live, func(t target) bool { return t.Path == wanted.Path && t.Ready }); i >= 0 {
 		if live[i].ReadOnly != wanted.ReadOnly {
-			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", record.Spec, wanted.Path, live[i].ReadOnly)
+			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", rec.Spec, wanted.Path, live[i].ReadOnly)
 		}
 		return nil
 	}
-	holder := record.Holder(o.config.NodeID, o.handle)
+	holder := rec.Holder(o.config.NodeID, o.handle)
 	oneTarget := slices.ContainsFunc([]volume.Access{holder.Access, a.Access, capability.Access},
-		func(access volume.Access) bool { return access.OneTarget(record.Spec.Exclusivity(a.Options)) })
+		func(access volume.Access) bool { return access.OneTarget(rec.Spec.Exclusivity(a.Options)) })
 	if i := slices.IndexFunc(live, func(t target) bool { return t.Path != wanted.Path }); i >= 0 && oneTarget {
-		return fmt.Errorf("%w; it allows one pod, and is published at %s", o.warden.Refuse(record, *holder, holder.Node), live[i])
+		return fmt.Errorf("%w; it allows one pod, and is published at %s", o.fencer.Refuse(rec, *holder, holder.Node), live[i])
 	}
 	if err := o.config.KubeletMounts.CheckParent("target_path", wanted.Path); err != nil {
 		return err

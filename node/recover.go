@@ -5,34 +5,34 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/mapper"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // recoverLost looks for a mapping that the state folder does not know, as after that folder was lost with no reboot.
 // It leaves o.attached nil if there is none, and otherwise with enough to tear it down. Record may be nil.
 // With trustPath, any mapping of Palisade's at the staging path is taken for this volume's.
-func (o *operation) recoverLost(record *fence.Record, stagingPath string, trustPath bool) error {
+func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPath bool) error {
 	mounts, err := filesystem.ReadMounts()
 	if err != nil {
 		return err
 	}
 	a := &attachment{Handle: o.handle, Phase: unstaging, StagingPath: stagingPath}
-	if holder := o.holderInThisBoot(record); holder != nil {
+	if holder := o.holderInThisBoot(rec); holder != nil {
 		a.Mapping, a.Address, a.Ticket = holder.Client.Mapping, holder.Client.Address, holder.Ticket()
 		a.Access, a.Replay = holder.Access, holder.Replaying
 	}
 	// The record has no name for a mapping that was fenced, or that an older plugin made.
-	if name := mapper.NameOf(mounts.DeviceAt(stagingPath)); trustPath && name != "" && name != a.Mapping {
+	if name := datapath.NameOf(mounts.DeviceAt(stagingPath)); trustPath && name != "" && name != a.Mapping {
 		a = &attachment{Handle: o.handle, Phase: unstaging, StagingPath: stagingPath, Mapping: name}
 	}
 	if a.Mapping == "" || o.knows(a.Mapping) {
 		return nil
 	}
-	found, exists := mapper.Find(a.Mapping, mounts)
+	found, exists := datapath.Find(a.Mapping, mounts)
 	// The loop device of a mapping that was removed by force lingers while somebody has it open.
 	lingers := found.Mounter == volume.FUSE && found.Dir == "" && mounts.DeviceAt(stagingPath) != found.Device
 	if !exists || lingers {
@@ -61,14 +61,14 @@ func (s *Service) knows(mapping string) bool {
 
 // hasUnknownMapping reports whether a device that this plugin could have made is missing from the state folder.
 func (s *Service) hasUnknownMapping() bool {
-	return slices.ContainsFunc(mapper.Names(), func(name string) bool { return !s.knows(name) })
+	return slices.ContainsFunc(datapath.Names(), func(name string) bool { return !s.knows(name) })
 }
 
-func (o *operation) holderInThisBoot(record *fence.Record) *fence.Holder {
-	if record == nil {
+func (o *operation) holderInThisBoot(rec *record.Record) *record.Holder {
+	if rec == nil {
 		return nil
 	}
-	if holder := record.Holder(o.config.NodeID, o.handle); holder != nil && holder.Client != nil && holder.Client.Boot.ID == o.state.boot.ID {
+	if holder := rec.Holder(o.config.NodeID, o.handle); holder != nil && holder.Client != nil && holder.Client.Boot.ID == o.state.boot.ID {
 		return holder
 	}
 	return nil

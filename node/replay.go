@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const (
@@ -25,24 +25,24 @@ var errMustReplay = errors.New("its journal is this node's to replay")
 var noReplayFlags = []string{"norecovery", "noload"}
 
 // stageReader stages a filesystem read-only, once its journal has been replayed by this node or by another.
-func (o *operation) stageReader(record *fence.Record, order stageOrder) error {
-	stage := func() error { return o.stageOrUndo(record, order) }
+func (o *operation) stageReader(rec *record.Record, order stageOrder) error {
+	stage := func() error { return o.stageOrUndo(rec, order) }
 	err := o.whileAwaitingReplay(time.Hour, stage)
 	if !errors.Is(err, errMustReplay) {
 		return err
 	}
 	if o.attached == nil || o.attached.Phase == lost { // else the read-only mapping could not be taken down
-		slog.Info("replaying the journal of a read-only volume", "volume", record.Spec.String())
+		slog.Info("replaying the journal of a read-only volume", "volume", rec.Spec.String())
 		replay := order
 		replay.replay = true
-		err = o.whileAwaitingReplay(readerPatience, func() error { return o.stageOrUndo(record, replay) })
+		err = o.whileAwaitingReplay(readerPatience, func() error { return o.stageOrUndo(rec, replay) })
 	}
-	if err := errors.Join(err, o.endReplay(record)); err != nil {
+	if err := errors.Join(err, o.endReplay(rec)); err != nil {
 		return err
 	}
 	if err = o.whileAwaitingReplay(time.Hour, stage); errors.Is(err, errMustReplay) {
 		return errors.Join(volume.ErrRefused.Errorf("volume %s was mounted for writing, and its journal still needs a replay: "+
-			"see the node's kernel log", record.Spec), o.endReplay(record))
+			"see the node's kernel log", rec.Spec), o.endReplay(rec))
 	}
 	return err
 }
@@ -56,7 +56,7 @@ func (o *operation) whileAwaitingReplay(patience time.Duration, stage func() err
 	for {
 		err := stage()
 		undone := o.attached == nil || o.attached.Phase == lost
-		if !errors.Is(err, fence.ErrAwaitsReplay) || !undone || time.Now().After(deadline) {
+		if !errors.Is(err, record.ErrAwaitsReplay) || !undone || time.Now().After(deadline) {
 			return err
 		}
 		o.step("waiting for its journal to be replayed")
@@ -65,19 +65,19 @@ func (o *operation) whileAwaitingReplay(patience time.Duration, stage func() err
 }
 
 // checkJournal lets a read-only mapping be mounted if it has no journal to replay. Otherwise it claims the replay.
-func (o *operation) checkJournal(record *fence.Record) error {
+func (o *operation) checkJournal(rec *record.Record) error {
 	a := o.attached
 	// On an original, such a flag asks to leave a crashed volume untouched. A copy always starts with such a journal.
-	if record.Spec.Source == (volume.Source{}) && slices.ContainsFunc(a.MountFlags, skipsReplay) {
+	if rec.Spec.Source == (volume.Source{}) && slices.ContainsFunc(a.MountFlags, skipsReplay) {
 		return nil
 	}
 	a.MountFlags = slices.DeleteFunc(slices.Clone(a.MountFlags), skipsReplay) // so a journal that was missed fails the mount
 	needed, err := filesystem.NeedsReplay(a.Device, a.Access.Filesystem)
-	if err != nil || !needed && !record.Growing {
+	if err != nil || !needed && !rec.Growing {
 		return err
 	}
 	address := a.Address
-	if err := o.record(func(v *store.Volume) error { return warden.BeginReplay(v, address) }); err != nil {
+	if err := o.rec(func(v *state.Volume) error { return fencing.BeginReplay(v, address) }); err != nil {
 		return err
 	}
 	return errMustReplay
@@ -85,9 +85,9 @@ func (o *operation) checkJournal(record *fence.Record) error {
 
 func skipsReplay(flag string) bool { return slices.Contains(noReplayFlags, flag) }
 
-func (o *operation) endReplay(record *fence.Record) error {
-	ticket := record.Holder(o.config.NodeID, o.handle).Ticket()
-	return o.record(func(v *store.Volume) error { return o.warden.EndReplay(v, ticket) })
+func (o *operation) endReplay(rec *record.Record) error {
+	ticket := rec.Holder(o.config.NodeID, o.handle).Ticket()
+	return o.rec(func(v *state.Volume) error { return o.fencer.EndReplay(v, ticket) })
 }
 
 // mapsReadOnly reports whether the device itself refuses writes.

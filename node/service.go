@@ -12,14 +12,14 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/intercom"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/keyed"
-	"github.com/palisade-csi/palisade/internal/kubelet"
-	"github.com/palisade-csi/palisade/internal/liveness"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/kube/kubelet"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
+	"github.com/palisade-csi/palisade/internal/state/noderequest"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // Config is what a node plugin is built from.
@@ -39,7 +39,7 @@ type Config struct {
 	// KubeletMounts, if set, checks that each mount reaches the kubelet.
 	KubeletMounts *kubelet.Mounts
 	// Observers hear of each refusal and fence. They must not block.
-	Observers []func(warden.Event)
+	Observers []func(fencing.Event)
 }
 
 // Service is the CSI node service. Its errors have a volume.Kind, which package driver maps to gRPC codes.
@@ -47,9 +47,9 @@ type Service struct {
 	csi.UnimplementedNodeServer
 	config Config
 	state  *stateDir
-	heart  *liveness.Heart
-	warden *warden.Warden
-	fuse   mapper.FUSE
+	heart  *heartbeat.Writer
+	fencer *fencing.Fencer
+	fuse   datapath.FUSE
 	locks  keyed.Mutex
 	// preferred is config.Mounter, with auto decided.
 	preferred volume.Mounter
@@ -69,7 +69,7 @@ type Service struct {
 
 // New returns a node service. Run does its background work.
 func New(config Config) (*Service, error) {
-	state, err := openStateDir(config.StateDir, config.BootIDFile)
+	folder, err := openStateDir(config.StateDir, config.BootIDFile)
 	if err != nil {
 		return nil, err
 	}
@@ -77,16 +77,16 @@ func New(config Config) (*Service, error) {
 	maps.Copy(topology, config.Topology)
 	config.Topology = topology
 	s := &Service{
-		config: config, state: state, steps: map[string]string{}, secrets: map[string]ceph.Secrets{},
+		config: config, state: folder, steps: map[string]string{}, secrets: map[string]ceph.Secrets{},
 		logins: map[string]ceph.Login{}, tries: map[string]loginTry{},
 	}
-	s.fuse = s.fuseIn(state.current)
+	s.fuse = s.fuseIn(folder.current)
 	if s.preferred, err = s.chooseMounter(); err != nil {
 		return nil, err
 	}
-	s.heart = liveness.NewHeart(config.Ceph, config.NodeID,
-		store.Node{Boot: state.boot, Topology: topology, MaxVolumes: config.MaxVolumes, Mounter: s.usualMounter()})
-	s.warden = &warden.Warden{Pulse: s.heart.Pulse, Observers: config.Observers}
+	s.heart = heartbeat.NewWriter(config.Ceph, config.NodeID,
+		state.Node{Boot: folder.boot, Topology: topology, MaxVolumes: config.MaxVolumes, Mounter: s.usualMounter()})
+	s.fencer = &fencing.Fencer{Heartbeat: s.heart.Heartbeat, Observers: config.Observers}
 	return s, nil
 }
 
@@ -101,7 +101,7 @@ func (s *Service) Run(ctx context.Context) {
 			}
 		})
 	}
-	group.Go(func() { intercom.Serve(ctx, s.config.Ceph, s.config.NodeID, s.carryOut) })
+	group.Go(func() { noderequest.Serve(ctx, s.config.Ceph, s.config.NodeID, s.carryOut) })
 	group.Go(func() { s.watchFences(ctx) })
 	group.Go(func() { s.reportTornDown(ctx) })
 	go s.watchHealth(ctx) // not waited for: a look at a filesystem can wait for Ceph

@@ -10,13 +10,13 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // stageOrder is how a call wants the volume staged.
@@ -67,17 +67,17 @@ func (s *Service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeR
 }
 
 // ensureStaged leaves a working mapping as it is, and replaces any other. It returns the record as it was first read.
-func (o *operation) ensureStaged(order stageOrder) (*fence.Record, error) {
+func (o *operation) ensureStaged(order stageOrder) (*record.Record, error) {
 	o.step("checking the grant")
 	found, err := o.inspect(o.ctx)
 	if err != nil {
 		return nil, err
 	}
-	holder, err := found.record.GrantOf(o.config.NodeID, o.handle)
+	holder, err := found.rec.GrantOf(o.config.NodeID, o.handle)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkWithin(found.record, holder.Access, order.Access); err != nil {
+	if err := checkWithin(found.rec, holder.Access, order.Access); err != nil {
 		return nil, err
 	}
 	if err := o.config.KubeletMounts.CheckParent("staging_target_path", order.path); err != nil {
@@ -86,13 +86,13 @@ func (o *operation) ensureStaged(order stageOrder) (*fence.Record, error) {
 	order.Access.ReadOnly = order.Access.ReadOnly || holder.Access.ReadOnly
 
 	if o.attached == nil {
-		if err := o.recoverLost(found.record, order.path, false); err != nil {
+		if err := o.recoverLost(found.rec, order.path, false); err != nil {
 			return nil, err
 		}
 	}
 	if a := o.attached; a != nil {
 		if a.Phase == staged && found.broken == nil && !a.filesystemStopped() {
-			return found.record, o.confirmStaged(found.record, order)
+			return found.rec, o.confirmStaged(found.rec, order)
 		}
 		if err := o.makeWayToStage(found); err != nil {
 			return nil, err
@@ -102,21 +102,21 @@ func (o *operation) ensureStaged(order stageOrder) (*fence.Record, error) {
 	// the device is writable, and only its pods have it read-only.
 	order.Access.ReadOnly = holder.Access.ReadOnly
 	if order.Access.ReadOnly && !order.Access.Block {
-		return found.record, o.stageReader(found.record, order)
+		return found.rec, o.stageReader(found.rec, order)
 	}
-	return found.record, o.stageOrUndo(found.record, order)
+	return found.rec, o.stageOrUndo(found.rec, order)
 }
 
 // makeWayToStage takes down what an earlier staging left.
 func (o *operation) makeWayToStage(found standing) error {
 	if found.broken != nil {
-		slog.Warn("staging afresh", "volume", found.record.Spec.String(), "because", found.broken)
+		slog.Warn("staging afresh", "volume", found.rec.Spec.String(), "because", found.broken)
 		return o.tearDown(true)
 	}
 	if o.attached.Phase != staged {
 		return o.tearDown(false)
 	}
-	slog.Warn("staging afresh", "volume", found.record.Spec.String(), "because", "its filesystem has stopped")
+	slog.Warn("staging afresh", "volume", found.rec.Spec.String(), "because", "its filesystem has stopped")
 	live, err := o.attached.liveTargets()
 	if err != nil {
 		return err
@@ -131,8 +131,8 @@ func (o *operation) makeWayToStage(found standing) error {
 }
 
 // stageOrUndo leaves no mapping after a failure.
-func (o *operation) stageOrUndo(record *fence.Record, order stageOrder) error {
-	err := o.stage(record, order)
+func (o *operation) stageOrUndo(rec *record.Record, order stageOrder) error {
+	err := o.stage(rec, order)
 	if err == nil || o.attached == nil {
 		return err
 	}
@@ -142,12 +142,12 @@ func (o *operation) stageOrUndo(record *fence.Record, order stageOrder) error {
 // explainFailure names the cause if a step failed because this node lost the volume meanwhile, or its pool filled up.
 // Either shows as any kind of error: of librbd, of a read, of mkfs or of mount.
 func (o *operation) explainFailure(failure error) error {
-	cause, err := inCeph(o.ctx, o, func(v *store.Volume) (cause error, _ error) {
-		record, err := v.Load()
+	cause, err := inCeph(o.ctx, o, func(v *state.Volume) (cause error, _ error) {
+		rec, err := v.Load()
 		if err != nil {
 			return nil, err
 		}
-		if _, cause = record.GrantOf(o.config.NodeID, o.handle); cause == nil && errors.Is(failure, volume.ErrUnavailable) {
+		if _, cause = rec.GrantOf(o.config.NodeID, o.handle); cause == nil && errors.Is(failure, volume.ErrUnavailable) {
 			if err := v.CheckSpace(); errors.Is(err, volume.ErrExhausted) {
 				cause = err
 			}
@@ -161,25 +161,25 @@ func (o *operation) explainFailure(failure error) error {
 }
 
 // checkWithin refuses to use a volume in a way that its grant does not cover.
-func checkWithin(record *fence.Record, granted, asked volume.Access) error {
+func checkWithin(rec *record.Record, granted, asked volume.Access) error {
 	if granted.Mode == volume.MultiNodeWriter && !asked.Block {
-		return volume.ErrRefused.Errorf("volume %s is published as (%s), so it cannot be mounted: other nodes may write to it", record.Spec, granted)
+		return volume.ErrRefused.Errorf("volume %s is published as (%s), so it cannot be mounted: other nodes may write to it", rec.Spec, granted)
 	}
 	return nil
 }
 
 // confirmStaged answers a repeated call.
-func (o *operation) confirmStaged(record *fence.Record, order stageOrder) error {
+func (o *operation) confirmStaged(rec *record.Record, order stageOrder) error {
 	a := o.attached
 	asked := order.Access
 	asked.Mode = a.Access.Mode // the kubelet sends each pod's own
 	asked.ReadOnly = asked.ReadOnly && a.Access.ReadOnly
 	if a.StagingPath != order.path || !a.Access.Matches(asked) {
 		return volume.ErrExists.Errorf("volume %s is already staged at %s as (%s), not at %s as (%s)",
-			record.Spec, a.StagingPath, a.Access, order.path, order.Access)
+			rec.Spec, a.StagingPath, a.Access, order.path, order.Access)
 	}
 	if err := a.checkLabels(order.MountFlags); err != nil {
-		return volume.ErrExists.Errorf("volume %s: %w", record.Spec, err)
+		return volume.ErrExists.Errorf("volume %s: %w", rec.Spec, err)
 	}
 	mounts, err := filesystem.ReadMounts()
 	if err != nil || a.Access.Block || mounts.DeviceAt(a.StagingPath) == a.Device {
@@ -200,16 +200,16 @@ func (a *attachment) checkLabels(flags []string) error {
 	return nil
 }
 
-func (o *operation) stage(record *fence.Record, order stageOrder) error {
+func (o *operation) stage(rec *record.Record, order stageOrder) error {
 	a := &attachment{
 		Handle: o.handle, Phase: staging, StagingPath: order.path, Access: order.Access,
-		MountFlags: order.MountFlags, Mapping: mapper.NewName(), Replay: order.replay,
+		MountFlags: order.MountFlags, Mapping: datapath.NewName(), Replay: order.replay,
 	}
 	if earlier := o.attached; earlier != nil {
 		a.Promised, a.Targets = earlier.Promised, earlier.Targets
 	}
 	var err error
-	if a.Options, err = record.Spec.Node.With(order.attributes); err != nil {
+	if a.Options, err = rec.Spec.Node.With(order.attributes); err != nil {
 		return err
 	}
 	if err := checkUnmounted(a); err != nil {
@@ -220,7 +220,7 @@ func (o *operation) stage(record *fence.Record, order stageOrder) error {
 	}
 	failpoint.Reach("stage.mapped")
 	if err := o.prepare(); err != nil {
-		return fmt.Errorf("volume %s: %w", record.Spec, err)
+		return fmt.Errorf("volume %s: %w", rec.Spec, err)
 	}
 	if a.Replay {
 		failpoint.Reach("stage.replayed")
@@ -228,7 +228,7 @@ func (o *operation) stage(record *fence.Record, order stageOrder) error {
 	}
 	failpoint.Reach("stage.mounted")
 	if err := o.applyLimits(false); err != nil {
-		return fmt.Errorf("volume %s: %w", record.Spec, err)
+		return fmt.Errorf("volume %s: %w", rec.Spec, err)
 	}
 	a.Phase, a.Promised = staged, true
 	return o.state.save(a)

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -38,8 +38,8 @@ type attachment struct {
 	Options     volume.NodeOptions `json:"options"`
 	Mounter     volume.Mounter     `json:"mounter"`
 	Mapping     string             `json:"mapping"`
-	Ticket      fence.Ticket       `json:"ticket"`
-	Address     fence.Address      `json:"address,omitempty"`
+	Ticket      record.Ticket      `json:"ticket"`
+	Address     record.Address     `json:"address,omitempty"`
 	Device      blockdev.Device    `json:"device,omitempty"`
 	Targets     []target           `json:"targets,omitempty"`
 	// Promised is set from a successful staging until the call to unstage. The kubelet will not stage again meanwhile.
@@ -70,7 +70,7 @@ type target struct {
 type stateDir struct {
 	// current is the folder of this boot. Nothing in it means anything after a reboot, so it needs no fsync.
 	current string
-	boot    fence.Boot
+	boot    record.Boot
 }
 
 func openStateDir(root, bootIDFile string) (*stateDir, error) {
@@ -78,7 +78,7 @@ func openStateDir(root, bootIDFile string) (*stateDir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--boot-id-file: %w", err)
 	}
-	state := &stateDir{boot: fence.Boot{ID: volume.Clean(string(bootID))}}
+	state := &stateDir{boot: record.Boot{ID: volume.Clean(string(bootID))}}
 	if err := volume.CheckWord("the boot id in "+bootIDFile, state.boot.ID); err != nil {
 		return nil, err
 	}

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/filesystem"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
 )
 
 func (t target) String() string {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 )
 
 const tornDownInterval = time.Minute
@@ -27,8 +27,8 @@ func (s *Service) reportTornDown(ctx context.Context) {
 }
 
 func (s *Service) noteTornDown(session *ceph.Session) error {
-	rows, err := store.Ledger.List(session, "", "", 0)
-	rows = slices.DeleteFunc(rows, func(row store.Row[store.Fence]) bool {
+	rows, err := state.Ledger.List(session, "", "", 0)
+	rows = slices.DeleteFunc(rows, func(row state.Row[state.Fence]) bool {
 		return row.Err != nil || row.Value.Proof != "" || !s.madeInThisBoot(row.Value.Target)
 	})
 	if err != nil || len(rows) == 0 {
@@ -44,23 +44,23 @@ func (s *Service) noteTornDown(session *ceph.Session) error {
 		if !isGone(row.Value.Client, attachments, remains) {
 			continue
 		}
-		switch err := store.NoteTornDown(session, row); {
+		switch err := state.NoteTornDown(session, row); {
 		case err == nil:
 			slog.Info("reported that a fenced mapping is gone", "volume", row.Value.Volume, "client", row.Value.Address)
-		case !errors.Is(err, fence.ErrConflict):
+		case !errors.Is(err, record.ErrConflict):
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Service) madeInThisBoot(target fence.Target) bool {
+func (s *Service) madeInThisBoot(target record.Target) bool {
 	boot := s.state.boot
 	return target.Node == s.config.NodeID && target.Boot.ID == boot.ID && target.Boot.Machine == boot.Machine
 }
 
 // isGone reports whether it is certain that nothing is left of a client's mapping.
-func isGone(client fence.Client, attachments []*attachment, remains mapper.Remains) bool {
+func isGone(client record.Client, attachments []*attachment, remains datapath.Remains) bool {
 	if slices.Contains(remains.KernelClients, client.Address) {
 		return false
 	}

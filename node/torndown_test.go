@@ -3,26 +3,26 @@ package node
 import (
 	"testing"
 
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/mapper"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 func TestIsGone(t *testing.T) {
 	const ours, theirs = "10.0.0.2:0/1", "10.0.0.2:0/2"
-	named, nameless := fence.Client{Address: ours, Mapping: "a"}, fence.Client{Address: ours}
+	named, nameless := record.Client{Address: ours, Mapping: "a"}, record.Client{Address: ours}
 	other := attachment{Mapping: "b", Address: theirs}
-	a, b := mapper.Remains{Names: []string{"a"}}, mapper.Remains{Names: []string{"b"}}
+	a, b := datapath.Remains{Names: []string{"a"}}, datapath.Remains{Names: []string{"b"}}
 	for name, c := range map[string]struct {
-		client  fence.Client
+		client  record.Client
 		state   attachment
-		remains mapper.Remains
+		remains datapath.Remains
 		gone    bool
 	}{
 		"only another mapping":           {client: named, remains: b, gone: true},
 		"its address in the state":       {client: named, state: attachment{Address: ours}},
 		"its name in the state":          {client: named, state: attachment{Mapping: "a"}},
 		"its mapper, with no state":      {client: named, remains: a},
-		"its kernel client":              {client: named, remains: mapper.Remains{KernelClients: []fence.Address{ours}}},
+		"its kernel client":              {client: named, remains: datapath.Remains{KernelClients: []record.Address{ours}}},
 		"no name, and nothing left":      {client: nameless, gone: true},
 		"no name, a known mapping":       {client: nameless, state: other, remains: b, gone: true},
 		"no name, an unknown mapping":    {client: nameless, remains: b},

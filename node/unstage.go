@@ -11,13 +11,13 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/csiconv"
+	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // Unstaging and health checks ask Ceph for this long, then go by what the node knows.
@@ -48,8 +48,8 @@ func (o *operation) unstageUnknown(path string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(o.ctx), inspectTimeout)
 	defer cancel()
-	record, loadErr := inCeph(ctx, o, (*store.Volume).Load) // without it, the staging path is all there is to go by
-	if err := o.recoverLost(record, path, true); err != nil {
+	rec, loadErr := inCeph(ctx, o, (*state.Volume).Load) // without it, the staging path is all there is to go by
+	if err := o.recoverLost(rec, path, true); err != nil {
 		return err
 	}
 	if o.attached != nil {
@@ -72,7 +72,7 @@ func (o *operation) unstage() error {
 	found, _ := o.inspect(ctx)
 	if found.broken != nil {
 		// A loop device that an earlier try found in use goes by itself with its last user.
-		return o.tearDown(!errors.Is(found.broken, mapper.ErrDetached))
+		return o.tearDown(!errors.Is(found.broken, datapath.ErrDetached))
 	}
 	live, err := o.attached.liveTargets()
 	if err != nil {
@@ -119,11 +119,11 @@ func (o *operation) tearDown(broken bool) error {
 	}
 	if replay := a.Replay; clean || a.Address == "" || a.Phase == staging || replay {
 		o.step("updating the record")
-		err := o.record(func(v *store.Volume) error {
-			if err := o.warden.EndStage(v, ticket, closed); err != nil || !replay {
+		err := o.rec(func(v *state.Volume) error {
+			if err := o.fencer.EndStage(v, ticket, closed); err != nil || !replay {
 				return err
 			}
-			return o.warden.EndReplay(v, ticket)
+			return o.fencer.EndReplay(v, ticket)
 		})
 		if err != nil && !errors.Is(err, volume.ErrNotFound) {
 			slog.Warn("a closed client stays in the record, and will be fenced", "volume", o.handle, "client", a.Address, "error", err)

@@ -7,14 +7,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/filesystem"
-	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const (
-	healthInterval = 2 * liveness.Interval
+	healthInterval = 2 * heartbeat.Interval
 	// Each try of a key is a new session with a monitor.
 	keyTryInterval = time.Minute
 	// stalledAfter is longer than a group snapshot may pause a volume.

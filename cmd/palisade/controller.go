@@ -12,11 +12,11 @@ import (
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/failover"
-	"github.com/palisade-csi/palisade/internal/liveness"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/kube/failover"
 	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/warden"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 )
 
 var errStoodDown = errors.New("this controller cannot reach Ceph and another can: exiting, so that the other's sidecars take the lead")
@@ -51,8 +51,8 @@ func controllerCommand() *cobra.Command {
 
 func (f *controllerFlags) check() error {
 	switch {
-	case f.takeoverAfter <= liveness.Interval:
-		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s", f.takeoverAfter, liveness.Interval)
+	case f.takeoverAfter <= heartbeat.Interval:
+		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s", f.takeoverAfter, heartbeat.Interval)
 	case f.failoverAfter < failover.ShortestSilence:
 		return fmt.Errorf("--failover-after is %s: allowed is %s, two heartbeats, or more", f.failoverAfter, failover.ShortestSilence)
 	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= provision.KernelMaxSnapshots:
@@ -81,7 +81,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	defer stop(nil)
 	counts := metrics.New(version)
 	service := f.newController(ctx, controller.Config{
-		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits, Observers: []func(warden.Event){counts.Observe},
+		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits, Observers: []func(fencing.Event){counts.Observe},
 	}, api, counts.FailoverObserver(), func() { stop(errStoodDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)

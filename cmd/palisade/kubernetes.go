@@ -14,10 +14,10 @@ import (
 
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
-	"github.com/palisade-csi/palisade/internal/failover"
+	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/internal/kube/failover"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const (
@@ -69,7 +69,7 @@ func (f *controllerFlags) newController(
 		Cluster: failover.Watch(ctx, client, f.driverName, slog.Default()), Log: slog.Default(), Count: count,
 		Pod: f.pod, StandDown: standDown,
 	})
-	config.Observers = append(config.Observers, func(event warden.Event) {
+	config.Observers = append(config.Observers, func(event fencing.Event) {
 		go watcher.Announce(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))
 	})
 	config.OnWarning = func(warning controller.Warning) {
@@ -88,8 +88,8 @@ func (f *serverFlags) nodeName(id string) string {
 }
 
 // eventOf words a refusal or a fence, and leaves it to the caller to say what it is about.
-func (f *serverFlags) eventOf(event warden.Event) kube.Event {
-	if event.Kind == warden.Refused {
+func (f *serverFlags) eventOf(event fencing.Event) kube.Event {
+	if event.Kind == fencing.Refused {
 		return kube.Event{Warning: true, Reason: "Refused", Message: event.Message, Subject: event.Volume.String() + " " + event.Node}
 	}
 	client := "client " + string(event.Client)
@@ -103,7 +103,7 @@ func (f *serverFlags) eventOf(event warden.Event) kube.Event {
 }
 
 // joinAsNode adds the --domain-labels of the Node to the topology, and returns the observers that write Events.
-func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(warden.Event), error) {
+func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(fencing.Event), error) {
 	if !f.kubernetes && len(f.domainLabels) > 0 {
 		return nil, errors.New("--domain-labels needs --kubernetes: elsewhere, use --topology")
 	}
@@ -124,7 +124,7 @@ func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(warden.Event), error
 
 	// The pod is not named here. It has the kubelet's own Event, with the same message.
 	recorder := kube.NewRecorder(ctx, client, f.driverName, slog.Default())
-	announce := func(happened warden.Event) {
+	announce := func(happened fencing.Event) {
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
 		event := f.eventOf(happened)
@@ -134,7 +134,7 @@ func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(warden.Event), error
 		}
 		recorder.Record(event)
 	}
-	return []func(warden.Event){func(event warden.Event) { go announce(event) }}, nil
+	return []func(fencing.Event){func(event fencing.Event) { go announce(event) }}, nil
 }
 
 func preUninstallCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/palisade-csi/palisade/driver"
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/kubelet"
+	"github.com/palisade-csi/palisade/internal/kube/kubelet"
 	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/node"

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/palisade-csi/palisade/internal/kube"
-	"github.com/palisade-csi/palisade/internal/selftest"
+	"github.com/palisade-csi/palisade/internal/kube/selftest"
 )
 
 func selfTestCommand() *cobra.Command {

@@ -1,5 +1,5 @@
 // Package admin is the operator's commands. They talk to Ceph, not to the
-// driver, so they work while it is down, and they fence through package warden.
+// driver, so they work while it is down, and they fence through package fencer.
 package admin
 
 import (
@@ -13,7 +13,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/kube"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -92,7 +92,7 @@ func (a *Admin) statePool(link *ceph.Link) (string, error) {
 		if err != nil {
 			return false, err
 		}
-		return store.HasTables(pool)
+		return state.HasTables(pool)
 	}
 	found, problem := hasState(a.Ceph.StatePool)
 	if found || errors.Is(problem, volume.ErrUnavailable) {
@@ -124,9 +124,9 @@ func (a *Admin) statePool(link *ceph.Link) (string, error) {
 
 // clusterID returns what the driver calls this cluster, which a ceph.conf does not say, or "" if nothing shows it.
 func clusterID(s *ceph.Session) (string, error) {
-	volumes, volumesErr := store.Volumes.List(s, "", "", 0)
-	connections, connectionsErr := store.Controllers.List(s, "", "", 0)
-	fences, fencesErr := store.Ledger.List(s, "", "", 0)
+	volumes, volumesErr := state.Volumes.List(s, "", "", 0)
+	connections, connectionsErr := state.Controllers.List(s, "", "", 0)
+	fences, fencesErr := state.Ledger.List(s, "", "", 0)
 	seen := map[string]bool{}
 	for _, key := range keys(volumes) {
 		if id, err := volume.ParseID(key); err == nil {
@@ -147,7 +147,7 @@ func clusterID(s *ceph.Session) (string, error) {
 	return ids[0], nil
 }
 
-func keys[T any](rows []store.Row[T]) []string {
+func keys[T any](rows []state.Row[T]) []string {
 	keys := make([]string, len(rows))
 	for i, row := range rows {
 		keys[i] = row.Key
@@ -155,6 +155,6 @@ func keys[T any](rows []store.Row[T]) []string {
 	return keys
 }
 
-func list[T any](ctx context.Context, a *Admin, table store.Table[T]) ([]store.Row[T], error) {
-	return ask(ctx, a, func(s *ceph.Session) ([]store.Row[T], error) { return table.List(s, "", "", 0) })
+func list[T any](ctx context.Context, a *Admin, table state.Table[T]) ([]state.Row[T], error) {
+	return ask(ctx, a, func(s *ceph.Session) ([]state.Row[T], error) { return table.List(s, "", "", 0) })
 }

@@ -126,8 +126,8 @@ func (d *Doctor) poolsInUse(ctx context.Context) (map[string][]string, error) {
 		if e.Pool != "" {
 			pools[e.at.Cluster] = append(pools[e.at.Cluster], e.Pool)
 		}
-		if e.record != nil && e.record.Spec.Layout.DataPool != "" {
-			pools[e.at.Cluster] = append(pools[e.at.Cluster], e.record.Spec.Layout.DataPool)
+		if e.rec != nil && e.rec.Spec.Layout.DataPool != "" {
+			pools[e.at.Cluster] = append(pools[e.at.Cluster], e.rec.Spec.Layout.DataPool)
 		}
 	}
 	for cluster, names := range pools {

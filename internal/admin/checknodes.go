@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/mapper"
-	"github.com/palisade-csi/palisade/internal/tool"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/host/exec"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -69,7 +69,7 @@ func checkMapper(_ context.Context, d *Doctor) error {
 	if !d.ThisNode {
 		return nil
 	}
-	switch krbdErr, fuseErr := (mapper.KRBD{}).Probe(), (mapper.FUSE{}).Probe(); {
+	switch krbdErr, fuseErr := (datapath.KRBD{}).Probe(), (datapath.FUSE{}).Probe(); {
 	case krbdErr == nil:
 		d.Report(OK, "this machine can use krbd", "")
 	case fuseErr == nil:
@@ -84,10 +84,10 @@ func checkTools(_ context.Context, d *Doctor) error {
 	if !d.ThisNode {
 		return nil
 	}
-	programs := slices.Sorted(maps.Keys(tool.Packages))
+	programs := slices.Sorted(maps.Keys(exec.Packages))
 	for _, program := range programs {
-		if err := tool.Need(program); err != nil {
-			d.Report(Failure, "this machine lacks "+program, "install the package "+tool.Packages[program])
+		if err := exec.Need(program); err != nil {
+			d.Report(Failure, "this machine lacks "+program, "install the package "+exec.Packages[program])
 		}
 	}
 	d.allWell("this machine has " + strings.Join(programs, ", "))

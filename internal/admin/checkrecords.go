@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -87,7 +87,7 @@ func (d *Doctor) compare(s *ceph.Session, e entry) (findings []Finding, _ error)
 			findings = append(findings, Finding{Level: Warning, Message: fmt.Sprintf("%s: deleted data is kept for %s", e, keeper), Fix: fix})
 		}
 	}
-	if e.record == nil || examined.Phase == fence.Purging || examined.suffers(volume.ImageMissing) {
+	if e.rec == nil || examined.Phase == record.Purging || examined.suffers(volume.ImageMissing) {
 		return findings, nil
 	}
 	v, err := e.open(s)
@@ -122,28 +122,28 @@ func fixOf(keeper provision.Keeper, e entry) string {
 	}
 }
 
-func compareImage(v *store.Volume, e entry) (*Finding, error) {
+func compareImage(v *state.Volume, e entry) (*Finding, error) {
 	name, nameErr := v.Pool.ImageName(v.ID.Image)
 	image, imageErr := v.Pool.Image(v.ID.Image)
-	record, recordErr := v.Load()
-	if err := errors.Join(nameErr, imageErr, recordErr); err != nil || record.Stored() != e.record.Stored() {
+	rec, recordErr := v.Load()
+	if err := errors.Join(nameErr, imageErr, recordErr); err != nil || rec.Stored() != e.rec.Stored() {
 		return nil, err // a volume that is changing proves nothing
 	}
-	staged := slices.ContainsFunc(record.Holders, func(h fence.Holder) bool { return h.Client != nil })
+	staged := slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Client != nil })
 	switch undelete := "palisade undelete " + e.ID; {
-	case e.deleted() && record.Trashed && name != "":
+	case e.deleted() && rec.Trashed && name != "":
 		return &Finding{Level: Warning, Message: fmt.Sprintf("%s was deleted, and its image is out of the trash as %s, so it is never purged", e, name), Fix: undelete}, nil
 	case e.deleted():
 	case name == "":
 		return &Finding{Level: Failure, Message: fmt.Sprintf("%s is not deleted, but its image is in the trash", e), Fix: undelete}, nil
 	case name != e.Image:
 		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was renamed to %s", e, name), Fix: fmt.Sprintf("rbd rename %s/%s %s", e.Pool, name, e)}, nil
-	case staged && !record.Spec.Shared && !slices.Contains(image.Features, "exclusive-lock"):
+	case staged && !rec.Spec.Shared && !slices.Contains(image.Features, "exclusive-lock"):
 		return &Finding{Level: Failure, Message: fmt.Sprintf("%s is in use without its RBD lock", e), Fix: fmt.Sprintf("rbd feature enable %s exclusive-lock", e)}, nil
-	case image.Size < record.Spec.Size:
-		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was shrunk from %s to %s", e, quantity(record.Spec.Size), quantity(image.Size)), Fix: "restore it from a snapshot or backup"}, nil
-	case image.Size > record.Spec.Size:
-		return &Finding{Level: Warning, Message: fmt.Sprintf("%s has %s, and its record says %s", e, quantity(image.Size), quantity(record.Spec.Size)), Fix: "grow its claim to that size"}, nil
+	case image.Size < rec.Spec.Size:
+		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was shrunk from %s to %s", e, quantity(rec.Spec.Size), quantity(image.Size)), Fix: "restore it from a snapshot or backup"}, nil
+	case image.Size > rec.Spec.Size:
+		return &Finding{Level: Warning, Message: fmt.Sprintf("%s has %s, and its record says %s", e, quantity(image.Size), quantity(rec.Spec.Size)), Fix: "grow its claim to that size"}, nil
 	}
 	return nil, nil
 }

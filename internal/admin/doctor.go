@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -79,7 +79,7 @@ type Doctor struct {
 	// What earlier checks saw.
 	hasState  bool
 	seenNodes Nodes
-	listed    []store.Row[store.Listed]
+	listed    []state.Row[state.Listed]
 	entries   []entry
 	// unreachable are the clusters whose failure has been reported.
 	unreachable []string
@@ -92,7 +92,7 @@ func (d *Doctor) allVolumes(ctx context.Context) (_ []entry, err error) {
 		return d.entries, nil
 	}
 	// Listed first, so that a volume made meanwhile is not missed among the records.
-	if d.listed, err = list(ctx, d.Admin, store.Volumes); err != nil {
+	if d.listed, err = list(ctx, d.Admin, state.Volumes); err != nil {
 		return nil, err
 	}
 	d.entries, err = d.volumes(ctx)

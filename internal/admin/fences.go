@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 )
 
 // Listing says whether the blocklist holds a fence.
@@ -25,27 +25,27 @@ const (
 	ListingUnknown Listing = "unknown"
 )
 
-var listings = map[fence.Listing]Listing{fence.ListedForYears: Listed, fence.ListedBriefly: ListingShort, fence.Unlisted: ListingMissing}
+var listings = map[record.BlocklistStatus]Listing{record.ListedForYears: Listed, record.ListedBriefly: ListingShort, record.Unlisted: ListingMissing}
 
 // Fence is one entry of the ledger.
 type Fence struct {
-	Client    fence.Address `json:"client"`
-	Cluster   string        `json:"cluster"`
-	Node      string        `json:"node,omitempty"`
-	Volume    string        `json:"volume,omitempty"`
-	VolumeID  string        `json:"volumeID,omitempty"`
-	Time      time.Time     `json:"time"`
-	Reason    string        `json:"reason"`
-	Blocklist Listing       `json:"blocklist"`
+	Client    record.Address `json:"client"`
+	Cluster   string         `json:"cluster"`
+	Node      string         `json:"node,omitempty"`
+	Volume    string         `json:"volume,omitempty"`
+	VolumeID  string         `json:"volumeID,omitempty"`
+	Time      time.Time      `json:"time"`
+	Reason    string         `json:"reason"`
+	Blocklist Listing        `json:"blocklist"`
 	// Gone is set if the client's machine has booted since, so that the entry can be pruned.
 	Gone bool `json:"gone"`
 	// Proof says how the client is known to be gone. PruneAt is a day after a controller first saw that.
-	Proof   store.Proof `json:"proof,omitempty"`
+	Proof   state.Proof `json:"proof,omitempty"`
 	PruneAt time.Time   `json:"pruneAt,omitzero"`
 	// Problem says why the blocklist is unknown.
 	Problem string `json:"problem,omitempty"`
 
-	noted   store.Fence
+	noted   state.Fence
 	problem error
 }
 
@@ -71,7 +71,7 @@ type blocklist struct {
 }
 
 // listing returns ListingUnknown with the reason, or another listing and nil.
-func (b blocklists) listing(s *ceph.Session, cluster string, address fence.Address) (Listing, error) {
+func (b blocklists) listing(s *ceph.Session, cluster string, address record.Address) (Listing, error) {
 	list, read := b[cluster]
 	if !read {
 		var link *ceph.Link
@@ -83,11 +83,11 @@ func (b blocklists) listing(s *ceph.Session, cluster string, address fence.Addre
 	if list.problem != nil {
 		return ListingUnknown, list.problem
 	}
-	return listings[list.Listing(address)], nil
+	return listings[list.BlocklistStatus(address)], nil
 }
 
 func readFences(s *ceph.Session, wanted func(Fence) bool) ([]Fence, error) {
-	rows, boots, err := store.ReadLedger(s)
+	rows, boots, err := state.ReadLedger(s)
 	if err != nil {
 		return nil, err
 	}
@@ -100,9 +100,9 @@ func readFences(s *ceph.Session, wanted func(Fence) bool) ([]Fence, error) {
 		}
 		if row.Err != nil {
 			cluster, address, _ := strings.Cut(row.Key, "/")
-			f = Fence{Client: fence.Address(address), Cluster: cluster, Reason: row.Err.Error()}
+			f = Fence{Client: record.Address(address), Cluster: cluster, Reason: row.Err.Error()}
 		} else if boots.Rebooted(noted) {
-			f.Gone, f.Proof = true, cmp.Or(f.Proof, store.Rebooted)
+			f.Gone, f.Proof = true, cmp.Or(f.Proof, state.Rebooted)
 		}
 		if !wanted(f) {
 			continue
@@ -171,8 +171,8 @@ func (f Fence) whyLift(s *ceph.Session) (string, error) {
 // dropConnections takes only those that are blocklisted for years. Any other may be
 // alive, or may have left a lock, and without its row would be taken for a foreign client.
 func (p *Plan) dropConnections(s *ceph.Session) error {
-	connections, connectionsErr := store.Controllers.List(s, "", "", 0)
-	claims, claimsErr := store.Claims.List(s, "", "", 0)
+	connections, connectionsErr := state.Controllers.List(s, "", "", 0)
+	claims, claimsErr := state.Claims.List(s, "", "", 0)
 	if err := errors.Join(connectionsErr, claimsErr); err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func (p *Plan) dropConnections(s *ceph.Session) error {
 	for _, row := range connections {
 		address := row.Value.Address
 		// The next owner of a claim needs the row, to recognise what this one left half made.
-		if row.Err != nil || slices.ContainsFunc(claims, func(c store.Row[store.Connection]) bool { return c.Value.Address == address }) {
+		if row.Err != nil || slices.ContainsFunc(claims, func(c state.Row[state.Connection]) bool { return c.Value.Address == address }) {
 			continue
 		}
 		cluster, _, _ := strings.Cut(row.Key, "/")
@@ -188,7 +188,7 @@ func (p *Plan) dropConnections(s *ceph.Session) error {
 		p.noteUnread(problem)
 		if listing == Listed {
 			p.add(Step{Action: "drop-connection", Client: address, Description: fmt.Sprintf("forget the controller's connection %s, which stays blocklisted", address)},
-				func(s *ceph.Session) error { return store.Controllers.Drop(s, row) })
+				func(s *ceph.Session) error { return state.Controllers.Drop(s, row) })
 		}
 	}
 	return nil

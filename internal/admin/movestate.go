@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -31,7 +31,7 @@ func (a *Admin) MoveState(ctx context.Context, cluster, pool, name string) (*Pla
 	old.Ceph = ceph.NewClient(config)
 	defer old.Ceph.Close()
 	m := &stateMove{Admin: a, old: &old, plan: newPlan()}
-	own, err := ask(ctx, a, store.StatePoolRef)
+	own, err := ask(ctx, a, state.StatePoolRef)
 	if err != nil {
 		return nil, err
 	}
@@ -50,23 +50,23 @@ func (a *Admin) MoveState(ctx context.Context, cluster, pool, name string) (*Pla
 			"--from is %s, the state pool itself: give the new one as --state-pool", pool)
 	}
 	m.add(Step{Action: "copy-ledger", Description: fmt.Sprintf("copy the fences from pool %s to pool %s", m.from, own)},
-		store.Move.CopyLedger)
+		state.Move.CopyLedger)
 	if name != "" {
 		return m.plan, m.planVolume(ctx, name)
 	}
 	return m.plan, m.planAll(ctx)
 }
 
-func (m *stateMove) open(s *ceph.Session) (store.Move, error) {
+func (m *stateMove) open(s *ceph.Session) (state.Move, error) {
 	link, err := s.Link(m.old.Ceph.HomeCluster)
 	if err != nil {
-		return store.Move{}, err
+		return state.Move{}, err
 	}
 	from, err := link.PoolNamed("--from", m.old.Ceph.StatePool, link.Cluster().Namespace)
-	return store.Move{Session: s, From: from}, err
+	return state.Move{Session: s, From: from}, err
 }
 
-func (m *stateMove) add(step Step, run func(store.Move) error) {
+func (m *stateMove) add(step Step, run func(state.Move) error) {
 	m.plan.add(step, func(s *ceph.Session) error {
 		move, err := m.open(s)
 		if err != nil {
@@ -98,7 +98,7 @@ func (m *stateMove) planAll(ctx context.Context) error {
 		}
 	}
 	description := fmt.Sprintf("move the other tables, and leave pool %s with no state", m.from)
-	m.add(Step{Action: "move-tables", Description: description}, store.Move.Tables)
+	m.add(Step{Action: "move-tables", Description: description}, state.Move.Tables)
 	return nil
 }
 
@@ -106,7 +106,7 @@ func (m *stateMove) planAll(ctx context.Context) error {
 func (m *stateMove) planCluster(ctx context.Context, cluster string) error {
 	unread := map[string]error{}
 	images, err := fromCluster(ctx, m.Admin, cluster, func(link *ceph.Link) (images []entry, _ error) {
-		pools, err := store.RBDPools(link)
+		pools, err := state.RBDPools(link)
 		if err != nil {
 			return nil, err
 		}
@@ -138,7 +138,7 @@ func (m *stateMove) planCluster(ctx context.Context, cluster string) error {
 	})
 	for i, image := range images {
 		if marked[i] {
-			m.addVolume(image, store.Move.Remark)
+			m.addVolume(image, state.Move.Remark)
 		}
 	}
 	return err
@@ -153,9 +153,9 @@ func (m *stateMove) leaveOut(what string, cause error) {
 	}
 }
 
-func (m *stateMove) addVolume(e entry, run func(store.Move, *store.Volume) error) {
+func (m *stateMove) addVolume(e entry, run func(state.Move, *state.Volume) error) {
 	description := fmt.Sprintf("hand volume %s to pool %s", e.at, m.Ceph.StatePool)
-	m.add(Step{Action: "move-volume", Volume: e.at.String(), Description: description}, func(move store.Move) error {
+	m.add(Step{Action: "move-volume", Volume: e.at.String(), Description: description}, func(move state.Move) error {
 		v, err := e.open(move.Session)
 		if err != nil {
 			return err
@@ -170,22 +170,22 @@ func (m *stateMove) planVolume(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if errors.Is(e.problem, store.ErrOtherStatePool) {
+	if errors.Is(e.problem, state.ErrOtherStatePool) {
 		// An earlier try may have got as far as the mark.
 		if e, err = ask(ctx, m.Admin, func(s *ceph.Session) (entry, error) { return read(s, e.ID) }); err != nil {
 			return err
 		}
-		m.addVolume(e, func(move store.Move, _ *store.Volume) error { return move.Listing(e.at, e.ID) })
+		m.addVolume(e, func(move state.Move, _ *state.Volume) error { return move.Listing(e.at, e.ID) })
 		return e.problem
 	}
 	switch {
 	case e.problem != nil:
 		return e.problem
-	case len(e.record.Holders) > 0 || !e.record.Settled():
+	case len(e.rec.Holders) > 0 || !e.rec.Settled():
 		return volume.ErrRefused.Errorf("volume %s is attached, or being fenced: stop its pods before it moves", e)
-	case len(e.record.Snapshots) > 0 || e.record.Parent != nil:
+	case len(e.rec.Snapshots) > 0 || e.rec.Parent != nil:
 		return volume.ErrRefused.Errorf("volume %s has snapshots or a parent, so it moves only with all the state", e)
 	}
-	m.addVolume(e, func(move store.Move, v *store.Volume) error { return move.Volume(v, e.ID, e.record) })
+	m.addVolume(e, func(move state.Move, v *state.Volume) error { return move.Volume(v, e.ID, e.rec) })
 	return nil
 }

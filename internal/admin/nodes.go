@@ -7,17 +7,17 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/liveness"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const (
 	// A node counts as silent after five missed heartbeats.
-	silentAfter = 5 * liveness.Interval
+	silentAfter = 5 * heartbeat.Interval
 	// listenFor is long enough for a live node to beat.
-	listenFor = liveness.Interval + time.Second
+	listenFor = heartbeat.Interval + time.Second
 )
 
 // Node is a node plugin as its heartbeat shows it.
@@ -33,7 +33,7 @@ type Node struct {
 	// Problem says why the node's record cannot be read.
 	Problem string `json:"problem,omitempty"`
 
-	row store.Row[store.Node]
+	row state.Row[state.Node]
 	age time.Duration
 	// skew is how far behind ours the clock of a live node is, where that is much.
 	skew time.Duration
@@ -44,7 +44,7 @@ type Nodes []Node
 
 // readNodes does not call a node silent on the word of its clock: it waits for another beat first.
 func readNodes(s *ceph.Session, wanted func(id string) bool) (Nodes, error) {
-	first, err := store.Nodes.List(s, "", "", 0)
+	first, err := state.Nodes.List(s, "", "", 0)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func readNodes(s *ceph.Session, wanted func(id string) bool) (Nodes, error) {
 		if err := s.Sleep(listenFor/10, "a heartbeat"); err != nil {
 			return nil, err
 		}
-		rows, err := store.Nodes.List(s, "", "", 0)
+		rows, err := state.Nodes.List(s, "", "", 0)
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +74,7 @@ func readNodes(s *ceph.Session, wanted func(id string) bool) (Nodes, error) {
 	return found, nil
 }
 
-func nodeOf(row store.Row[store.Node]) Node {
+func nodeOf(row state.Row[state.Node]) Node {
 	if row.Err != nil {
 		return Node{ID: row.Key, Problem: row.Err.Error(), row: row}
 	}
@@ -98,14 +98,14 @@ func (n Nodes) named(id string) *Node {
 	return nil
 }
 
-func (n Nodes) pulse(id string) fence.Pulse {
+func (n Nodes) beat(id string) record.Heartbeat {
 	switch node := n.named(id); {
 	case node == nil || node.Problem != "":
-		return fence.Pulse{Silence: silentAfter}
+		return record.Heartbeat{Silence: silentAfter}
 	case node.Alive:
-		return fence.Pulse{Known: true, Age: node.age}
+		return record.Heartbeat{Known: true, Age: node.age}
 	default:
-		return fence.Pulse{Known: true, Age: node.age, Silence: max(node.age, silentAfter)}
+		return record.Heartbeat{Known: true, Age: node.age, Silence: max(node.age, silentAfter)}
 	}
 }
 
@@ -140,6 +140,6 @@ func pickNode(known []string, name string) (string, error) {
 
 // NodeNames returns the ids of the nodes, for shell completion.
 func (a *Admin) NodeNames(ctx context.Context) ([]string, error) {
-	rows, err := list(ctx, a, store.Nodes)
+	rows, err := list(ctx, a, state.Nodes)
 	return keys(rows), err
 }

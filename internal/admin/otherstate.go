@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -19,7 +19,7 @@ const otherPoolTimeout = 5 * time.Second
 // another installation's, so it is a failure only if a node has come from there.
 func (a *Admin) otherState(ctx context.Context, hasVolumes bool, nodes Nodes) (findings []Finding, _ error) {
 	names, err := ask(ctx, a, func(s *ceph.Session) (names []string, _ error) {
-		pools, err := store.OtherPools(s, "")
+		pools, err := state.OtherPools(s, "")
 		for _, pool := range pools {
 			names = append(names, pool.Name)
 		}
@@ -57,7 +57,7 @@ func (a *Admin) otherState(ctx context.Context, hasVolumes bool, nodes Nodes) (f
 // peeked is a glance at another state pool.
 type peeked struct {
 	hasVolumes bool
-	nodes      []store.Row[store.Node]
+	nodes      []state.Row[state.Node]
 }
 
 func (a *Admin) peek(ctx context.Context, name string) (peeked, error) {
@@ -68,11 +68,11 @@ func (a *Admin) peek(ctx context.Context, name string) (peeked, error) {
 		if err != nil {
 			return peeked{}, err
 		}
-		volumes, err := store.Volumes.ListIn(pool, 1)
+		volumes, err := state.Volumes.ListIn(pool, 1)
 		if len(volumes) == 0 || err != nil {
 			return peeked{}, err
 		}
-		nodes, err := store.Nodes.ListIn(pool, 0)
+		nodes, err := state.Nodes.ListIn(pool, 0)
 		return peeked{hasVolumes: true, nodes: nodes}, err
 	})
 }
@@ -80,7 +80,7 @@ func (a *Admin) peek(ctx context.Context, name string) (peeked, error) {
 // wasLeftBy reports whether the node's machine used to send its heartbeats to that pool, and has gone on without it.
 // A second installation on the same machine keeps beating in both.
 func (p peeked) wasLeftBy(node Node) bool {
-	return slices.ContainsFunc(p.nodes, func(row store.Row[store.Node]) bool {
+	return slices.ContainsFunc(p.nodes, func(row state.Row[state.Node]) bool {
 		same := row.Key == node.ID && row.Value.Boot.Machine == node.row.Value.Boot.Machine
 		return same && node.Heartbeat.Sub(row.Value.Time) > silentAfter
 	})

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 // Plan is what a command would change. Making one changes nothing, which is all that --dry-run is.
@@ -29,13 +29,13 @@ type Plan struct {
 // Step is one change. It can be repeated, so running a command again finishes what was interrupted.
 type Step struct {
 	// Action names the kind of step for programs.
-	Action      string        `json:"action"`
-	Volume      string        `json:"volume,omitempty"`
-	Node        string        `json:"node,omitempty"`
-	Client      fence.Address `json:"client,omitempty"`
-	Description string        `json:"description"`
-	Done        bool          `json:"done"`
-	Error       string        `json:"error,omitempty"`
+	Action      string         `json:"action"`
+	Volume      string         `json:"volume,omitempty"`
+	Node        string         `json:"node,omitempty"`
+	Client      record.Address `json:"client,omitempty"`
+	Description string         `json:"description"`
+	Done        bool           `json:"done"`
+	Error       string         `json:"error,omitempty"`
 
 	run func(*ceph.Session) error
 }

@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/intercom"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/noderequest"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const afterRelease = "Any other node can have a released volume now. The fenced node is refused it until its pod there is deleted."
@@ -31,7 +31,7 @@ func (a *Admin) Release(ctx context.Context, name, node, why string) (*Plan, err
 	if err = errors.Join(err, e.problem); err != nil {
 		return nil, err
 	}
-	holders := e.record.Holders
+	holders := e.rec.Holders
 	if node != "" {
 		id, err := pickNode(holderNodes([]entry{e}), node)
 		if errors.Is(err, volume.ErrNotFound) {
@@ -40,7 +40,7 @@ func (a *Admin) Release(ctx context.Context, name, node, why string) (*Plan, err
 		if err != nil {
 			return nil, err
 		}
-		holders = slices.DeleteFunc(slices.Clone(holders), func(h fence.Holder) bool { return h.Node != id })
+		holders = slices.DeleteFunc(slices.Clone(holders), func(h record.Holder) bool { return h.Node != id })
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
 		nodes, nodesErr := readNodes(s, e.heldBy)
@@ -53,16 +53,16 @@ func (a *Admin) Release(ctx context.Context, name, node, why string) (*Plan, err
 			plan.release(e, holder, nodes, a.reason("released", why))
 		}
 		plan.concludeRelease(nodes)
-		if len(plan.Steps) == 0 && !e.record.Settled() {
+		if len(plan.Steps) == 0 && !e.rec.Settled() {
 			plan.add(Step{Action: "settle", Volume: e.ID, Description: fmt.Sprintf("finish the fence that is under way on volume %s", e)},
-				withWarden(e, func(w *warden.Warden, v *store.Volume) error { return w.Settle(v) }))
+				withWarden(e, func(w *fencing.Fencer, v *state.Volume) error { return w.Settle(v) }))
 			return plan, nil
 		}
 		for _, client := range clients {
 			if client.Owner != OwnerForeign {
 				continue
 			}
-			refusal := e.record.InForeignUse(client.user())
+			refusal := e.rec.InForeignUse(client.user())
 			if len(plan.Steps) == 0 {
 				return nil, refusal
 			}
@@ -72,36 +72,36 @@ func (a *Admin) Release(ctx context.Context, name, node, why string) (*Plan, err
 	})
 }
 
-func (c Client) user() fence.User {
-	return fence.User{Address: c.Address, Name: c.Name, Watching: c.Watching, Locking: c.Locking, LockID: c.LockID, Kernel: c.Kernel}
+func (c Client) user() record.User {
+	return record.User{Address: c.Address, Name: c.Name, Watching: c.Watching, Locking: c.Locking, LockID: c.LockID, Kernel: c.Kernel}
 }
 
-func withWarden(e entry, work func(*warden.Warden, *store.Volume) error) func(*ceph.Session) error {
+func withWarden(e entry, work func(*fencing.Fencer, *state.Volume) error) func(*ceph.Session) error {
 	return func(s *ceph.Session) error {
 		v, err := e.open(s)
 		if err != nil {
 			return err
 		}
-		return work(&warden.Warden{}, v)
+		return work(&fencing.Fencer{}, v)
 	}
 }
 
 // release adds the step that fences one holder, unless that has been done.
-func (p *Plan) release(e entry, holder fence.Holder, nodes Nodes, reason string) {
-	if holder.State == fence.Released {
+func (p *Plan) release(e entry, holder record.Holder, nodes Nodes, reason string) {
+	if holder.State == record.Released {
 		return
 	}
 	p.add(Step{
 		Action: "release", Volume: e.ID, Node: holder.Node, Client: clientOf(holder),
-		Description: fmt.Sprintf("take volume %s from node %q (%s)", e, holder.Node, holder.Describe(nodes.pulse(holder.Node))),
-	}, withWarden(e, func(w *warden.Warden, v *store.Volume) error {
+		Description: fmt.Sprintf("take volume %s from node %q (%s)", e, holder.Node, holder.Describe(nodes.beat(holder.Node))),
+	}, withWarden(e, func(w *fencing.Fencer, v *state.Volume) error {
 		// The operator may have thought for long, and agreed to this grant only.
-		record, err := v.Load()
+		rec, err := v.Load()
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(record.Holders, func(h fence.Holder) bool { return h.Node == holder.Node && h.Epoch > e.record.Epoch }) ||
-			record.Holder(holder.Node, holder.Handle) == nil && record.Epoch > e.record.Epoch {
+		if slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Node == holder.Node && h.Epoch > e.rec.Epoch }) ||
+			rec.Holder(holder.Node, holder.Handle) == nil && rec.Epoch > e.rec.Epoch {
 			return volume.ErrBusy.Errorf("volume %s was attached anew after the plan was made, so nothing was fenced: look again", e)
 		}
 		return w.Release(v, holder.Node, holder.Handle, reason)
@@ -121,14 +121,14 @@ func (p *Plan) concludeRelease(nodes Nodes) {
 }
 
 // ReleaseClient plans to fence a client that is not Palisade's. It must be using the image, so a slip fences nobody.
-func (a *Admin) ReleaseClient(ctx context.Context, name string, address fence.Address, why string) (*Plan, error) {
+func (a *Admin) ReleaseClient(ctx context.Context, name string, address record.Address, why string) (*Plan, error) {
 	e, err := a.find(ctx, name, false)
 	if err = errors.Join(err, e.problem); err != nil {
 		return nil, err
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
 		clients, clientsErr := clientsOf(s, e)
-		noted, err := store.Ledger.Get(s, store.ClientKey(e.at.Cluster, address))
+		noted, err := state.Ledger.Get(s, state.ClientKey(e.at.Cluster, address))
 		if err := errors.Join(clientsErr, err); err != nil {
 			return nil, err
 		}
@@ -136,7 +136,7 @@ func (a *Admin) ReleaseClient(ctx context.Context, name string, address fence.Ad
 		switch i := slices.IndexFunc(clients, func(c Client) bool { return c.Address == address }); {
 		case i >= 0:
 			client = clients[i]
-		case slices.ContainsFunc(e.record.Strays, func(t fence.Target) bool { return t.Address == address }):
+		case slices.ContainsFunc(e.rec.PendingFences, func(t record.Target) bool { return t.Address == address }):
 		case noted.Exists():
 			plan.Notes = []string{fmt.Sprintf("Client %s was fenced at %s.", address, stamp(noted.Value.Time))}
 			return plan, nil
@@ -151,11 +151,11 @@ func (a *Admin) ReleaseClient(ctx context.Context, name string, address fence.Ad
 			return nil, volume.ErrRefused.Errorf("client %s (%s) is in nobody's way, so it is not fenced", address, client.Owner)
 		}
 		plan.Warnings = []string{foreignWarning(client)}
-		target := fence.Target{Client: fence.Client{Address: address}, Reason: a.reason("released", why)}
+		target := record.Target{Client: record.Client{Address: address}, Reason: a.reason("released", why)}
 		plan.add(Step{
 			Action: "release-client", Volume: e.ID, Client: address,
 			Description: fmt.Sprintf("blocklist client %s on host %s, and break any lock that it has on volume %s", address, address.Host(), e),
-		}, withWarden(e, func(w *warden.Warden, v *store.Volume) error { return w.Condemn(v, target) }))
+		}, withWarden(e, func(w *fencing.Fencer, v *state.Volume) error { return w.Condemn(v, target) }))
 		return plan, nil
 	})
 }
@@ -171,8 +171,8 @@ func foreignWarning(client Client) string {
 
 func holderNodes(entries []entry) (ids []string) {
 	for _, e := range entries {
-		if e.record != nil {
-			for _, holder := range e.record.Holders {
+		if e.rec != nil {
+			for _, holder := range e.rec.Holders {
 				ids = append(ids, holder.Node)
 			}
 		}
@@ -209,11 +209,11 @@ func (a *Admin) planNode(ctx context.Context, name, reason string) (nodePlan, er
 	plan.node = nodes.named(plan.id)
 	var unread []string
 	for _, e := range entries {
-		if e.record == nil {
+		if e.rec == nil {
 			unread, plan.Warnings = append(unread, e.String()), append(plan.Warnings, e.problem.Error())
 		} else if e.heldBy(plan.id) && !slices.ContainsFunc(plan.held, func(other entry) bool { return other.at == e.at }) {
 			plan.held = append(plan.held, e)
-			for _, holder := range e.record.Holders {
+			for _, holder := range e.rec.Holders {
 				if holder.Node == plan.id {
 					plan.release(e, holder, nodes, reason)
 				}
@@ -255,22 +255,22 @@ func (a *Admin) Forget(ctx context.Context, name, why string) (*Plan, error) {
 	}
 	for _, e := range plan.held {
 		plan.add(Step{Action: "unpublish", Volume: e.ID, Node: plan.id, Description: fmt.Sprintf("take node %q out of the record of volume %s", plan.id, e)},
-			withWarden(e, func(w *warden.Warden, v *store.Volume) error { return w.Unpublish(v, plan.id, "") }))
+			withWarden(e, func(w *fencing.Fencer, v *state.Volume) error { return w.Unpublish(v, plan.id, "") }))
 	}
 	plan.Notes = []string{fmt.Sprintf(`Its fences stay on the blocklist. If Kubernetes still has the node, run "kubectl delete node %s".`, nodeName(plan.id))}
 	return plan.Plan, nil
 }
 
-func unregister(s *ceph.Session, silent store.Row[store.Node]) error {
-	if err := store.Nodes.Drop(s, silent); err != nil {
+func unregister(s *ceph.Session, silent state.Row[state.Node]) error {
+	if err := state.Nodes.Drop(s, silent); err != nil {
 		return err
 	}
-	row, err := store.Nodes.Get(s, silent.Key)
+	row, err := state.Nodes.Get(s, silent.Key)
 	if err == nil && row.Exists() {
 		return volume.ErrRefused.Errorf("node %q has come back: its volumes are fenced, and it is not forgotten", silent.Key)
 	}
 	if err != nil {
 		return err
 	}
-	return intercom.Forget(s, silent.Key)
+	return noderequest.Forget(s, silent.Key)
 }

@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // Status is every volume and node.
@@ -34,9 +34,9 @@ type Status struct {
 // Volume is a volume, who holds it, and what is wrong with it.
 type Volume struct {
 	Names
-	Size    int64       `json:"size"`
-	Phase   fence.Phase `json:"phase,omitempty"`
-	Holders []Holder    `json:"holders"`
+	Size    int64        `json:"size"`
+	Phase   record.Phase `json:"phase,omitempty"`
+	Holders []Holder     `json:"holders"`
 	// Health is empty if all is well.
 	Health volume.Health `json:"health"`
 	// A deleted volume outlasts KeptUntil while it has Snapshots.
@@ -49,17 +49,17 @@ type Volume struct {
 
 // Holder is a node that a volume is published to.
 type Holder struct {
-	Node   string        `json:"node"`
-	State  fence.State   `json:"state"`
-	Since  time.Time     `json:"since"`
-	Access volume.Access `json:"access"`
-	Client fence.Address `json:"client,omitempty"`
+	Node   string         `json:"node"`
+	State  record.State   `json:"state"`
+	Since  time.Time      `json:"since"`
+	Access volume.Access  `json:"access"`
+	Client record.Address `json:"client,omitempty"`
 	// Alive is set if the node sends heartbeats.
 	Alive bool `json:"alive"`
 	// Reason says why the volume was taken from the node.
 	Reason string `json:"reason,omitempty"`
 
-	pulse fence.Pulse
+	beat record.Heartbeat
 }
 
 // Status looks at every volume and node.
@@ -75,7 +75,7 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	volumes, err := forEach(ctx, a, entries, func(s *ceph.Session, e entry) (Volume, error) {
 		found, err := examine(s, e, nodes)
 		if err != nil && !errors.Is(err, ceph.Blocklisted) {
-			found.Health, err = append(found.Health, store.Unreadable(err)...), nil
+			found.Health, err = append(found.Health, state.Unreadable(err)...), nil
 		}
 		return found, err
 	})
@@ -92,14 +92,14 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	}
 	for _, v := range volumes {
 		switch {
-		case v.Phase == fence.Purging && len(v.KeptFor) == 0:
-		case v.Phase == fence.Deleting, v.Phase == fence.Purging:
+		case v.Phase == record.Purging && len(v.KeptFor) == 0:
+		case v.Phase == record.Deleting, v.Phase == record.Purging:
 			status.Deleted = append(status.Deleted, v)
 		default:
 			status.Volumes = append(status.Volumes, v)
 		}
 		for _, holder := range v.Holders {
-			if node := nodes.named(holder.Node); node != nil && holder.State != fence.Released {
+			if node := nodes.named(holder.Node); node != nil && holder.State != record.Released {
 				node.Volumes++
 			}
 		}
@@ -115,10 +115,10 @@ func problemsOf(entries []entry) (problems []string) {
 	}
 	seen := map[kind]bool{}
 	for _, e := range entries {
-		if e.record != nil {
+		if e.rec != nil {
 			continue
 		}
-		if k := (kind{e.at.Place, store.Unreadable(e.problem)[0].Reason}); !seen[k] {
+		if k := (kind{e.at.Place, state.Unreadable(e.problem)[0].Reason}); !seen[k] {
 			seen[k] = true
 			problems = append(problems, e.problem.Error())
 		}
@@ -142,45 +142,45 @@ func forEach[T any](ctx context.Context, a *Admin, entries []entry, look func(*c
 
 func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	found := Volume{Names: e.Names, Holders: []Holder{}, Health: volume.Health{}}
-	if e.record == nil {
-		found.Health = store.Unreadable(e.problem)
+	if e.rec == nil {
+		found.Health = state.Unreadable(e.problem)
 		return found, nil
 	}
-	record := e.record
-	found.Size, found.Phase = record.Spec.Size, record.Phase
-	for _, snapshot := range record.Snapshots {
+	rec := e.rec
+	found.Size, found.Phase = rec.Spec.Size, rec.Phase
+	for _, snapshot := range rec.Snapshots {
 		if snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
 			found.Snapshots++
 		}
 	}
 	v, err := e.open(s)
 	if err == nil {
-		found.KeptFor, err = provision.Keepers(v, record)
+		found.KeptFor, err = provision.Keepers(v, rec)
 	}
 	// A snapshot that goes while it is read keeps nothing.
 	if err != nil && (v == nil || !errors.Is(err, volume.ErrNotFound)) {
 		return found, err
 	}
 	if e.deleted() {
-		found.Deleted, found.KeptUntil = record.Deleted, record.Deleted.Add(record.Spec.RetainFor)
+		found.Deleted, found.KeptUntil = rec.Deleted, rec.Deleted.Add(rec.Spec.RetainFor)
 		return found, nil
 	}
-	for _, holder := range record.Holders {
-		pulse := nodes.pulse(holder.Node)
+	for _, holder := range rec.Holders {
+		beat := nodes.beat(holder.Node)
 		found.Holders = append(found.Holders, Holder{
 			Node: holder.Node, State: holder.State, Since: holder.Since, Access: holder.Access,
-			Client: clientOf(holder), Alive: pulse.Silence == 0, Reason: holder.Reason, pulse: pulse,
+			Client: clientOf(holder), Alive: beat.Silence == 0, Reason: holder.Reason, beat: beat,
 		})
 	}
-	health, err := (&warden.Warden{TakeoverAfter: silentAfter, Pulse: nodes.pulse, Reported: nodes.reported}).Examine(v)
+	health, err := (&fencing.Fencer{TakeoverAfter: silentAfter, Heartbeat: nodes.beat, Reported: nodes.reported}).Examine(v)
 	found.Health = append(found.Health, health...)
 	if errors.Is(err, volume.ErrNotFound) { // deleted since it was listed
-		found.Phase, err = fence.Purging, nil
+		found.Phase, err = record.Purging, nil
 	}
 	return found, err
 }
 
-func clientOf(holder fence.Holder) fence.Address {
+func clientOf(holder record.Holder) record.Address {
 	if holder.Client == nil {
 		return ""
 	}
@@ -194,7 +194,7 @@ func (s *Status) String() string {
 		var holders, since []string
 		for _, holder := range v.Holders {
 			name := s.shortName(holder.Node)
-			if holder.State != fence.Granted {
+			if holder.State != record.Granted {
 				name += fmt.Sprintf(" (%s)", holder.State)
 			}
 			holders, since = append(holders, name), append(since, ago(time.Since(holder.Since)))
@@ -211,7 +211,7 @@ func (s *Status) String() string {
 		delete(topology, volume.CephDomain)
 		nodes = append(nodes, []string{
 			s.shortName(node.ID), node.Host, strings.Trim(topology.String(), "{}"), string(node.Mounter),
-			strconv.Itoa(node.Volumes), heartbeat(s.Nodes.pulse(node.ID)),
+			strconv.Itoa(node.Volumes), describeHeartbeat(s.Nodes.beat(node.ID)),
 		})
 	}
 	if len(volumes) == 0 {
@@ -251,7 +251,7 @@ func (v Volume) verdict() string {
 
 func (v Volume) kept() string {
 	switch {
-	case v.Phase != fence.Purging && time.Now().Before(v.KeptUntil):
+	case v.Phase != record.Purging && time.Now().Before(v.KeptUntil):
 		return "until " + stamp(v.KeptUntil)
 	case v.Snapshots > 0:
 		return "for its " + count(v.Snapshots, "snapshot")
@@ -270,12 +270,12 @@ func listKeepers(keepers []provision.Keeper) string {
 	return fmt.Sprintf("%s, and %d more", keepers[0], len(keepers)-1)
 }
 
-func heartbeat(pulse fence.Pulse) string {
+func describeHeartbeat(beat record.Heartbeat) string {
 	switch {
-	case !pulse.Known:
+	case !beat.Known:
 		return "none"
-	case pulse.Silence > 0:
-		return "silent, last " + ago(pulse.Age)
+	case beat.Silence > 0:
+		return "silent, last " + ago(beat.Age)
 	}
-	return ago(pulse.Age)
+	return ago(beat.Age)
 }

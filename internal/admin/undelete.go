@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // Revival holds what a deleted volume's record does not say about its new PV. Each field may be empty.
@@ -50,7 +50,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 	if err = errors.Join(err, e.problem); err != nil {
 		return nil, err
 	}
-	if revival.AccessMode == corev1.ReadWriteMany && !e.record.Spec.Shared {
+	if revival.AccessMode == corev1.ReadWriteMany && !e.rec.Spec.Shared {
 		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as", e)
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
@@ -58,7 +58,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		if err != nil {
 			return nil, err
 		}
-		image, inPlace, err := provision.NameToRestore(v, e.record, revival.Image)
+		image, inPlace, err := provision.NameToRestore(v, e.rec, revival.Image)
 		if err != nil {
 			return nil, err
 		}
@@ -77,7 +77,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		if inPlace {
 			description = fmt.Sprintf("bring back volume %s, whose image is already out of the trash as %s/%s", e, e.Pool, image)
 		}
-		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withWarden(e, func(w *warden.Warden, v *store.Volume) error {
+		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withWarden(e, func(w *fencing.Fencer, v *state.Volume) error {
 			return provision.New(a.Ceph, w, provision.Limits{}).Undelete(v, image)
 		}))
 		return plan, nil
@@ -85,7 +85,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 }
 
 func (a *Admin) persistentVolume(e entry, image string, revival Revival) *corev1.PersistentVolume {
-	spec := e.record.Spec
+	spec := e.rec.Spec
 	name, access, mode := e.PV, corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem
 	if image != spec.Image { // whatever took the image's name has the PV's too
 		name = image

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -41,34 +41,34 @@ type entry struct {
 	Names
 	at volume.ID
 	// record is nil where problem says why it cannot be read.
-	record  *fence.Record
+	rec     *record.Record
 	problem error
 	// hasPV is set if Kubernetes was asked, and has a PV for the volume.
 	hasPV bool
 }
 
-func (e entry) deleted() bool { return e.record != nil && e.record.Phase != fence.Ready }
+func (e entry) deleted() bool { return e.rec != nil && e.rec.Phase != record.Ready }
 
-func (e entry) open(s *ceph.Session) (*store.Volume, error) { return store.OpenID(s, e.at) }
+func (e entry) open(s *ceph.Session) (*state.Volume, error) { return state.OpenID(s, e.at) }
 
 // read returns the volume of a handle, in any phase. ErrNotFound means that there is none.
 func read(s *ceph.Session, handle string) (entry, error) {
-	return readIn(store.NewSurvey(s), s, handle)
+	return readIn(state.NewSurvey(s), s, handle)
 }
 
-func readIn(survey *store.Survey, s *ceph.Session, handle string) (entry, error) {
+func readIn(survey *state.Survey, s *ceph.Session, handle string) (entry, error) {
 	e := entry{Names: Names{ID: handle}}
 	problem, err := survey.Try(handle, func() error {
-		v, err := store.Locate(s, handle)
+		v, err := state.Locate(s, handle)
 		if err != nil {
 			return err
 		}
 		e.at, e.Pool = v.ID, v.Pool.Name
-		record, err := v.Load()
+		rec, err := v.Load()
 		switch {
 		case err == nil:
-			e = entryOf(handle, v, record)
-		case errors.Is(err, fence.ErrUnreadable), errors.Is(err, store.ErrOtherStatePool):
+			e = entryOf(handle, v, rec)
+		case errors.Is(err, record.ErrUnreadable), errors.Is(err, state.ErrOtherStatePool):
 			e.problem = err
 			e.Image, err = v.Pool.ImageName(v.ID.Image)
 		}
@@ -80,9 +80,9 @@ func readIn(survey *store.Survey, s *ceph.Session, handle string) (entry, error)
 	return e, err
 }
 
-func entryOf(handle string, v *store.Volume, record *fence.Record) entry {
-	claim := record.Spec.Claim
-	e := entry{Names: Names{ID: handle, Pool: v.Pool.Name, Image: record.Spec.Image, PV: cmp.Or(claim.PV, record.Spec.Name)}, at: v.ID, record: record}
+func entryOf(handle string, v *state.Volume, rec *record.Record) entry {
+	claim := rec.Spec.Claim
+	e := entry{Names: Names{ID: handle, Pool: v.Pool.Name, Image: rec.Spec.Image, PV: cmp.Or(claim.PV, rec.Spec.Name)}, at: v.ID, rec: rec}
 	if claim.Name != "" {
 		e.Claim = claim.Namespace + "/" + claim.Name
 	}
@@ -92,16 +92,16 @@ func entryOf(handle string, v *store.Volume, record *fence.Record) entry {
 // everyVolume also returns those that the driver's listing leaves out: the deleted, those of unknown clusters, and
 // those that it has lately refused for their state pool.
 func everyVolume(s *ceph.Session) (entries []entry, _ error) {
-	listed, listedErr := store.Volumes.List(s, "", "", 0)
-	work, workErr := store.Work.List(s, "", "", 0)
-	refusals, refusalsErr := store.Refusals.List(s, "", "", 0)
+	listed, listedErr := state.Volumes.List(s, "", "", 0)
+	work, workErr := state.Work.List(s, "", "", 0)
+	refusals, refusalsErr := state.Refusals.List(s, "", "", 0)
 	if err := errors.Join(listedErr, workErr, refusalsErr); err != nil {
 		return nil, err
 	}
-	refusals = slices.DeleteFunc(refusals, func(row store.Row[store.Refusal]) bool {
-		return time.Since(row.Value.Time) > store.RefusalLifetime
+	refusals = slices.DeleteFunc(refusals, func(row state.Row[state.Refusal]) bool {
+		return time.Since(row.Value.Time) > state.RefusalLifetime
 	})
-	survey, seen := store.NewSurvey(s), map[string]bool{}
+	survey, seen := state.NewSurvey(s), map[string]bool{}
 	for i, handle := range slices.Concat(keys(listed), keys(work), keys(refusals)) {
 		if i >= len(listed) && seen[handle] {
 			continue
@@ -140,7 +140,7 @@ func (a *Admin) find(ctx context.Context, name string, wantDeleted bool) (entry,
 	if err != nil {
 		return entry{}, err
 	}
-	unnamed := slices.IndexFunc(entries, func(e entry) bool { return e.record == nil && e.Image == "" })
+	unnamed := slices.IndexFunc(entries, func(e entry) bool { return e.rec == nil && e.Image == "" })
 	matches := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return !e.has(name) })
 	if wanted := slices.DeleteFunc(slices.Clone(matches), func(e entry) bool { return e.deleted() != wantDeleted }); len(wanted) > 0 {
 		matches = wanted
@@ -185,7 +185,7 @@ func unlisted(s *ceph.Session, name string) (found []entry, _ error) {
 		link, err := s.Link(cluster.ID)
 		var pools []*ceph.Pool
 		if err == nil {
-			pools, err = store.RBDPools(link)
+			pools, err = state.RBDPools(link)
 		}
 		errs = append(errs, err)
 		for _, pool := range pools {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -41,14 +41,14 @@ const (
 
 // Client is a Ceph client that watches an image or holds its lock.
 type Client struct {
-	Address  fence.Address `json:"address"`
-	Name     string        `json:"name"`
-	Owner    Owner         `json:"owner"`
-	Node     string        `json:"node,omitempty"`
-	Kernel   bool          `json:"kernel"`
-	Watching bool          `json:"watching"`
-	Locking  bool          `json:"locking"`
-	LockID   string        `json:"lockID,omitempty"`
+	Address  record.Address `json:"address"`
+	Name     string         `json:"name"`
+	Owner    Owner          `json:"owner"`
+	Node     string         `json:"node,omitempty"`
+	Kernel   bool           `json:"kernel"`
+	Watching bool           `json:"watching"`
+	Locking  bool           `json:"locking"`
+	LockID   string         `json:"lockID,omitempty"`
 }
 
 // Who finds out who uses a volume.
@@ -81,7 +81,7 @@ func (a *Admin) Who(ctx context.Context, name string) (*Who, error) {
 	return who, nil
 }
 
-func (e entry) heldBy(node string) bool { return e.record != nil && e.record.Epochs(node, "") != nil }
+func (e entry) heldBy(node string) bool { return e.rec != nil && e.rec.Epochs(node, "") != nil }
 
 // clientsOf judges the image's users as a publish would.
 func clientsOf(s *ceph.Session, e entry) ([]Client, error) {
@@ -98,37 +98,37 @@ func clientsOf(s *ceph.Session, e entry) ([]Client, error) {
 		return nil, err
 	}
 	// Read after the users, so that a client which has just registered is not called foreign.
-	record, err := v.Load()
-	var strangers []fence.Stranger
-	if err == nil && len(record.Strangers(users)) > 0 {
-		strangers, err = v.Identify(record.Strangers(users))
+	rec, err := v.Load()
+	var strangers []record.ForeignClient
+	if err == nil && len(rec.ForeignClients(users)) > 0 {
+		strangers, err = v.Identify(rec.ForeignClients(users))
 	}
-	if err != nil && !errors.Is(err, fence.ErrUnreadable) {
+	if err != nil && !errors.Is(err, record.ErrUnreadable) {
 		return nil, err
 	}
 	for _, user := range users {
 		client := Client{Address: user.Address, Name: user.Name, Kernel: user.Kernel, Watching: user.Watching, Locking: user.Locking, LockID: user.LockID}
-		client.Owner, client.Node = ownerOf(record, strangers, user.Address)
+		client.Owner, client.Node = ownerOf(rec, strangers, user.Address)
 		clients = append(clients, client)
 	}
 	return clients, nil
 }
 
-func ownerOf(record *fence.Record, strangers []fence.Stranger, address fence.Address) (owner Owner, node string) {
-	if record == nil {
+func ownerOf(rec *record.Record, strangers []record.ForeignClient, address record.Address) (owner Owner, node string) {
+	if rec == nil {
 		return OwnerUnknown, ""
 	}
-	if i := slices.IndexFunc(record.Holders, func(h fence.Holder) bool { return h.Uses(address) }); i >= 0 {
-		return OwnerHolder, record.Holders[i].Node
+	if i := slices.IndexFunc(rec.Holders, func(h record.Holder) bool { return h.Uses(address) }); i >= 0 {
+		return OwnerHolder, rec.Holders[i].Node
 	}
-	i := slices.IndexFunc(strangers, func(s fence.Stranger) bool { return s.Address == address })
+	i := slices.IndexFunc(strangers, func(s record.ForeignClient) bool { return s.Address == address })
 	if i < 0 {
 		return OwnerLeftover, ""
 	}
-	switch stranger, verdict := strangers[i], record.Judge(strangers[i], 0); {
-	case verdict == fence.Foreign:
+	switch stranger, verdict := strangers[i], rec.Judge(strangers[i], 0); {
+	case verdict == record.ThirdParty:
 		return OwnerForeign, ""
-	case verdict != fence.Harmless || stranger.Blocklisted:
+	case verdict != record.Harmless || stranger.Blocklisted:
 		return OwnerLeftover, ""
 	case stranger.Controller:
 		return OwnerController, ""
@@ -143,19 +143,19 @@ func (w *Who) advise() (next []string) {
 	switch {
 	case w.Phase == "":
 		say("The record must be readable before anyone gets the volume: upgrade Palisade if the record is newer, or else mend it as the runbook says.")
-	case w.Phase == fence.Deleting:
+	case w.Phase == record.Deleting:
 		say(`The volume was deleted: "palisade undelete %s" brings it back.`, w.Image)
-	case w.Phase == fence.Purging:
+	case w.Phase == record.Purging:
 		say("The volume was deleted, and its data is being removed.")
 	case w.suffers(volume.ImageMissing):
 		say("The image is gone: restore the data from a backup into a new claim, and delete this one.")
 	}
 	for _, holder := range w.Holders {
-		release := fence.ReleaseCommand(w.Image, holder.Node, len(w.Holders))
+		release := record.ReleaseCommand(w.Image, holder.Node, len(w.Holders))
 		switch pod := w.podOn(holder.Node); {
-		case holder.State == fence.Revoking:
+		case holder.State == record.Revoking:
 			say(`The fence of node %q is not confirmed, so nobody gets the volume: "%s" finishes it, or says why it cannot.`, holder.Node, release)
-		case holder.State == fence.Released:
+		case holder.State == record.Released:
 			say("Node %q was fenced, and any other node can have the volume: delete %s, with --force if the node is dead.", holder.Node, pod)
 		case !holder.Alive:
 			say(`Node %q is silent. Another node that asks for the volume gets it after the takeover time, `+
@@ -203,7 +203,7 @@ func (w *Who) String() string {
 	var problems []string
 	for _, h := range w.Holders {
 		since := fmt.Sprintf("%s (%s)", stamp(h.Since), ago(time.Since(h.Since)))
-		holders = append(holders, []string{h.Node, string(h.State), since, string(h.Client), heartbeat(h.pulse), h.Access.String()})
+		holders = append(holders, []string{h.Node, string(h.State), since, string(h.Client), describeHeartbeat(h.beat), h.Access.String()})
 	}
 	for _, pod := range w.Pods {
 		pods = append(pods, []string{pod.Name, pod.Node, pod.Phase})

@@ -19,14 +19,14 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/kube"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const bindPoll = 250 * time.Millisecond
 
 // saved is by the claim's UID: the PV as it was when its move began.
-var saved = store.NewTable[*corev1.PersistentVolume](store.AdoptionsObject)
+var saved = state.NewTable[*corev1.PersistentVolume](state.AdoptionsObject)
 
 // Order asks for a claim to be moved.
 type Order struct {
@@ -75,7 +75,7 @@ func (o Outcome) String() string {
 type move struct {
 	Order
 	claim *corev1.PersistentVolumeClaim
-	row   store.Row[*corev1.PersistentVolume]
+	row   state.Row[*corev1.PersistentVolume]
 	// live is the PV in Kubernetes, or nil. Source is the PV that the claim is moving from.
 	live, source *corev1.PersistentVolume
 }
@@ -216,7 +216,7 @@ func (m *move) apply(ctx context.Context, target *corev1.PersistentVolume) (err 
 		return err
 	}
 	return m.inCeph(ctx, func(s *ceph.Session) error {
-		v, err := store.Find(s, target.Spec.CSI.VolumeHandle, target.Spec.CSI.VolumeAttributes)
+		v, err := state.Find(s, target.Spec.CSI.VolumeHandle, target.Spec.CSI.VolumeAttributes)
 		if err == nil && m.Undo {
 			err = v.Disown()
 		} else if err == nil {
@@ -234,7 +234,7 @@ func (m *move) remove(ctx context.Context) error {
 	if m.live == nil {
 		return nil
 	}
-	row, err := ceph.Run(ctx, m.Ceph, nil, func(s *ceph.Session) (store.Row[*corev1.PersistentVolume], error) {
+	row, err := ceph.Run(ctx, m.Ceph, nil, func(s *ceph.Session) (state.Row[*corev1.PersistentVolume], error) {
 		return saved.Replace(s, m.row, m.source)
 	})
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -84,13 +84,13 @@ func checkAdoptable(s *ceph.Session, pv *corev1.PersistentVolume) error {
 	return checkClosed(v, name)
 }
 
-func checkClosed(v *store.Inherited, name string) error {
+func checkClosed(v *state.Inherited, name string) error {
 	users, err := v.Users()
 	if err != nil || len(users) == 0 {
 		return err
 	}
 	strangers, err := v.Identify(users)
-	if i := slices.IndexFunc(strangers, func(s fence.Stranger) bool { return !s.Controller && !s.Blocklisted }); i >= 0 {
+	if i := slices.IndexFunc(strangers, func(s record.ForeignClient) bool { return !s.Controller && !s.Blocklisted }); i >= 0 {
 		return volume.ErrRefused.Errorf("image %s/%s is still being used by %s: unmap it on host %s first",
 			v.Pool.Name, name, strangers[i].User, strangers[i].Address.Host())
 	}
@@ -99,26 +99,26 @@ func checkClosed(v *store.Inherited, name string) error {
 
 // checkReturnable refuses an image that still needs Palisade.
 func checkReturnable(s *ceph.Session, pv *corev1.PersistentVolume) error {
-	v, err := store.Find(s, pv.Spec.CSI.VolumeHandle, pv.Spec.CSI.VolumeAttributes)
+	v, err := state.Find(s, pv.Spec.CSI.VolumeHandle, pv.Spec.CSI.VolumeAttributes)
 	if err != nil {
 		return err
 	}
-	record, err := v.Load()
+	rec, err := v.Load()
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
 		return nil
 	case err != nil:
 		return err
-	case len(record.Holders) > 0:
-		return volume.ErrRefused.Errorf("volume %s is still published to node %q: ceph-csi would not wait for it to be fenced", record.Spec, record.Holders[0].Node)
-	case !record.Settled():
-		return volume.ErrRefused.Errorf("volume %s has a fence that is not confirmed yet: attach it once more with Palisade", record.Spec)
+	case len(rec.Holders) > 0:
+		return volume.ErrRefused.Errorf("volume %s is still published to node %q: ceph-csi would not wait for it to be fenced", rec.Spec, rec.Holders[0].Node)
+	case !rec.Settled():
+		return volume.ErrRefused.Errorf("volume %s has a fence that is not confirmed yet: attach it once more with Palisade", rec.Spec)
 	}
-	for _, snapshot := range record.Snapshots {
+	for _, snapshot := range rec.Snapshots {
 		if snapshot.State != volume.SnapshotDeleted {
 			return volume.ErrRefused.Errorf("volume %s has Palisade's snapshot %s, which ceph-csi would not keep: restore it to a new claim or delete it first",
-				record.Spec, snapshot.Name)
+				rec.Spec, snapshot.Name)
 		}
 	}
-	return checkClosed(v, record.Spec.Image)
+	return checkClosed(v, rec.Spec.Image)
 }

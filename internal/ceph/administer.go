@@ -8,7 +8,7 @@ import (
 
 	"github.com/ceph/go-ceph/rbd"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -145,7 +145,7 @@ func (l *Link) ProbeFencing() error {
 
 // ProbeWrite returns ErrDenied unless the key may write to the pool. Its write is made to fail a comparison.
 func (p *Pool) ProbeWrite() error {
-	if err := p.Table("palisade.probe").Swap("probe", "never set", ""); !errors.Is(err, fence.ErrConflict) {
+	if err := p.Table("palisade.probe").Swap("probe", "never set", ""); !errors.Is(err, record.ErrConflict) {
 		return err
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -17,17 +17,17 @@ const MonitorCaps = `profile rbd, allow command "osd blocklist"`
 const shortestFence = 365 * 24 * time.Hour
 
 // Blocklist holds the expiry of each listed address.
-type Blocklist map[fence.Address]time.Time
+type Blocklist map[record.Address]time.Time
 
-// Listing says whether the address is listed, and for long enough.
-func (b Blocklist) Listing(address fence.Address) fence.Listing {
+// BlocklistStatus says whether the address is listed, and for long enough.
+func (b Blocklist) BlocklistStatus(address record.Address) record.BlocklistStatus {
 	switch until, listed := b[address]; {
 	case !listed:
-		return fence.Unlisted
+		return record.Unlisted
 	case time.Until(until) < shortestFence:
-		return fence.ListedBriefly
+		return record.ListedBriefly
 	}
-	return fence.ListedForYears
+	return record.ListedForYears
 }
 
 // Blocklist reads the cluster's blocklist.
@@ -51,7 +51,7 @@ func parseBlocklist(reply []byte) (Blocklist, error) {
 	}
 	blocklist := make(Blocklist, len(list.Blocklist))
 	for _, entry := range list.Blocklist {
-		address, err := fence.ParseAddress(entry.Addr)
+		address, err := record.ParseAddress(entry.Addr)
 		if err != nil {
 			continue // not a client's, so not one that we ask about
 		}
@@ -64,15 +64,15 @@ func parseBlocklist(reply []byte) (Blocklist, error) {
 
 // Block lists one client for FenceDuration. If it is listed already, Ceph
 // keeps the old expiry and still reports the new one: read the list back.
-func (l *Link) Block(address fence.Address) error {
+func (l *Link) Block(address record.Address) error {
 	// Ceph refuses an expiry that is not written as a float.
 	return l.changeBlocklist("add", address, json.Number(fmt.Sprintf("%.1f", FenceDuration.Seconds())))
 }
 
 // Unblock takes a client off the blocklist.
-func (l *Link) Unblock(address fence.Address) error { return l.changeBlocklist("rm", address, "") }
+func (l *Link) Unblock(address record.Address) error { return l.changeBlocklist("rm", address, "") }
 
-func (l *Link) changeBlocklist(operation string, address fence.Address, expire json.Number) error {
+func (l *Link) changeBlocklist(operation string, address record.Address, expire json.Number) error {
 	if err := address.CheckSingle(); err != nil {
 		return volume.ErrInvalid.Errorf("%w", err)
 	}

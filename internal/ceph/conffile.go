@@ -100,8 +100,8 @@ func findMonitors(options map[string]string, settings []iniSetting) ([]string, e
 	service, domain, _ := strings.Cut(options["mon_dns_srv_name"], "_")
 	name := strings.TrimSuffix("_"+service+"._tcp."+domain, ".")
 	_, records, err := lookupSRV("", "", name)
-	for _, record := range records {
-		monitors = append(monitors, net.JoinHostPort(record.Target, strconv.Itoa(int(record.Port))))
+	for _, rec := range records {
+		monitors = append(monitors, net.JoinHostPort(rec.Target, strconv.Itoa(int(rec.Port))))
 	}
 	if len(monitors) == 0 {
 		return nil, errors.Join(fmt.Errorf("it has no mon_host, and DNS has no SRV record %s", name), err)

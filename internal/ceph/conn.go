@@ -18,7 +18,7 @@ import (
 
 	"github.com/ceph/go-ceph/rados"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -72,7 +72,7 @@ var purposeOptions = map[purpose]map[string]string{
 type conn struct {
 	rados   *rados.Conn
 	login   Login
-	address fence.Address
+	address record.Address
 
 	blocklisted atomic.Bool
 	suspect     atomic.Bool
@@ -134,13 +134,13 @@ func (c *conn) newHandle(use purpose, extra map[string]string) (*rados.Conn, err
 }
 
 // addressOf fills a gap in go-ceph v0.30.
-func addressOf(handle *rados.Conn) (fence.Address, error) {
+func addressOf(handle *rados.Conn) (record.Address, error) {
 	var text *C.char
 	if err := result(C.rados_getaddrs(C.rados_t(handle.Cluster()), &text)); err != nil {
 		return "", err
 	}
 	defer C.free(unsafe.Pointer(text))
-	address, err := fence.ParseAddress(C.GoString(text))
+	address, err := record.ParseAddress(C.GoString(text))
 	if err != nil {
 		return "", fmt.Errorf("own address: %w", err)
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ceph/go-ceph/rados"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -42,7 +42,7 @@ func Dial(login Login, encrypt bool) (*Disk, error) {
 }
 
 // Address returns the client's address.
-func (d *Disk) Address() fence.Address { return d.address }
+func (d *Disk) Address() record.Address { return d.address }
 
 // Open opens the image. A writer takes its lock, where it has one, and never hands it over.
 func (d *Disk) Open(id volume.ID, readOnly bool) error {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 // An all-zero cephx key.
@@ -80,10 +80,10 @@ func TestBlocklistInBothForms(t *testing.T) {
 	const entries = `[{"addr":"10.0.0.2:0/1","until":"2020-01-01T00:00:00.000000+0000"},{"addr":"[fd00::2]:0/2","until":"2100-01-01T00:00:00.5-0800"}]`
 	for _, reply := range []string{entries, `{"blocklist":` + entries + `,"range_blocklist":[]}`} {
 		blocklist, err := parseBlocklist([]byte(reply))
-		for address, want := range map[fence.Address]fence.Listing{
-			"10.0.0.2:0/1": fence.ListedBriefly, "[fd00::2]:0/2": fence.ListedForYears, "10.0.0.2:0/3": fence.Unlisted,
+		for address, want := range map[record.Address]record.BlocklistStatus{
+			"10.0.0.2:0/1": record.ListedBriefly, "[fd00::2]:0/2": record.ListedForYears, "10.0.0.2:0/3": record.Unlisted,
 		} {
-			if got := blocklist.Listing(address); err != nil || got != want {
+			if got := blocklist.BlocklistStatus(address); err != nil || got != want {
 				t.Errorf("%s is listed as %d (%v), want %d", address, got, err, want)
 			}
 		}

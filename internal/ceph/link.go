@@ -8,7 +8,7 @@ import (
 	"github.com/ceph/go-ceph/rados"
 	"github.com/ceph/go-ceph/rbd"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -27,7 +27,7 @@ type Pool struct {
 }
 
 // Address returns the address that Ceph knows this connection by.
-func (l *Link) Address() fence.Address { return l.address }
+func (l *Link) Address() record.Address { return l.address }
 
 // Cluster returns the cluster's entry in the cluster file.
 func (l *Link) Cluster() Cluster { return l.login.Cluster }

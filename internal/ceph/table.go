@@ -27,7 +27,7 @@ import (
 
 	"github.com/ceph/go-ceph/rados"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 // Table is the omap of one RADOS object. Unlike object data, an omap can be
@@ -136,7 +136,7 @@ func (t Table) Exists() (exists bool, err error) {
 // Change sets a key that holds Old to New, or removes it for "".
 type Change struct{ Key, Old, New string }
 
-// Swap sets a key, or removes it for "", if it still holds old. Otherwise it returns fence.ErrConflict.
+// Swap sets a key, or removes it for "", if it still holds old. Otherwise it returns record.ErrConflict.
 func (t Table) Swap(key, old, value string) error { return t.SwapAll(Change{key, old, value}) }
 
 // SwapAll makes all the changes in one write, or none. The object is created only if the first key is to be new.
@@ -175,7 +175,7 @@ func (t Table) swap(changes []Change, removeObject bool) error {
 		}
 		err := result(C.rados_write_op_operate(op, ioctxOf(t.pool.io), text(t.object), nil, 0))
 		if errno := errnoOf(err); errno == syscall.ECANCELED || errno == syscall.ENOENT {
-			return fence.ErrConflict
+			return record.ErrConflict
 		}
 		return err
 	})

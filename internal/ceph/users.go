@@ -11,7 +11,7 @@ import (
 	"github.com/ceph/go-ceph/rados"
 	"github.com/ceph/go-ceph/rbd"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 func headerOf(imageID string) string { return "rbd_header." + imageID }
 
 // Users returns the clients that watch an image or hold its lock.
-func (p *Pool) Users(imageID string) ([]fence.User, error) {
+func (p *Pool) Users(imageID string) ([]record.User, error) {
 	watchers, err := reading(p, imageID, "list the watchers of", (*rbd.Image).ListWatchers)
 	if err != nil {
 		return nil, err
@@ -33,13 +33,13 @@ func (p *Pool) Users(imageID string) ([]fence.User, error) {
 		return nil, err
 	}
 	for _, watcher := range watchers {
-		address, err := fence.ParseAddress(watcher.Addr)
+		address, err := record.ParseAddress(watcher.Addr)
 		if err != nil {
 			return nil, err
 		}
-		i := slices.IndexFunc(users, func(u fence.User) bool { return u.Address == address })
+		i := slices.IndexFunc(users, func(u record.User) bool { return u.Address == address })
 		if i < 0 {
-			i, users = len(users), append(users, fence.User{Address: address, Name: clientName(uint64(watcher.Id))})
+			i, users = len(users), append(users, record.User{Address: address, Name: clientName(uint64(watcher.Id))})
 		}
 		users[i].Watching, users[i].Kernel = true, watcher.Cookie >= firstKernelCookie
 	}
@@ -58,20 +58,20 @@ func (p *Pool) Unused(imageID string) (bool, error) {
 }
 
 // lockers avoids Image.ListLockers, which turns an error into "no lockers".
-func (p *Pool) lockers(imageID string) (users []fence.User, err error) {
+func (p *Pool) lockers(imageID string) (users []record.User, err error) {
 	err = p.call("list the lockers of image "+imageID, func() error {
 		lock, err := p.io.ListLockers(headerOf(imageID), lockName)
 		if err != nil {
 			return err
 		}
 		for i, client := range lock.Clients {
-			address, err := fence.ParseAddress(lock.Addrs[i])
+			address, err := record.ParseAddress(lock.Addrs[i])
 			if err != nil {
 				return err
 			}
 			cookie, managed := strings.CutPrefix(lock.Cookies[i], "auto ")
 			watch, _ := strconv.ParseUint(cookie, 10, 64)
-			users = append(users, fence.User{
+			users = append(users, record.User{
 				Address: address, Name: client, Locking: true, LockID: lock.Cookies[i], Kernel: managed && watch >= firstKernelCookie,
 			})
 		}
@@ -81,7 +81,7 @@ func (p *Pool) lockers(imageID string) (users []fence.User, err error) {
 }
 
 // BreakLock breaks the image's lock if that client holds it. It blocklists nobody.
-func (p *Pool) BreakLock(imageID string, address fence.Address) error {
+func (p *Pool) BreakLock(imageID string, address record.Address) error {
 	lockers, err := p.lockers(imageID)
 	if err != nil {
 		return ignore(err, syscall.ENOENT)

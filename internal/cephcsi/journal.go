@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -115,7 +115,7 @@ func (e *Entry) unlist(directory ceph.Table) error {
 	if err != nil || !strings.HasSuffix(listed, e.Handle.UUID) {
 		return err
 	}
-	if err := directory.Swap(key, listed, ""); !errors.Is(err, fence.ErrConflict) {
+	if err := directory.Swap(key, listed, ""); !errors.Is(err, record.ErrConflict) {
 		return err
 	}
 	return nil

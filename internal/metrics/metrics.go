@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
-	"github.com/palisade-csi/palisade/internal/failover"
-	"github.com/palisade-csi/palisade/internal/warden"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/kube/failover"
 )
 
 // From a record read to the longest call that the sidecars wait for.
@@ -73,9 +73,9 @@ func (m *Metrics) Intercept(ctx context.Context, req any, info *grpc.UnaryServer
 }
 
 // Observe counts a refusal or a fence.
-func (m *Metrics) Observe(event warden.Event) {
+func (m *Metrics) Observe(event fencing.Event) {
 	switch {
-	case event.Kind == warden.Fenced:
+	case event.Kind == fencing.Fenced:
 		m.fences.Observe(event.Took.Seconds())
 	case event.Node == "":
 		m.refusals.WithLabelValues("foreign").Inc()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -44,7 +44,7 @@ func FindChanges(s *ceph.Session, baseID, targetID string, offset int64) (Change
 
 // compare reads through an image that is open read-only, and so does not notice if what it reads is removed.
 // So it checks afterwards that the snapshots and the image's parent were there all along.
-func compare(v *store.Volume, base, target volume.Snapshot, window ceph.Extent) ([]ceph.Extent, error) {
+func compare(v *state.Volume, base, target volume.Snapshot, window ceph.Extent) ([]ceph.Extent, error) {
 	for {
 		before, err := v.Pool.Image(v.ID.Image)
 		if err != nil {
@@ -70,12 +70,12 @@ func compare(v *store.Volume, base, target volume.Snapshot, window ceph.Extent) 
 	}
 }
 
-func openBase(v *store.Volume, id string, target volume.Snapshot) (volume.Snapshot, error) {
+func openBase(v *state.Volume, id string, target volume.Snapshot) (volume.Snapshot, error) {
 	other, base, err := openSnapshot(v.Session, id)
 	switch {
 	case err != nil:
 		return base, err
-	case other.ID != v.ID && (base.Token == store.InheritedToken || target.Token == store.InheritedToken):
+	case other.ID != v.ID && (base.Token == state.InheritedToken || target.Token == state.InheritedToken):
 		return base, volume.ErrRefused.Errorf("a snapshot that ceph-csi took is an image of its own, and cannot be compared with another: take a full backup")
 	case other.ID != v.ID:
 		return base, volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: allowed is a snapshot of the target's volume, %s", other.ID, v.ID)

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -18,7 +18,7 @@ const (
 	claimPoll  = 50 * time.Millisecond
 )
 
-type claimRow = store.Row[store.Connection]
+type claimRow = state.Row[state.Connection]
 
 func nameKey(place volume.Place, name string) string {
 	return fmt.Sprintf("%s/%d/%s/%s", place.Cluster, place.Pool, place.Namespace, name)
@@ -42,7 +42,7 @@ func (p *Provisioner) withName(s *ceph.Session, pool *ceph.Pool, name string, wo
 func (p *Provisioner) withClaim(s *ceph.Session, pool *ceph.Pool, name string,
 	contest func(claimRow) (free bool, err error), work func(maintenance *ceph.Pool) error,
 ) error {
-	maintenance, err := store.MaintenancePool(s, pool.Place)
+	maintenance, err := state.MaintenancePool(s, pool.Place)
 	if err != nil {
 		return err
 	}
@@ -55,11 +55,11 @@ func (p *Provisioner) withClaim(s *ceph.Session, pool *ceph.Pool, name string,
 	var own claimRow
 	defer func() { p.dropClaim(own, unlock) }()
 	for {
-		own, err = store.Claims.Replace(s, claim, store.Connection{Address: maintenance.Address(), Since: time.Now().UTC()})
+		own, err = state.Claims.Replace(s, claim, state.Connection{Address: maintenance.Address(), Since: time.Now().UTC()})
 		if err == nil {
 			return work(maintenance)
 		}
-		if !errors.Is(err, fence.ErrConflict) {
+		if !errors.Is(err, record.ErrConflict) {
 			return err
 		}
 		own = claimRow{}
@@ -72,7 +72,7 @@ func (p *Provisioner) withClaim(s *ceph.Session, pool *ceph.Pool, name string,
 // awaitFree returns a claim once it may be replaced. One of this controller's is left over, as the caller has the name's lock.
 func (p *Provisioner) awaitFree(s *ceph.Session, key string, contest func(claimRow) (bool, error)) (claimRow, error) {
 	for {
-		claim, err := store.Claims.Get(s, key)
+		claim, err := state.Claims.Get(s, key)
 		if err != nil || !claim.Exists() || p.client.Owns(claim.Value.Address) {
 			return claim, err
 		}
@@ -90,7 +90,7 @@ func (p *Provisioner) dropClaim(claim claimRow, unlock func()) {
 		defer unlock()
 		ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
 		defer cancel()
-		drop := func(s *ceph.Session) error { return store.Claims.Drop(s, claim) }
+		drop := func(s *ceph.Session) error { return state.Claims.Drop(s, claim) }
 		for claim.Exists() && ctx.Err() == nil && ceph.Do(ctx, p.client, nil, drop) != nil {
 			time.Sleep(firstRetry)
 		}
@@ -108,27 +108,27 @@ func (p *Provisioner) evictIfSilent(s *ceph.Session, pool *ceph.Pool, name strin
 	}
 	imageID, err := pool.ImageID(name)
 	if err == nil {
-		err = p.evictOwner(store.At(s, pool, imageID), name, claim, "a controller went silent while it created or moved the image")
+		err = p.evictOwner(state.At(s, pool, imageID), name, claim, "a controller went silent while it created or moved the image")
 	}
 	return err == nil, err
 }
 
 // ownerIsSilent waits to see whether a claim's owner has stopped work and left the claim.
 func ownerIsSilent(s *ceph.Session, pool *ceph.Pool, name string, claim claimRow) (bool, error) {
-	if atWork, err := store.AtWork(s, pool.Place.Cluster, claim.Value.Address, awaitingOwner(claim, pool, name)); atWork || err != nil {
+	if atWork, err := state.AtWork(s, pool.Place.Cluster, claim.Value.Address, awaitingOwner(claim, pool, name)); atWork || err != nil {
 		return false, err
 	}
-	current, err := store.Claims.Get(s, claim.Key)
+	current, err := state.Claims.Get(s, claim.Key)
 	return err == nil && current == claim, err
 }
 
 // evictOwner is the only way to take a claim from another controller, which may be frozen in the middle of a step.
-func (p *Provisioner) evictOwner(v *store.Volume, name string, claim claimRow, reason string) error {
+func (p *Provisioner) evictOwner(v *state.Volume, name string, claim claimRow, reason string) error {
 	maintenance, err := v.Maintenance()
 	if err != nil {
 		return err
 	}
-	if err := p.warden.Evict(v, volume.Spec{Pool: v.Pool.Name, Image: name}, claim.Value.Address, reason); err != nil {
+	if err := p.fencer.Evict(v, volume.Spec{Pool: v.Pool.Name, Image: name}, claim.Value.Address, reason); err != nil {
 		return err
 	}
 	return maintenance.AwaitLatestMap()

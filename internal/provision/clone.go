@@ -7,16 +7,16 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const flattenPoll = 100 * time.Millisecond
 
 // clone makes the image as a clone of the order's source, and fills in its record.
-func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, record *fence.Record) error {
+func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, rec *record.Record) error {
 	source, snapshot, err := openSource(s, order.Source)
 	if err != nil {
 		return err
@@ -24,7 +24,7 @@ func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, recor
 	if source.ID.Cluster != into.Place.Cluster {
 		return volume.ErrInvalid.Errorf("clusterID is %q, but a copy must stay in the cluster of its source, %q", into.Place.Cluster, source.ID.Cluster)
 	}
-	if record.Spec.Size, err = order.sizeOfCopy(snapshot.Size); err != nil {
+	if rec.Spec.Size, err = order.sizeOfCopy(snapshot.Size); err != nil {
 		return err
 	}
 	depth, err := p.awaitFlat(source)
@@ -32,20 +32,20 @@ func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, recor
 		return err
 	}
 	if order.Source.Volume != "" {
-		wanted := volume.Snapshot{Name: nameKey(into.Place, record.Spec.Image), ForClone: true, RBDName: "clone-" + record.Spec.Image}
+		wanted := volume.Snapshot{Name: nameKey(into.Place, rec.Spec.Image), ForClone: true, RBDName: "clone-" + rec.Spec.Image}
 		if snapshot, err = p.takeSnapshot(source, wanted); err != nil {
 			return err
 		}
 	}
-	record.Spec.Size = max(record.Spec.Size, snapshot.Size)
-	record.Content, record.Flatten = snapshot.Content, depth+1 >= p.limits.MaxCloneDepth
-	record.Parent = &volume.SnapshotID{Volume: source.ID, Token: snapshot.Token}
+	rec.Spec.Size = max(rec.Spec.Size, snapshot.Size)
+	rec.Content, rec.Flatten = snapshot.Content, depth+1 >= p.limits.MaxCloneDepth
+	rec.Parent = &volume.SnapshotID{Volume: source.ID, Token: snapshot.Token}
 
 	err = p.withImageName(source, func(from *ceph.Pool, parent string) error {
 		if err := from.MendSnapshotMap(source.ID.Image, snapshot.RBDName); err != nil {
 			return err
 		}
-		return into.CloneImage(record.Spec.Image, record.Spec.Layout, from, parent, snapshot.RBDName)
+		return into.CloneImage(rec.Spec.Image, rec.Spec.Layout, from, parent, snapshot.RBDName)
 	})
 	if err != nil {
 		if !errors.Is(err, volume.ErrUnavailable) { // no retry is owed, so nothing may stay
@@ -54,23 +54,23 @@ func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, recor
 		return err
 	}
 	failpoint.Reach("clone.cloned")
-	imageID, err := into.ImageID(record.Spec.Image)
-	if err == nil && record.Spec.Size > snapshot.Size {
-		_, err = into.Grow(imageID, record.Spec.Size)
+	imageID, err := into.ImageID(rec.Spec.Image)
+	if err == nil && rec.Spec.Size > snapshot.Size {
+		_, err = into.Grow(imageID, rec.Spec.Size)
 	}
 	return err
 }
 
 // openSource returns the volume to copy from, with the snapshot to copy. For a volume, only the snapshot's size is set.
-func openSource(s *ceph.Session, source volume.Source) (*store.Volume, volume.Snapshot, error) {
+func openSource(s *ceph.Session, source volume.Source) (*state.Volume, volume.Snapshot, error) {
 	if source.Snapshot != "" {
 		return openSnapshot(s, source.Snapshot)
 	}
-	v, record, err := store.Read(s, source.Volume)
+	v, rec, err := state.Read(s, source.Volume)
 	if err != nil {
 		return nil, volume.Snapshot{}, fmt.Errorf("the source: %w", err)
 	}
-	return v, volume.Snapshot{Size: record.Spec.Size}, nil
+	return v, volume.Snapshot{Size: rec.Spec.Size}, nil
 }
 
 func (o Order) sizeOfCopy(sourceSize int64) (int64, error) {
@@ -84,29 +84,29 @@ func (o Order) sizeOfCopy(sourceSize int64) (int64, error) {
 // awaitFlat waits while a volume is being flattened, and returns the number of its ancestors.
 // A mapped clone does not notice that its parent was flattened, and would go on reading
 // from a grandparent that may be gone. So only images without clones are flattened.
-func (p *Provisioner) awaitFlat(v *store.Volume) (depth int, err error) {
-	record, err := v.Load()
-	for err == nil && record.Flatten {
+func (p *Provisioner) awaitFlat(v *state.Volume) (depth int, err error) {
+	rec, err := v.Load()
+	for err == nil && rec.Flatten {
 		p.nudge()
-		if err = v.Sleep(flattenPoll, "the source, volume "+record.Spec.String()+", to be flattened"); err == nil {
-			record, err = v.Load()
+		if err = v.Sleep(flattenPoll, "the source, volume "+rec.Spec.String()+", to be flattened"); err == nil {
+			rec, err = v.Load()
 		}
 	}
-	for err == nil && record != nil && record.Parent != nil && depth <= KernelMaxCloneDepth {
+	for err == nil && rec != nil && rec.Parent != nil && depth <= KernelMaxCloneDepth {
 		depth++
-		_, record, err = load(v.Session, record.Parent.Volume)
+		_, rec, err = load(v.Session, rec.Parent.Volume)
 	}
 	return depth, err
 }
 
 // finishClone does what follows the making of a clone's record.
-func (p *Provisioner) finishClone(v *store.Volume, record *fence.Record) error {
-	source, _, err := load(v.Session, record.Parent.Volume)
+func (p *Provisioner) finishClone(v *state.Volume, rec *record.Record) error {
+	source, _, err := load(v.Session, rec.Parent.Volume)
 	if source != nil {
 		// First: once the clone is flattened, its record no longer leads a retry to this snapshot.
-		err = p.dropCloneSnapshot(source, record.Parent.Token)
+		err = p.dropCloneSnapshot(source, rec.Parent.Token)
 	}
-	if err == nil && record.Flatten {
+	if err == nil && rec.Flatten {
 		err = p.schedule(v)
 	}
 	if err != nil || source == nil {
@@ -118,10 +118,10 @@ func (p *Provisioner) finishClone(v *store.Volume, record *fence.Record) error {
 }
 
 // dropCloneSnapshot deletes a snapshot if it was taken only to be cloned.
-func (p *Provisioner) dropCloneSnapshot(source *store.Volume, token string) error {
+func (p *Provisioner) dropCloneSnapshot(source *state.Volume, token string) error {
 	var forClone bool
-	_, err := warden.Update(source, func(record *fence.Record) error {
-		if snapshot := record.Snapshot(token); snapshot != nil && snapshot.ForClone {
+	_, err := fencing.Update(source, func(rec *record.Record) error {
+		if snapshot := rec.Snapshot(token); snapshot != nil && snapshot.ForClone {
 			forClone, snapshot.State = true, volume.SnapshotDeleted
 		}
 		return nil

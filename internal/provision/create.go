@@ -10,8 +10,8 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -36,33 +36,33 @@ func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
 	if err != nil {
 		return Volume{}, err
 	}
-	var v *store.Volume
-	var record *fence.Record
+	var v *state.Volume
+	var rec *record.Record
 	err = p.withName(s, pool, spec.Image, func(maintenance *ceph.Pool) error {
-		v, record, err = p.existing(s, pool, maintenance, spec)
+		v, rec, err = p.existing(s, pool, maintenance, spec)
 		switch {
 		case err != nil:
 			return err
-		case record != nil:
-			if err := order.check(record.Spec, spec); err != nil {
+		case rec != nil:
+			if err := order.check(rec.Spec, spec); err != nil {
 				return err
 			}
 			return list(s, v.ID)
 		}
-		v, record, err = p.make(s, pool, maintenance, order, spec)
+		v, rec, err = p.make(s, pool, maintenance, order, spec)
 		return err
 	})
-	if err == nil && record.Parent != nil {
-		err = p.finishClone(v, record)
+	if err == nil && rec.Parent != nil {
+		err = p.finishClone(v, rec)
 	}
 	if err != nil {
 		return Volume{}, err
 	}
-	return Volume{ID: v.ID, Spec: record.Spec}, nil
+	return Volume{ID: v.ID, Spec: rec.Spec}, nil
 }
 
 func list(s *ceph.Session, id volume.ID) error {
-	return store.Volumes.Put(s, id.String(), store.Listed{})
+	return state.Volumes.Put(s, id.String(), state.Listed{})
 }
 
 // place picks the pool, and returns what the volume is to be.
@@ -131,28 +131,28 @@ func (o Order) check(have, want volume.Spec) error {
 }
 
 // existing returns the live volume of that name, or frees the name and returns nil.
-func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, spec volume.Spec) (*store.Volume, *fence.Record, error) {
+func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, spec volume.Spec) (*state.Volume, *record.Record, error) {
 	imageID, err := pool.ImageID(spec.Image)
 	if err != nil || imageID == "" {
 		return nil, nil, err
 	}
-	v := store.At(s, pool, imageID)
-	record, err := v.Load()
+	v := state.At(s, pool, imageID)
+	rec, err := v.Load()
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
 		return nil, nil, discardUnfinished(v, maintenance, spec)
 	case err != nil:
 		return nil, nil, err
-	case record.Phase == fence.Ready:
-		return v, record, nil
-	case record.Trashed:
+	case rec.Phase == record.Ready:
+		return v, rec, nil
+	case rec.Trashed:
 		return nil, nil, notOurs(spec)
 	}
 	return nil, nil, p.trashClaimed(v, maintenance, spec.Image)
 }
 
 // discardUnfinished removes an image that has no record, if an interrupted Create may have left it: it has no data of its own.
-func discardUnfinished(v *store.Volume, maintenance *ceph.Pool, spec volume.Spec) error {
+func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, spec volume.Spec) error {
 	header, err := v.Pool.Header(v.ID.Image)
 	if err != nil {
 		return err
@@ -171,11 +171,11 @@ func discardUnfinished(v *store.Volume, maintenance *ceph.Pool, spec volume.Spec
 			return err
 		}
 		if hasData || len(snapshots) > 0 || image.Parent != nil && image.Parent.Image != source ||
-			slices.ContainsFunc(strangers, func(s fence.Stranger) bool { return !s.Controller }) {
+			slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return !s.Controller }) {
 			return notOurs(spec)
 		}
 	}
-	if err := store.Volumes.Remove(v.Session, v.ID.String()); err != nil {
+	if err := state.Volumes.Remove(v.Session, v.ID.String()); err != nil {
 		return err
 	}
 	return maintenance.RemoveImage(spec.Image)
@@ -186,16 +186,16 @@ func notOurs(spec volume.Spec) error {
 }
 
 // make creates the image and its record.
-func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order Order, spec volume.Spec) (*store.Volume, *fence.Record, error) {
-	record := fence.New(spec, volume.Blank, volume.NewToken())
+func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
+	rec := record.New(spec, volume.Blank, volume.NewToken())
 	err := maintenance.EnsureNamespace()
 	if err != nil {
 		return nil, nil, err
 	}
 	if order.Source != (volume.Source{}) {
-		err = p.clone(s, maintenance, order, record)
-	} else if record.Spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err == nil {
-		err = maintenance.CreateImage(spec.Image, record.Spec.Size, spec.Layout)
+		err = p.clone(s, maintenance, order, rec)
+	} else if rec.Spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err == nil {
+		err = maintenance.CreateImage(spec.Image, rec.Spec.Size, spec.Layout)
 	}
 	switch {
 	case errors.Is(err, syscall.EEXIST):
@@ -214,12 +214,12 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 	if imageID == "" {
 		return nil, nil, volume.ErrBusy.Errorf("image %s was removed as soon as it was made: try again", spec)
 	}
-	v := store.At(s, pool, imageID)
+	v := state.At(s, pool, imageID)
 	listed := s.Beside(func(s *ceph.Session) error { return list(s, v.ID) })
 	// On the connection that holds the claim, so that this write is fenced with it.
-	if err := cmp.Or(store.At(s, maintenance, imageID).Save(record), listed()); err != nil {
+	if err := cmp.Or(state.At(s, maintenance, imageID).Save(rec), listed()); err != nil {
 		return nil, nil, err
 	}
 	failpoint.Reach("create.recorded")
-	return v, record, nil
+	return v, rec, nil
 }

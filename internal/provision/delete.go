@@ -9,15 +9,15 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // remove is Delete for a volume that is open.
-func (p *Provisioner) remove(v *store.Volume) error {
-	record, err := p.warden.Delete(v)
+func (p *Provisioner) remove(v *state.Volume) error {
+	rec, err := p.fencer.Delete(v)
 	if err != nil {
 		return unlessNotFound(err)
 	}
@@ -27,13 +27,13 @@ func (p *Provisioner) remove(v *store.Volume) error {
 		defer failpoint.Reach("delete.queued")
 		return enqueue(s, v.ID)
 	})
-	if !record.Trashed {
-		err = p.trash(v, record)
+	if !rec.Trashed {
+		err = p.trash(v, rec)
 	}
 	if errors.Is(err, volume.ErrBusy) {
 		// Somebody has locked the image, or died with its lock, since the volume was marked.
-		if _, err = p.warden.ClearForMaintenance(v); err == nil {
-			err = p.trash(v, record)
+		if _, err = p.fencer.ClearForMaintenance(v); err == nil {
+			err = p.trash(v, rec)
 		}
 		err = unlessNotFound(err)
 	}
@@ -41,56 +41,56 @@ func (p *Provisioner) remove(v *store.Volume) error {
 }
 
 // borrowedName is what a deleted image is called while it is out of the trash to be cloned.
-func borrowedName(v *store.Volume) string { return "palisade-deleted-" + v.ID.Image }
+func borrowedName(v *state.Volume) string { return "palisade-deleted-" + v.ID.Image }
 
 // trash makes sure that a deleted volume's image is in the trash.
-func (p *Provisioner) trash(v *store.Volume, record *fence.Record) error {
+func (p *Provisioner) trash(v *state.Volume, rec *record.Record) error {
 	name, err := v.Pool.ImageName(v.ID.Image)
 	if err != nil {
 		return err
 	}
 	if name == "" {
-		name = record.Spec.Image
+		name = rec.Spec.Image
 	}
 	return p.withName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error { return p.trashClaimed(v, maintenance, name) })
 }
 
 // trashClaimed is trash for a caller that has claimed the image's name.
-func (p *Provisioner) trashClaimed(v *store.Volume, maintenance *ceph.Pool, name string) error {
+func (p *Provisioner) trashClaimed(v *state.Volume, maintenance *ceph.Pool, name string) error {
 	id, err := maintenance.ImageID(name)
 	if err != nil {
 		return err
 	}
-	var record *fence.Record
+	var rec *record.Record
 	if id == v.ID.Image {
 		// The volume may have been brought back while this call waited for the name.
-		if record, err = v.Load(); err != nil || record.Phase == fence.Ready {
+		if rec, err = v.Load(); err != nil || rec.Phase == record.Ready {
 			return err
 		}
 	}
-	unlisted := v.Session.Beside(func(s *ceph.Session) error { return store.Volumes.Remove(s, v.ID.String()) })
-	if record != nil {
-		err = maintenance.Trash(name, max(0, retained(record)))
+	unlisted := v.Session.Beside(func(s *ceph.Session) error { return state.Volumes.Remove(s, v.ID.String()) })
+	if rec != nil {
+		err = maintenance.Trash(name, max(0, retained(rec)))
 		failpoint.Reach("delete.trashed")
 	}
 	if err := cmp.Or(err, unlisted()); err != nil {
 		return err
 	}
-	_, err = warden.Update(v, func(record *fence.Record) error { record.Trashed = record.Phase != fence.Ready; return nil })
+	_, err = fencing.Update(v, func(rec *record.Record) error { rec.Trashed = rec.Phase != record.Ready; return nil })
 	return unlessNotFound(err)
 }
 
 // retained returns how much longer a deleted volume is to be kept.
-func retained(record *fence.Record) time.Duration {
-	if record.Spec.RetainFor == 0 {
+func retained(rec *record.Record) time.Duration {
+	if rec.Spec.RetainFor == 0 {
 		return 0 // whatever the clock of the controller that deleted it said
 	}
-	return time.Until(record.Deleted.Add(record.Spec.RetainFor))
+	return time.Until(rec.Deleted.Add(rec.Spec.RetainFor))
 }
 
 // withImageName runs work while a volume's image has a name. Librbd clones only
 // by name, so a deleted volume's image is borrowed from the trash for that long.
-func (p *Provisioner) withImageName(v *store.Volume, work func(maintenance *ceph.Pool, name string) error) error {
+func (p *Provisioner) withImageName(v *state.Volume, work func(maintenance *ceph.Pool, name string) error) error {
 	maintenance, err := v.Maintenance()
 	if err != nil {
 		return err
@@ -106,15 +106,15 @@ func (p *Provisioner) withImageName(v *store.Volume, work func(maintenance *ceph
 		}
 	}
 	return p.withName(v.Session, v.Pool, borrowed, func(maintenance *ceph.Pool) error {
-		record, err := v.Load()
+		rec, err := v.Load()
 		if err != nil {
 			return err
 		}
-		if record.Phase != fence.Deleting {
-			return volume.ErrNotFound.Errorf("the image of volume %s, or its snapshot, is gone", record.Spec)
+		if rec.Phase != record.Deleting {
+			return volume.ErrNotFound.Errorf("the image of volume %s, or its snapshot, is gone", rec.Spec)
 		}
-		if !record.Trashed {
-			return volume.ErrBusy.Errorf("the source, volume %s, is being moved to the trash: try again", record.Spec)
+		if !rec.Trashed {
+			return volume.ErrBusy.Errorf("the source, volume %s, is being moved to the trash: try again", rec.Spec)
 		}
 		if err := errors.Join(enqueue(v.Session, v.ID), borrow(maintenance, v.ID.Image, borrowed)); err != nil {
 			return err
@@ -136,59 +136,59 @@ func borrow(maintenance *ceph.Pool, imageID, name string) error {
 }
 
 // reap takes a deleted volume as far towards its end as it can go, and reports whether it is gone.
-func (p *Provisioner) reap(v *store.Volume, record *fence.Record) (gone bool, err error) {
+func (p *Provisioner) reap(v *state.Volume, rec *record.Record) (gone bool, err error) {
 	name, err := v.Pool.ImageName(v.ID.Image)
 	switch {
 	case err != nil:
 		return false, err
-	case name != "" && name != borrowedName(v) && record.Trashed:
+	case name != "" && name != borrowedName(v) && rec.Trashed:
 		slog.Warn("a deleted volume's image was restored from the trash by hand: leaving it alone", "image", v.Pool.Name+"/"+name)
 		return false, nil
-	case name != "" || !record.Trashed:
-		if _, err := p.warden.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
+	case name != "" || !rec.Trashed:
+		if _, err := p.fencer.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
 			return false, err
 		}
-		if err := p.trash(v, record); err != nil {
+		if err := p.trash(v, rec); err != nil {
 			return false, err
 		}
 	}
-	record, err = warden.Update(v, func(record *fence.Record) error {
-		if record.Phase != fence.Deleting || !record.Trashed || len(record.Snapshots) > 0 || retained(record) > 0 {
+	rec, err = fencing.Update(v, func(rec *record.Record) error {
+		if rec.Phase != record.Deleting || !rec.Trashed || len(rec.Snapshots) > 0 || retained(rec) > 0 {
 			return nil
 		}
 		// Somebody else's snapshot or clone keeps the image in the trash, where undelete can reach it.
-		keepers, err := Keepers(v, record)
+		keepers, err := Keepers(v, rec)
 		if len(keepers) == 0 {
-			record.Phase = fence.Purging
+			rec.Phase = record.Purging
 		}
 		return err
 	})
-	if err != nil || record.Phase != fence.Purging {
+	if err != nil || rec.Phase != record.Purging {
 		return false, err
 	}
 	failpoint.Reach("purge.marked")
-	if free, err := p.clearInherited(v, record); !free {
+	if free, err := p.clearInherited(v, rec); !free {
 		return false, err
 	}
 	if err := p.asOnlyWorker(v, p.purge); err != nil {
 		return false, err
 	}
 	failpoint.Reach("purge.removed")
-	if err := p.scheduleParent(v, record); err != nil {
+	if err := p.scheduleParent(v, rec); err != nil {
 		return false, err
 	}
-	if record, err = v.Load(); err != nil {
+	if rec, err = v.Load(); err != nil {
 		return false, err
 	}
-	return true, v.Erase(record)
+	return true, v.Erase(rec)
 }
 
-func (p *Provisioner) purge(v *store.Volume, maintenance *ceph.Pool) error {
+func (p *Provisioner) purge(v *state.Volume, maintenance *ceph.Pool) error {
 	if err := maintenance.Purge(v.ID.Image); err == nil || errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
 	// What gets in the way may be what a dead controller left: its watch, or a torn move.
-	if _, err := p.warden.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
+	if _, err := p.fencer.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
 		return err
 	}
 	if err := maintenance.MendTrash(v.ID.Image); err != nil {

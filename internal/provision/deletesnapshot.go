@@ -7,10 +7,10 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // DeleteSnapshot deletes a snapshot. Its data goes once no clone needs it.
@@ -22,11 +22,11 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 	if err != nil {
 		return unlessNotFound(err)
 	}
-	v, record, err := load(s, id.Volume)
+	v, rec, err := load(s, id.Volume)
 	if v == nil {
 		return err
 	}
-	if member := record.Snapshot(id.Token); member != nil && member.Group != "" && member.State != volume.SnapshotDeleted {
+	if member := rec.Snapshot(id.Token); member != nil && member.Group != "" && member.State != volume.SnapshotDeleted {
 		return volume.ErrInvalid.Errorf("snapshot %s is a member of group snapshot %s: delete that instead", handle, member.Group)
 	}
 	snapshot, err := p.markDeleted(v, id.Token)
@@ -40,22 +40,22 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 	return nil
 }
 
-func (p *Provisioner) markDeleted(v *store.Volume, token string) (*volume.Snapshot, error) {
-	record, err := warden.Update(v, func(record *fence.Record) error {
-		if snapshot := record.Snapshot(token); snapshot != nil {
+func (p *Provisioner) markDeleted(v *state.Volume, token string) (*volume.Snapshot, error) {
+	rec, err := fencing.Update(v, func(rec *record.Record) error {
+		if snapshot := rec.Snapshot(token); snapshot != nil {
 			snapshot.State = volume.SnapshotDeleted
 		}
 		return nil
 	})
-	if err != nil || record.Snapshot(token) == nil {
+	if err != nil || rec.Snapshot(token) == nil {
 		return nil, err
 	}
 	// Without a nudge: the caller is about to do this work itself.
-	return record.Snapshot(token), enqueue(v.Session, v.ID)
+	return rec.Snapshot(token), enqueue(v.Session, v.ID)
 }
 
 // sweepSnapshot removes a deleted snapshot from Ceph unless something may still read it. It also returns its clones.
-func (p *Provisioner) sweepSnapshot(v *store.Volume, snapshot volume.Snapshot) (gone bool, _ []volume.ID, _ error) {
+func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (gone bool, _ []volume.ID, _ error) {
 	if err := unlistSnapshot(v, snapshot); err != nil {
 		return false, nil, err
 	}
@@ -75,30 +75,30 @@ func (p *Provisioner) sweepSnapshot(v *store.Volume, snapshot volume.Snapshot) (
 		return false, clones.Images, err
 	}
 	failpoint.Reach("deletesnapshot.removed")
-	_, err = warden.Update(v, func(record *fence.Record) error { record.ForgetSnapshot(snapshot); return nil })
+	_, err = fencing.Update(v, func(rec *record.Record) error { rec.ForgetSnapshot(snapshot); return nil })
 	p.nudge()
 	return err == nil, nil, err
 }
 
-func unlistSnapshot(v *store.Volume, snapshot volume.Snapshot) error {
+func unlistSnapshot(v *state.Volume, snapshot volume.Snapshot) error {
 	if snapshot.ForClone {
 		return nil
 	}
-	if err := store.Snapshots.Remove(v.Session, snapshotOf(v, snapshot).ID.String()); err != nil {
+	if err := state.Snapshots.Remove(v.Session, snapshotOf(v, snapshot).ID.String()); err != nil {
 		return err
 	}
-	row, err := store.SnapshotNames.Get(v.Session, snapshot.Name)
+	row, err := state.SnapshotNames.Get(v.Session, snapshot.Name)
 	if err != nil || row.Value != v.ID {
 		return err
 	}
 	if inUse, err := nameInUse(v.Session, row); err != nil || inUse {
 		return err
 	}
-	return store.SnapshotNames.Drop(v.Session, row)
+	return state.SnapshotNames.Drop(v.Session, row)
 }
 
 // unlessImageGone drops an error that only says that the image no longer exists.
-func unlessImageGone(v *store.Volume, err error) error {
+func unlessImageGone(v *state.Volume, err error) error {
 	if errors.Is(err, volume.ErrNotFound) {
 		if header, headerErr := v.Pool.Header(v.ID.Image); headerErr == nil && !header.Exists {
 			return nil

@@ -6,33 +6,33 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // crowded reports whether a volume has so many snapshots that clones should let go of the deleted ones.
-func (p *Provisioner) crowded(record *fence.Record) bool {
-	return len(record.Snapshots) > p.limits.MaxSnapshots/2
+func (p *Provisioner) crowded(rec *record.Record) bool {
+	return len(rec.Snapshots) > p.limits.MaxSnapshots/2
 }
 
 // askToFlatten marks the clones of one of v's snapshots to be flattened.
-func (p *Provisioner) askToFlatten(v *store.Volume, snapshot volume.Snapshot, clones []volume.ID) error {
+func (p *Provisioner) askToFlatten(v *state.Volume, snapshot volume.Snapshot, clones []volume.ID) error {
 	parent := snapshotOf(v, snapshot).ID
 	for _, id := range clones {
-		clone, err := store.OpenID(v.Session, id)
+		clone, err := state.OpenID(v.Session, id)
 		if err != nil {
 			return err
 		}
-		record, err := warden.Update(clone, func(record *fence.Record) error {
-			record.Flatten = record.Flatten || record.Parent != nil && *record.Parent == parent
+		rec, err := fencing.Update(clone, func(rec *record.Record) error {
+			rec.Flatten = rec.Flatten || rec.Parent != nil && *rec.Parent == parent
 			return nil
 		})
-		if errors.Is(err, store.ErrOtherStatePool) {
+		if errors.Is(err, state.ErrOtherStatePool) {
 			continue
 		}
-		if err == nil && record.Flatten {
+		if err == nil && rec.Flatten {
 			err = p.schedule(clone)
 		}
 		if err = unlessNotFound(err); err != nil { // it has no record, so it is not ours
@@ -44,12 +44,12 @@ func (p *Provisioner) askToFlatten(v *store.Volume, snapshot volume.Snapshot, cl
 
 // flatten parts a clone from its parent, if that is safe and of use. It decides as the only worker: a controller
 // that called the flatten off beside another that went on would let the volume be copied in the middle of it.
-func (p *Provisioner) flatten(v *store.Volume, maintenance *ceph.Pool) error {
-	record, err := v.Load()
-	if err != nil || !record.Flatten {
+func (p *Provisioner) flatten(v *state.Volume, maintenance *ceph.Pool) error {
+	rec, err := v.Load()
+	if err != nil || !rec.Flatten {
 		return err
 	}
-	wanted, err := prepareToFlatten(v, record)
+	wanted, err := prepareToFlatten(v, rec)
 	if err = unlessImageGone(v, err); err != nil {
 		return err
 	}
@@ -57,14 +57,14 @@ func (p *Provisioner) flatten(v *store.Volume, maintenance *ceph.Pool) error {
 		if err := p.flattenImage(v, maintenance); err != nil {
 			return err
 		}
-		if err := p.scheduleParent(v, record); err != nil {
+		if err := p.scheduleParent(v, rec); err != nil {
 			return err
 		}
-		slog.Info("flattened", "volume", record.Spec.String())
+		slog.Info("flattened", "volume", rec.Spec.String())
 	}
-	_, err = warden.Update(v, func(record *fence.Record) error {
-		if record.Flatten = false; wanted {
-			record.Parent = nil
+	_, err = fencing.Update(v, func(rec *record.Record) error {
+		if rec.Flatten = false; wanted {
+			rec.Parent = nil
 		}
 		return nil
 	})
@@ -72,15 +72,15 @@ func (p *Provisioner) flatten(v *store.Volume, maintenance *ceph.Pool) error {
 }
 
 // prepareToFlatten reports whether to flatten a clone, and if so has its parent snapshot outlast that.
-func prepareToFlatten(v *store.Volume, record *fence.Record) (bool, error) {
-	if record.Phase == fence.Purging {
+func prepareToFlatten(v *state.Volume, rec *record.Record) (bool, error) {
+	if rec.Phase == record.Purging {
 		return false, nil
 	}
 	parent, token, hasParent, err := keepableParent(v)
 	if err != nil || !hasParent {
 		return err == nil, err // an earlier try got that far
 	}
-	if err := checkParentAtRest(v, record); err != nil {
+	if err := checkParentAtRest(v, rec); err != nil {
 		return false, err
 	}
 	if parent != nil {
@@ -89,35 +89,35 @@ func prepareToFlatten(v *store.Volume, record *fence.Record) (bool, error) {
 			return begun, err
 		}
 	}
-	if worth, err := worthFlattening(v, record); !worth {
+	if worth, err := worthFlattening(v, rec); !worth {
 		return false, err
 	}
 	if parent == nil {
 		// Nothing can keep the snapshot for a reader. CheckReadable keeps new ones away.
-		return len(record.ReadersBefore(record.Epoch+1)) == 0, nil
+		return len(rec.ReadersBefore(rec.Epoch+1)) == 0, nil
 	}
-	err = parent.PutFormerClone(store.FormerClone{Clone: v.ID, Token: token})
+	err = parent.PutFormerClone(state.FormerClone{Clone: v.ID, Token: token})
 	return err == nil, err
 }
 
 // checkParentAtRest refuses while the parent is being flattened: a copy would read from a grandparent that may go.
-func checkParentAtRest(v *store.Volume, record *fence.Record) error {
-	if record.Parent == nil {
+func checkParentAtRest(v *state.Volume, rec *record.Record) error {
+	if rec.Parent == nil {
 		return nil
 	}
-	_, parent, err := load(v.Session, record.Parent.Volume)
+	_, parent, err := load(v.Session, rec.Parent.Volume)
 	if parent != nil && parent.Flatten {
-		return volume.ErrBusy.Errorf("volume %s is flattened after its parent, volume %s", record.Spec, parent.Spec)
+		return volume.ErrBusy.Errorf("volume %s is flattened after its parent, volume %s", rec.Spec, parent.Spec)
 	}
-	if errors.Is(err, store.ErrOtherStatePool) {
+	if errors.Is(err, state.ErrOtherStatePool) {
 		return nil
 	}
 	return err
 }
 
 // worthFlattening is false for an image that is about to be purged, and for one that others read through: see awaitFlat.
-func worthFlattening(v *store.Volume, record *fence.Record) (bool, error) {
-	if record.Phase == fence.Deleting && retained(record) <= 0 {
+func worthFlattening(v *state.Volume, rec *record.Record) (bool, error) {
+	if rec.Phase == record.Deleting && retained(rec) <= 0 {
 		if snapshots, err := v.Pool.Snapshots(v.ID.Image); len(snapshots) == 0 {
 			return false, err
 		}
@@ -129,12 +129,12 @@ func worthFlattening(v *store.Volume, record *fence.Record) (bool, error) {
 	return !kept && err == nil, err
 }
 
-func (p *Provisioner) flattenImage(v *store.Volume, maintenance *ceph.Pool) error {
+func (p *Provisioner) flattenImage(v *state.Volume, maintenance *ceph.Pool) error {
 	if err := maintenance.DistrustObjectMap(v.ID.Image); err != nil {
 		return err
 	}
 	// Each writer answers a ping here, and so rereads the image's header.
-	if _, err := p.warden.ClearForMaintenance(v); err != nil {
+	if _, err := p.fencer.ClearForMaintenance(v); err != nil {
 		return err
 	}
 	failpoint.Reach("flatten.begun")
@@ -146,21 +146,21 @@ func (p *Provisioner) flattenImage(v *store.Volume, maintenance *ceph.Pool) erro
 }
 
 // scheduleParent has the parent tended, as one of its snapshots has lost a clone.
-func (p *Provisioner) scheduleParent(v *store.Volume, record *fence.Record) error {
-	if record.Parent == nil {
+func (p *Provisioner) scheduleParent(v *state.Volume, rec *record.Record) error {
+	if rec.Parent == nil {
 		return nil
 	}
-	if _, _, err := load(v.Session, record.Parent.Volume); errors.Is(err, store.ErrOtherStatePool) {
+	if _, _, err := load(v.Session, rec.Parent.Volume); errors.Is(err, state.ErrOtherStatePool) {
 		return nil // its own driver tends it
 	}
 	defer p.nudge()
-	return enqueue(v.Session, record.Parent.Volume)
+	return enqueue(v.Session, rec.Parent.Volume)
 }
 
 // sweepSnapshots removes the deleted snapshots that it can, and reports whether none is left.
-func (p *Provisioner) sweepSnapshots(v *store.Volume, record *fence.Record) (done bool, err error) {
+func (p *Provisioner) sweepSnapshots(v *state.Volume, rec *record.Record) (done bool, err error) {
 	done = true
-	for _, snapshot := range record.Snapshots {
+	for _, snapshot := range rec.Snapshots {
 		if snapshot.State != volume.SnapshotDeleted {
 			continue
 		}
@@ -168,7 +168,7 @@ func (p *Provisioner) sweepSnapshots(v *store.Volume, record *fence.Record) (don
 		if errors.Is(sweepErr, volume.ErrUnavailable) {
 			return false, sweepErr
 		}
-		if err = errors.Join(err, sweepErr); p.crowded(record) && record.Phase == fence.Ready {
+		if err = errors.Join(err, sweepErr); p.crowded(rec) && rec.Phase == record.Ready {
 			err = errors.Join(err, p.askToFlatten(v, snapshot, clones))
 		}
 		done = done && gone

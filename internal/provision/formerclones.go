@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -16,19 +16,19 @@ import (
 
 // keepableParent returns the volume and token of the snapshot that an image reads through to. The volume is nil if
 // there is none, or if Palisade cannot keep it: RBD removes a snapshot that is in its own trash with its last clone.
-func keepableParent(v *store.Volume) (parent *store.Volume, token string, hasParent bool, _ error) {
+func keepableParent(v *state.Volume) (parent *state.Volume, token string, hasParent bool, _ error) {
 	image, err := v.Pool.Image(v.ID.Image)
 	if err != nil || image.Parent == nil {
 		return nil, "", false, err
 	}
-	parent, record, err := load(v.Session, image.Parent.Image)
-	if record == nil {
-		if errors.Is(err, store.ErrOtherStatePool) {
+	parent, rec, err := load(v.Session, image.Parent.Image)
+	if rec == nil {
+		if errors.Is(err, state.ErrOtherStatePool) {
 			err = nil
 		}
 		return nil, "", true, err
 	}
-	for _, snapshot := range record.Snapshots {
+	for _, snapshot := range rec.Snapshots {
 		if snapshot.RBDName == image.Parent.Snapshot {
 			return parent, snapshot.Token, true, nil
 		}
@@ -37,20 +37,20 @@ func keepableParent(v *store.Volume) (parent *store.Volume, token string, hasPar
 }
 
 // CheckReadable refuses a read-only attach while a flatten may take away the snapshot that it would read from.
-func CheckReadable(v *store.Volume, record *fence.Record) error {
-	if !record.Flatten {
+func CheckReadable(v *state.Volume, rec *record.Record) error {
+	if !rec.Flatten {
 		return nil
 	}
 	parent, _, hasParent, err := keepableParent(v)
 	if err == nil && hasParent && parent == nil {
-		return volume.ErrBusy.Errorf("volume %s is being flattened, and can be attached read-only after that: try again", record.Spec)
+		return volume.ErrBusy.Errorf("volume %s is being flattened, and can be attached read-only after that: try again", rec.Spec)
 	}
 	return err
 }
 
 // releaseFormerClones lets go of the snapshots that no mapping of a former clone can read any more.
 // It reports whether it is waiting for such a mapping to end.
-func (p *Provisioner) releaseFormerClones(v *store.Volume) (waiting bool, _ error) {
+func (p *Provisioner) releaseFormerClones(v *state.Volume) (waiting bool, _ error) {
 	clones, err := v.FormerClones()
 	if err != nil {
 		return false, err
@@ -66,7 +66,7 @@ func (p *Provisioner) releaseFormerClones(v *store.Volume) (waiting bool, _ erro
 	return waiting, nil
 }
 
-func (p *Provisioner) releaseFormerClone(v *store.Volume, former store.FormerClone) (waiting bool, _ error) {
+func (p *Provisioner) releaseFormerClone(v *state.Volume, former state.FormerClone) (waiting bool, _ error) {
 	clone, _, err := load(v.Session, former.Clone)
 	if err != nil {
 		return false, err
@@ -80,7 +80,7 @@ func (p *Provisioner) releaseFormerClone(v *store.Volume, former store.FormerClo
 		return false, err // the flatten schedules this volume when it ends
 	}
 	// Each writer answers a ping here, and so rereads the image's header. Each fence is finished.
-	record, err := p.warden.ClearForMaintenance(clone)
+	rec, err := p.fencer.ClearForMaintenance(clone)
 	if err != nil {
 		if err = unlessImageGone(clone, err); err != nil {
 			return false, err
@@ -89,10 +89,10 @@ func (p *Provisioner) releaseFormerClone(v *store.Volume, former store.FormerClo
 	}
 	known := former.FlatFromEpoch != 0
 	if !known {
-		former.FlatFromEpoch = record.Epoch + 1
+		former.FlatFromEpoch = rec.Epoch + 1
 	}
 	switch {
-	case len(record.ReadersBefore(former.FlatFromEpoch)) == 0:
+	case len(rec.ReadersBefore(former.FlatFromEpoch)) == 0:
 		return false, v.DropFormerClone(former)
 	case known:
 		return true, nil
@@ -102,13 +102,13 @@ func (p *Provisioner) releaseFormerClone(v *store.Volume, former store.FormerClo
 
 // hasFormerClone reports whether a snapshot is kept for a former clone. An empty token means any snapshot.
 // Call it after reading RBD's list of clones: a clone is entered here before it leaves that list.
-func hasFormerClone(v *store.Volume, token string) (bool, error) {
+func hasFormerClone(v *state.Volume, token string) (bool, error) {
 	clones, err := v.FormerClones()
-	return slices.ContainsFunc(clones, func(f store.FormerClone) bool { return token == "" || f.Token == token }), err
+	return slices.ContainsFunc(clones, func(f state.FormerClone) bool { return token == "" || f.Token == token }), err
 }
 
 // isFormerClone reports whether one of the parent's snapshots is kept for that clone.
-func isFormerClone(parent *store.Volume, clone volume.ID) (bool, error) {
+func isFormerClone(parent *state.Volume, clone volume.ID) (bool, error) {
 	clones, err := parent.FormerClones()
-	return slices.ContainsFunc(clones, func(f store.FormerClone) bool { return f.Clone == clone }), err
+	return slices.ContainsFunc(clones, func(f state.FormerClone) bool { return f.Clone == clone }), err
 }

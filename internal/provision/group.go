@@ -7,8 +7,8 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -23,7 +23,7 @@ type Group struct {
 	Snapshots []Snapshot
 }
 
-type groupRow = store.Row[store.Group]
+type groupRow = state.Row[state.Group]
 
 func idOf(row groupRow) volume.GroupID { return volume.GroupID{Key: row.Key, Token: row.Value.Token} }
 
@@ -39,7 +39,7 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 		return Group{}, err
 	}
 	defer unlock()
-	row, err := store.Groups.Get(s, volume.Digest(name))
+	row, err := state.Groups.Get(s, volume.Digest(name))
 	switch {
 	case err != nil:
 		return Group{}, err
@@ -49,7 +49,7 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 		if err := p.discardGroup(s, row); err != nil {
 			return Group{}, err
 		}
-		if row, err = store.Groups.Replace(s, groupRow{Key: row.Key}, wanted); err != nil {
+		if row, err = state.Groups.Replace(s, groupRow{Key: row.Key}, wanted); err != nil {
 			return Group{}, err
 		}
 		failpoint.Reach("group.listed")
@@ -68,10 +68,10 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 	return readGroup(s, row)
 }
 
-func planGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (store.Group, error) {
-	group := store.Group{Name: name, Token: volume.NewToken(), State: volume.SnapshotCreating}
+func planGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (state.Group, error) {
+	group := state.Group{Name: name, Token: volume.NewToken(), State: volume.SnapshotCreating}
 	for _, handle := range handles {
-		v, err := store.Open(s, handle)
+		v, err := state.Open(s, handle)
 		if err == nil {
 			err = class.Allows(v.ID)
 		}
@@ -88,17 +88,17 @@ func planGroup(s *ceph.Session, name string, handles []string, class volume.Snap
 }
 
 // eachMember visits the group's snapshots that have not been deleted, and reports whether each volume had one.
-func eachMember(s *ceph.Session, row groupRow, visit func(*store.Volume, volume.Snapshot) error) (whole bool, err error) {
+func eachMember(s *ceph.Session, row groupRow, visit func(*state.Volume, volume.Snapshot) error) (whole bool, err error) {
 	whole = true
 	for _, text := range row.Value.Volumes {
 		id, err := volume.ParseID(text)
 		if err != nil {
 			return false, err
 		}
-		v, record, err := load(s, id)
+		v, rec, err := load(s, id)
 		var snapshot *volume.Snapshot
-		if record != nil {
-			snapshot = record.SnapshotNamed(idOf(row).String(), false)
+		if rec != nil {
+			snapshot = rec.SnapshotNamed(idOf(row).String(), false)
 		}
 		if snapshot == nil {
 			whole = false
@@ -114,7 +114,7 @@ func eachMember(s *ceph.Session, row groupRow, visit func(*store.Volume, volume.
 
 // finishGroup makes usable the members of a group that is known to be consistent.
 func finishGroup(s *ceph.Session, row groupRow) error {
-	whole, err := eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
+	whole, err := eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		if snapshot.State == volume.SnapshotCreating {
 			taken, err := v.Pool.Snapshot(v.ID.Image, snapshot.RBDName)
 			if err == nil {
@@ -125,7 +125,7 @@ func finishGroup(s *ceph.Session, row groupRow) error {
 			}
 			failpoint.Reach("group.member")
 		}
-		return store.Snapshots.Put(s, snapshotOf(v, snapshot).ID.String(), store.Listed{})
+		return state.Snapshots.Put(s, snapshotOf(v, snapshot).ID.String(), state.Listed{})
 	})
 	if err == nil && !whole {
 		return volume.ErrNotFound.Errorf("group snapshot %q: %w", row.Value.Name, errMemberGone)
@@ -138,7 +138,7 @@ func findGroup(s *ceph.Session, text string) (groupRow, error) {
 	if err != nil {
 		return groupRow{}, err
 	}
-	row, err := store.Groups.Get(s, id.Key)
+	row, err := state.Groups.Get(s, id.Key)
 	if err == nil && row.Value.Token != id.Token {
 		err = noSuchGroup(text)
 	}
@@ -160,7 +160,7 @@ func GetGroup(s *ceph.Session, id string) (Group, error) {
 
 func readGroup(s *ceph.Session, row groupRow) (Group, error) {
 	group, ready := Group{ID: idOf(row), Created: row.Value.Created}, row.Value.State == volume.SnapshotReady
-	whole, err := eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
+	whole, err := eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		group.Snapshots, ready = append(group.Snapshots, snapshotOf(v, snapshot)), ready && snapshot.State == volume.SnapshotReady
 		return nil
 	})
@@ -205,18 +205,18 @@ func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
 	}
 	deleted := row.Value
 	deleted.State = volume.SnapshotDeleted
-	closed, err := store.Groups.Replace(s, row, deleted)
-	if errors.Is(err, fence.ErrConflict) {
+	closed, err := state.Groups.Replace(s, row, deleted)
+	if errors.Is(err, record.ErrConflict) {
 		// Somebody has discarded it, and may have missed members that came later.
 		var current groupRow
-		if current, err = store.Groups.Get(s, row.Key); current.Value.Token == deleted.Token && current.Value.State != volume.SnapshotDeleted {
-			return fence.ErrConflict
+		if current, err = state.Groups.Get(s, row.Key); current.Value.Token == deleted.Token && current.Value.State != volume.SnapshotDeleted {
+			return record.ErrConflict
 		}
 	}
 	if err != nil {
 		return err
 	}
-	_, err = eachMember(s, row, func(v *store.Volume, snapshot volume.Snapshot) error {
+	_, err = eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		defer failpoint.Reach("deletegroup.member")
 		if _, err := p.markDeleted(v, snapshot.Token); unlessNotFound(err) != nil {
 			return err
@@ -227,5 +227,5 @@ func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
 	if err != nil {
 		return err
 	}
-	return store.Groups.Drop(s, closed)
+	return state.Groups.Drop(s, closed)
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/intercom"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/noderequest"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -20,11 +20,11 @@ const resumeTimeout = 10 * time.Second
 // member is a volume that is about to be snapshotted with others.
 type member struct {
 	ceph.Member
-	volume *store.Volume
+	volume *state.Volume
 	// before is the record from which it was decided how to stop the volume's writers.
-	before *fence.Record
+	before *record.Record
 	// paused are the writers that keep the lock, and that their nodes stop.
-	paused  []fence.Holder
+	paused  []record.Holder
 	planned volume.Snapshot
 }
 
@@ -60,7 +60,7 @@ func (p *Provisioner) cutGroup(s *ceph.Session, row groupRow, handles []string, 
 	}
 	ready := row.Value
 	ready.State, ready.Created = volume.SnapshotReady, time.Now().UTC()
-	stored, err := store.Groups.Replace(s, row, ready)
+	stored, err := state.Groups.Replace(s, row, ready)
 	if err != nil {
 		return row, err
 	}
@@ -69,15 +69,15 @@ func (p *Provisioner) cutGroup(s *ceph.Session, row groupRow, handles []string, 
 }
 
 func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volume.Snapshot) (m member, err error) {
-	if m.volume, err = store.Open(s, handle); err != nil {
+	if m.volume, err = state.Open(s, handle); err != nil {
 		return m, err
 	}
 	v := m.volume
 	if _, _, err := catchUp(v); err != nil {
 		return m, err
 	}
-	var users []fence.User
-	if m.before, users, err = p.warden.ClearForPause(v); err != nil {
+	var users []record.User
+	if m.before, users, err = p.fencer.ClearForPause(v); err != nil {
 		return m, err
 	}
 	if err := m.chooseStop(users); err != nil {
@@ -93,11 +93,11 @@ func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volum
 }
 
 // chooseStop finds a way to stop each writer: krbd by borrowing its lock, and fuse by asking its node.
-func (m *member) chooseStop(users []fence.User) error {
+func (m *member) chooseStop(users []record.User) error {
 	for _, holder := range m.before.Holders {
 		switch {
 		case holder.Client == nil || !holder.Writes():
-		case !slices.ContainsFunc(users, func(u fence.User) bool { return u.Kernel && holder.Uses(u.Address) }):
+		case !slices.ContainsFunc(users, func(u record.User) bool { return u.Kernel && holder.Uses(u.Address) }):
 			m.paused = append(m.paused, holder)
 		case m.before.Spec.Shared:
 			return volume.ErrRefused.Errorf("volume %s is ReadWriteMany and mapped with krbd on node %q, so it has no lock by which to pause it: "+
@@ -111,14 +111,14 @@ func (m *member) chooseStop(users []fence.User) error {
 
 func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, token string) error {
 	var images []ceph.Member
-	var pauses, resumes []intercom.Request
+	var pauses, resumes []noderequest.Request
 	for _, m := range members {
 		images = append(images, m.Member)
 		for _, holder := range m.paused {
-			pauses, resumes = append(pauses, intercom.To(holder, intercom.Pause, token)), append(resumes, intercom.To(holder, intercom.Resume, token))
+			pauses, resumes = append(pauses, noderequest.To(holder, noderequest.Pause, token)), append(resumes, noderequest.To(holder, noderequest.Resume, token))
 		}
 	}
-	err := intercom.Ask(ctx, p.client, pauses)
+	err := noderequest.Ask(ctx, p.client, pauses)
 	if err == nil {
 		failpoint.Reach("group.paused")
 		err = ceph.TakeSnapshotsTogether(ctx, images)
@@ -126,5 +126,5 @@ func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, toke
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
 	defer cancel()
-	return cmp.Or(err, intercom.Ask(ctx, p.client, resumes))
+	return cmp.Or(err, noderequest.Ask(ctx, p.client, resumes))
 }

@@ -9,23 +9,23 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
-// OpenToPublish is store.Open for a publish: the one call that brings a PV's attributes and says how it is to be used.
+// OpenToPublish is state.Open for a publish: the one call that brings a PV's attributes and says how it is to be used.
 // Call granted once the node has its grant.
-func (p *Provisioner) OpenToPublish(s *ceph.Session, request fence.Request, attributes cephcsi.Attributes) (v *store.Volume, granted func() error, err error) {
+func (p *Provisioner) OpenToPublish(s *ceph.Session, request record.Request, attributes cephcsi.Attributes) (v *state.Volume, granted func() error, err error) {
 	if id, err := volume.ParseID(request.Handle); err == nil {
-		v, err := store.OpenID(s, id)
+		v, err := state.OpenID(s, id)
 		return v, func() error { return nil }, err
 	}
 	if err := attributes.Check(request.Handle); err != nil {
 		return nil, nil, err
 	}
-	found, err := store.Find(s, request.Handle, attributes)
+	found, err := state.Find(s, request.Handle, attributes)
 	if err == nil {
 		err = found.Enrol(nil)
 	}
@@ -42,8 +42,8 @@ func (p *Provisioner) OpenToPublish(s *ceph.Session, request fence.Request, attr
 		if err := found.Bind(); err != nil {
 			return err
 		}
-		record, image, err := catchUp(found.Volume)
-		if err != nil || !record.Spec.Shared || !slices.Contains(image.Features, volume.ExclusiveLock) {
+		rec, image, err := catchUp(found.Volume)
+		if err != nil || !rec.Spec.Shared || !slices.Contains(image.Features, volume.ExclusiveLock) {
 			return err
 		}
 		pool, err := p.maintain(found.Volume)
@@ -55,9 +55,9 @@ func (p *Provisioner) OpenToPublish(s *ceph.Session, request fence.Request, attr
 }
 
 // share makes an inherited volume ReadWriteMany, which ceph-csi notes nowhere.
-func share(v *store.Volume) error {
-	_, err := warden.Update(v, func(record *fence.Record) error {
-		record.Spec.Shared = record.Spec.Shared || record.Spec.Inherited() && len(record.Holders) == 0
+func share(v *state.Volume) error {
+	_, err := fencing.Update(v, func(rec *record.Record) error {
+		rec.Spec.Shared = rec.Spec.Shared || rec.Spec.Inherited() && len(rec.Holders) == 0
 		return nil
 	})
 	return err
@@ -65,25 +65,25 @@ func share(v *store.Volume) error {
 
 // catchUp brings the record of an inherited image up to date, as another driver may have had the image since.
 // While one of our nodes has it mapped there is no need, and no image is returned.
-func catchUp(v *store.Volume) (record *fence.Record, image ceph.Image, err error) {
-	record, err = warden.Update(v, func(record *fence.Record) (err error) {
-		if !record.Spec.Inherited() || slices.ContainsFunc(record.Holders, func(h fence.Holder) bool { return h.Client != nil }) {
+func catchUp(v *state.Volume) (rec *record.Record, image ceph.Image, err error) {
+	rec, err = fencing.Update(v, func(rec *record.Record) (err error) {
+		if !rec.Spec.Inherited() || slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Client != nil }) {
 			return nil
 		}
 		if image, err = v.Pool.Image(v.ID.Image); err != nil {
 			return err
 		}
-		if record.Spec.Size = image.Size; record.Content == volume.Used {
+		if rec.Spec.Size = image.Size; rec.Content == volume.Used {
 			return nil
 		}
 		// Even after an interrupted format: the data may be somebody else's by now.
 		hasData, err := v.Pool.HasData(v.ID.Image)
 		if hasData {
-			record.Content = volume.Used
+			rec.Content = volume.Used
 		}
 		return err
 	})
-	return record, image, err
+	return rec, image, err
 }
 
 // Delete moves a volume that nobody uses to the trash. Its space is reclaimed in the background.
@@ -96,18 +96,18 @@ func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
 	}
 	id, err := volume.ParseID(handle)
 	if err != nil {
-		found, err := store.Find(s, handle, nil)
+		found, err := state.Find(s, handle, nil)
 		if err != nil {
 			return unlessNotFound(err)
 		}
 		return found.Disown()
 	}
-	v, record, err := load(s, id)
+	v, rec, err := load(s, id)
 	if v == nil {
 		return err
 	}
-	if record.Spec.Inherited() && record.Phase == fence.Ready {
-		return volume.ErrRefused.Errorf("Palisade did not create image %s, and deletes it only by the handle that ceph-csi gave it, if any", record.Spec)
+	if rec.Spec.Inherited() && rec.Phase == record.Ready {
+		return volume.ErrRefused.Errorf("Palisade did not create image %s, and deletes it only by the handle that ceph-csi gave it, if any", rec.Spec)
 	}
 	return p.remove(v)
 }
@@ -117,12 +117,12 @@ func (p *Provisioner) deleteInherited(s *ceph.Session, handle cephcsi.Handle) er
 	if err != nil {
 		return unlessNotFound(err)
 	}
-	v, err := store.ImageOf(s, entry)
+	v, err := state.ImageOf(s, entry)
 	if err == nil {
 		err = v.Enrol(nil)
 	}
 	if err == nil {
-		_, err = p.warden.Delete(v.Volume) // so that a refusal leaves the helper alone
+		_, err = p.fencer.Delete(v.Volume) // so that a refusal leaves the helper alone
 	}
 	if err == nil {
 		// First, as only the volume's image proves which image is its helper.
@@ -134,15 +134,15 @@ func (p *Provisioner) deleteInherited(s *ceph.Session, handle cephcsi.Handle) er
 	if err = unlessNotFound(err); err != nil {
 		return err
 	}
-	return forget(s, store.Volumes, entry)
+	return forget(s, state.Volumes, entry)
 }
 
 // removeHelper deletes the image that ceph-csi put between a cloned volume and its source.
 // Its name alone proves nothing: it must be the volume's parent.
-func (p *Provisioner) removeHelper(v *store.Inherited) error {
+func (p *Provisioner) removeHelper(v *state.Inherited) error {
 	entry := *v.Entry
 	entry.Image, entry.ImageID = v.Entry.Helper(), ""
-	helper, err := store.ImageOf(v.Session, &entry)
+	helper, err := state.ImageOf(v.Session, &entry)
 	if err != nil {
 		return err
 	}
@@ -158,10 +158,10 @@ func (p *Provisioner) removeHelper(v *store.Inherited) error {
 		return err
 	}
 	// Newer releases of ceph-csi keep the snapshot that the volume was cloned from, under the volume's name.
-	_, err = warden.Update(helper.Volume, func(record *fence.Record) error {
-		if image.Parent.Snapshot == v.Entry.Image && record.Snapshot(store.InheritedToken) == nil {
-			record.Snapshots = append(record.Snapshots, volume.Snapshot{
-				Token: store.InheritedToken, RBDName: image.Parent.Snapshot, ForClone: true, State: volume.SnapshotDeleted,
+	_, err = fencing.Update(helper.Volume, func(rec *record.Record) error {
+		if image.Parent.Snapshot == v.Entry.Image && rec.Snapshot(state.InheritedToken) == nil {
+			rec.Snapshots = append(rec.Snapshots, volume.Snapshot{
+				Token: state.InheritedToken, RBDName: image.Parent.Snapshot, ForClone: true, State: volume.SnapshotDeleted,
 			})
 		}
 		return nil
@@ -177,10 +177,10 @@ func (p *Provisioner) deleteInheritedSnapshot(s *ceph.Session, handle cephcsi.Ha
 	if err != nil {
 		return unlessNotFound(err)
 	}
-	id, err := store.EnrolSnapshot(s, entry)
-	var v *store.Volume
+	id, err := state.EnrolSnapshot(s, entry)
+	var v *state.Volume
 	if err == nil {
-		v, err = store.OpenID(s, id.Volume)
+		v, err = state.OpenID(s, id.Volume)
 	}
 	if err == nil {
 		err = p.remove(v)
@@ -192,11 +192,11 @@ func (p *Provisioner) deleteInheritedSnapshot(s *ceph.Session, handle cephcsi.Ha
 	if err = unlessNotFound(err); err != nil {
 		return err
 	}
-	return forget(s, store.Snapshots, entry)
+	return forget(s, state.Snapshots, entry)
 }
 
 // forget ends a delete. The journal goes last, as it leads a retry to what is left.
-func forget(s *ceph.Session, listing store.Table[store.Listed], entry *cephcsi.Entry) error {
+func forget(s *ceph.Session, listing state.Table[state.Listed], entry *cephcsi.Entry) error {
 	failpoint.Reach("delete.journal")
 	if err := listing.Remove(s, entry.Handle.String()); err != nil {
 		return err
@@ -206,19 +206,19 @@ func forget(s *ceph.Session, listing store.Table[store.Listed], entry *cephcsi.E
 
 // clearInherited reports whether an inherited image can be purged. Ceph-csi leaves its snapshots in RBD's own trash:
 // one keeps its image while it has a clone, and the purge of that clone removes it, which takes the image's lock.
-func (p *Provisioner) clearInherited(v *store.Volume, record *fence.Record) (bool, error) {
-	if !record.Spec.Inherited() {
+func (p *Provisioner) clearInherited(v *state.Volume, rec *record.Record) (bool, error) {
+	if !rec.Spec.Inherited() {
 		return true, nil
 	}
 	if cloned, err := v.Pool.HasClones(v.ID.Image); cloned || unlessImageGone(v, err) != nil {
 		return false, err
 	}
-	if record.Parent == nil {
+	if rec.Parent == nil {
 		return true, nil
 	}
-	parent, _, err := load(v.Session, record.Parent.Volume)
+	parent, _, err := load(v.Session, rec.Parent.Volume)
 	if parent != nil {
-		_, err = p.warden.ClearForMaintenance(parent)
+		_, err = p.fencer.ClearForMaintenance(parent)
 		err = unlessImageGone(parent, err)
 	}
 	return err == nil, err
@@ -231,7 +231,7 @@ func (s Snapshot) Handles() (snapshot, source string) {
 
 // inheritedSnapshots is Snapshots for a handle that is not Palisade's. Those that ceph-csi took come first.
 func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot, next string, err error) {
-	v, err := store.Find(s, source, nil)
+	v, err := state.Find(s, source, nil)
 	if err != nil {
 		return nil, "", unlessNotFound(err)
 	}
@@ -241,7 +241,7 @@ func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []
 			return nil, "", err
 		}
 	}
-	rows, err := store.Snapshots.List(s, volume.SnapshotID{Volume: v.ID}.String(), "", 0)
+	rows, err := state.Snapshots.List(s, volume.SnapshotID{Volume: v.ID}.String(), "", 0)
 	if err != nil {
 		return nil, "", err
 	}
@@ -270,10 +270,10 @@ func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []
 // sourceImage returns the image that a copy is cloned from.
 func sourceImage(s *ceph.Session, source volume.Source) (volume.ID, error) {
 	if source.Snapshot != "" {
-		id, err := store.LocateSnapshot(s, source.Snapshot)
+		id, err := state.LocateSnapshot(s, source.Snapshot)
 		return id.Volume, unlessNotFound(err)
 	}
-	v, err := store.Locate(s, source.Volume)
+	v, err := state.Locate(s, source.Volume)
 	if err != nil {
 		return volume.ID{}, unlessNotFound(err)
 	}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -31,11 +31,11 @@ const (
 )
 
 func enqueue(s *ceph.Session, id volume.ID) error {
-	return store.Work.Put(s, id.String(), store.Job{Token: volume.NewToken()})
+	return state.Work.Put(s, id.String(), state.Job{Token: volume.NewToken()})
 }
 
 // schedule has a volume tended in the background, by this controller or by the next.
-func (p *Provisioner) schedule(v *store.Volume) error {
+func (p *Provisioner) schedule(v *state.Volume) error {
 	defer p.nudge()
 	return enqueue(v.Session, v.ID)
 }
@@ -57,7 +57,7 @@ type attempt struct {
 	advanced time.Time
 }
 
-func (last attempt) next(job store.Row[store.Job]) attempt {
+func (last attempt) next(job state.Row[state.Job]) attempt {
 	try := attempt{key: job.Key, token: job.Value.Token, running: true, backoff: last.backoff}
 	if try.token == last.token {
 		try.advanced = last.advanced
@@ -67,7 +67,7 @@ func (last attempt) next(job store.Row[store.Job]) attempt {
 
 // lane is the jobs of one pool.
 type lane struct {
-	waiting []store.Row[store.Job]
+	waiting []state.Row[state.Job]
 	running int
 }
 
@@ -81,7 +81,7 @@ func (l lanes) of(key string) *lane {
 	return l[id.Place]
 }
 
-func (l lanes) refill(jobs []store.Row[store.Job]) {
+func (l lanes) refill(jobs []state.Row[state.Job]) {
 	for _, lane := range l {
 		lane.waiting = nil
 	}
@@ -139,10 +139,10 @@ func (p *Provisioner) giveWay() {
 	}
 }
 
-func (p *Provisioner) dueJobs(ctx context.Context, attempts map[string]attempt) (due []store.Row[store.Job]) {
+func (p *Provisioner) dueJobs(ctx context.Context, attempts map[string]attempt) (due []state.Row[state.Job]) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	jobs, err := ceph.Run(ctx, p.client, nil, func(s *ceph.Session) ([]store.Row[store.Job], error) { return store.Work.List(s, "", "", 0) })
+	jobs, err := ceph.Run(ctx, p.client, nil, func(s *ceph.Session) ([]state.Row[state.Job], error) { return state.Work.List(s, "", "", 0) })
 	if err != nil {
 		slog.Debug("could not list the background work", "error", err)
 		return nil
@@ -159,12 +159,12 @@ func (p *Provisioner) dueJobs(ctx context.Context, attempts map[string]attempt) 
 }
 
 // work tends one volume, and returns when to try again if its job is still listed then.
-func (p *Provisioner) work(ctx context.Context, job store.Row[store.Job], try attempt) attempt {
+func (p *Provisioner) work(ctx context.Context, job state.Row[state.Job], try attempt) attempt {
 	polling := time.Since(try.advanced) < lastRetry
 	wait, err := ceph.Run(ctx, p.client, nil, func(s *ceph.Session) (time.Duration, error) {
 		wait, err := p.tend(s, job.Key, polling)
 		if err == nil && wait == 0 {
-			err = store.Work.Drop(s, job)
+			err = state.Work.Drop(s, job)
 		}
 		return wait, err
 	})
@@ -192,15 +192,15 @@ func (p *Provisioner) tend(s *ceph.Session, key string, polling bool) (time.Dura
 	if err != nil {
 		return 0, err
 	}
-	v, record, err := load(s, id)
-	if record == nil {
+	v, rec, err := load(s, id)
+	if rec == nil {
 		return 0, err
 	}
 	awaitsMapping, err := p.releaseFormerClones(v)
 	if err != nil || awaitsMapping && polling {
 		return formerClonePoll, err
 	}
-	wait, err := p.advance(v, record)
+	wait, err := p.advance(v, rec)
 	if awaitsMapping && err == nil {
 		wait = formerClonePoll
 	}
@@ -208,29 +208,29 @@ func (p *Provisioner) tend(s *ceph.Session, key string, polling bool) (time.Dura
 }
 
 // advance sweeps, flattens and purges, and returns what tend does.
-func (p *Provisioner) advance(v *store.Volume, record *fence.Record) (time.Duration, error) {
-	swept, err := p.sweepSnapshots(v, record)
+func (p *Provisioner) advance(v *state.Volume, rec *record.Record) (time.Duration, error) {
+	swept, err := p.sweepSnapshots(v, rec)
 	var flattenErr error
-	if record.Flatten {
+	if rec.Flatten {
 		flattenErr = p.asOnlyWorker(v, p.flatten)
 	}
 	// A flatten that has filled its pool must not hold up the purge that makes room.
-	if err == nil && record.Phase != fence.Ready {
+	if err == nil && rec.Phase != record.Ready {
 		var gone bool
-		if gone, err = p.reap(v, record); gone {
+		if gone, err = p.reap(v, rec); gone {
 			return 0, err
 		}
 	}
 	switch err = errors.Join(err, flattenErr); {
-	case err != nil || record.Phase == fence.Ready && swept:
+	case err != nil || rec.Phase == record.Ready && swept:
 		return 0, err
-	case record.Phase == fence.Ready:
+	case rec.Phase == record.Ready:
 		return lookAgainAfter, nil
 	}
-	if wait := retained(record); wait > 0 {
+	if wait := retained(rec); wait > 0 {
 		return min(wait, lookAgainAfter), nil
 	}
-	if len(record.Snapshots) == 0 {
+	if len(rec.Snapshots) == 0 {
 		return lastRetry, nil // it may be kept for something that is undone by hand
 	}
 	return lookAgainAfter, nil

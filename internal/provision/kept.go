@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -41,14 +41,14 @@ func (k Keeper) String() string {
 }
 
 // Keepers returns what keeps a deleted volume's image, or any volume's deleted snapshots, from being removed.
-func Keepers(v *store.Volume, record *fence.Record) (keepers []Keeper, _ error) {
-	if record.Phase != fence.Ready {
+func Keepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
+	if rec.Phase != record.Ready {
 		var err error
-		if keepers, err = foreignKeepers(v, record); err != nil {
+		if keepers, err = foreignKeepers(v, rec); err != nil {
 			return nil, unlessImageGone(v, err)
 		}
 	}
-	deleted := slices.DeleteFunc(slices.Clone(record.Snapshots), func(s volume.Snapshot) bool { return s.State != volume.SnapshotDeleted })
+	deleted := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(s volume.Snapshot) bool { return s.State != volume.SnapshotDeleted })
 	if len(deleted) == 0 {
 		return keepers, nil
 	}
@@ -76,11 +76,11 @@ func Keepers(v *store.Volume, record *fence.Record) (keepers []Keeper, _ error) 
 
 // foreignKeepers returns the image's snapshots that its record does not list. Palisade removes none of them.
 // One that is in RBD's own trash goes with its last clone, so it stands for those.
-func foreignKeepers(v *store.Volume, record *fence.Record) (keepers []Keeper, _ error) {
+func foreignKeepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
 	snapshots, err := v.Pool.Snapshots(v.ID.Image)
 	for _, each := range snapshots {
 		switch {
-		case each.Mirroring || slices.ContainsFunc(record.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == each.Name }):
+		case each.Mirroring || slices.ContainsFunc(rec.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == each.Name }):
 		case each.Trashed:
 			clones, err := v.Pool.Clones(v.ID.Image, each.Name)
 			if err != nil {
@@ -97,9 +97,9 @@ func foreignKeepers(v *store.Volume, record *fence.Record) (keepers []Keeper, _ 
 }
 
 // nameOf returns the id itself for an image that has no record, or whose record cannot be read.
-func nameOf(beside *store.Volume, id volume.ID) string {
-	if _, record, _ := load(beside.Session, id); record != nil {
-		return record.Spec.String()
+func nameOf(beside *state.Volume, id volume.ID) string {
+	if _, rec, _ := load(beside.Session, id); rec != nil {
+		return rec.Spec.String()
 	}
 	return id.String()
 }

@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -19,7 +19,7 @@ type Page struct {
 }
 
 // walk calls visit with the table's keys on a page, and returns the token of the next page, if there is one.
-func walk(s *ceph.Session, table store.Table[store.Listed], prefix string, page Page, visit func(key string) (listed bool, err error)) (string, error) {
+func walk(s *ceph.Session, table state.Table[state.Listed], prefix string, page Page, visit func(key string) (listed bool, err error)) (string, error) {
 	for count := 0; ; {
 		limit := 0
 		if page.Size > 0 {
@@ -50,8 +50,8 @@ func walk(s *ceph.Session, table store.Table[store.Listed], prefix string, page 
 // Entry is one volume in a listing. Err is set in place of Record where that cannot be read.
 type Entry struct {
 	Handle string
-	Volume *store.Volume
-	Record *fence.Record
+	Volume *state.Volume
+	Record *record.Record
 	Err    error
 	// Nodes are set beside Err: those that the state pool has as the volume's holders.
 	Nodes []string
@@ -59,12 +59,12 @@ type Entry struct {
 
 // EachVolume calls visit with the volumes on a page, and returns the token of the next page.
 func EachVolume(s *ceph.Session, page Page, visit func(Entry) error) (string, error) {
-	survey := store.NewSurvey(s)
+	survey := state.NewSurvey(s)
 	holdings := sync.OnceValues(func() (map[string][]string, error) { return holdersByHandle(s) })
-	return walk(s, store.Volumes, "", page, func(handle string) (bool, error) {
+	return walk(s, state.Volumes, "", page, func(handle string) (bool, error) {
 		entry := Entry{Handle: handle}
 		problem, err := survey.Try(handle, func() (err error) {
-			entry.Volume, entry.Record, err = store.Read(s, handle)
+			entry.Volume, entry.Record, err = state.Read(s, handle)
 			return err
 		})
 		switch {
@@ -86,7 +86,7 @@ func EachVolume(s *ceph.Session, page Page, visit func(Entry) error) (string, er
 }
 
 func holdersByHandle(s *ceph.Session) (map[string][]string, error) {
-	rows, err := store.Holdings.List(s, "", "", 0)
+	rows, err := state.Holdings.List(s, "", "", 0)
 	nodes := map[string][]string{}
 	for _, row := range rows {
 		node, handle, _ := strings.Cut(row.Key, "/")
@@ -105,8 +105,8 @@ func Snapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot,
 		}
 		prefix = volume.SnapshotID{Volume: id}.String()
 	}
-	survey := store.NewSurvey(s)
-	next, err = walk(s, store.Snapshots, prefix, page, func(id string) (bool, error) {
+	survey := state.NewSurvey(s)
+	next, err = walk(s, state.Snapshots, prefix, page, func(id string) (bool, error) {
 		var snapshot Snapshot
 		problem, err := survey.Try(id, func() (err error) {
 			snapshot, err = GetSnapshot(s, id)
@@ -138,17 +138,17 @@ func GetSnapshot(s *ceph.Session, id string) (Snapshot, error) {
 	return found, nil
 }
 
-func openSnapshot(s *ceph.Session, text string) (*store.Volume, volume.Snapshot, error) {
-	id, err := store.LocateSnapshot(s, text)
+func openSnapshot(s *ceph.Session, text string) (*state.Volume, volume.Snapshot, error) {
+	id, err := state.LocateSnapshot(s, text)
 	if err != nil {
 		return nil, volume.Snapshot{}, err
 	}
-	v, record, err := load(s, id.Volume)
+	v, rec, err := load(s, id.Volume)
 	if err != nil {
 		return nil, volume.Snapshot{}, err
 	}
-	if record != nil {
-		if snapshot := record.Snapshot(id.Token); snapshot != nil && snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
+	if rec != nil {
+		if snapshot := rec.Snapshot(id.Token); snapshot != nil && snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
 			return v, *snapshot, nil
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 )
 
 const (
@@ -21,7 +21,7 @@ var errOtherWorker = errors.New("another controller is purging or flattening the
 // asOnlyWorker runs a purge or flatten unless another controller is at one. Librbd would hand the image's lock to a
 // second purger in the middle of the removal, and then abort the first's process. A second flattener would wait for
 // the first, and could not be cut short.
-func (p *Provisioner) asOnlyWorker(v *store.Volume, work func(*store.Volume, *ceph.Pool) error) error {
+func (p *Provisioner) asOnlyWorker(v *state.Volume, work func(*state.Volume, *ceph.Pool) error) error {
 	contest := func(claim claimRow) (free bool, err error) {
 		err = p.evictSilentWorker(v, claim)
 		return err == nil, err
@@ -30,7 +30,7 @@ func (p *Provisioner) asOnlyWorker(v *store.Volume, work func(*store.Volume, *ce
 }
 
 // evictSilentWorker leaves one that lives alone, however long it takes: a large image takes long.
-func (p *Provisioner) evictSilentWorker(v *store.Volume, claim claimRow) error {
+func (p *Provisioner) evictSilentWorker(v *state.Volume, claim claimRow) error {
 	if time.Since(claim.Value.Since).Abs() < briefWork {
 		return errOtherWorker
 	}

@@ -6,47 +6,47 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/intercom"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/noderequest"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // Modify applies a VolumeAttributesClass, and returns once each mapping of the volume enforces its limits.
 func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[string]string) error {
-	v, err := store.Open(s, handle)
+	v, err := state.Open(s, handle)
 	if err != nil {
 		return err
 	}
 	var before volume.Spec
-	record, err := warden.Update(v, func(record *fence.Record) error {
-		if before = record.Spec; record.Phase != fence.Ready {
-			return record.CheckReady()
+	rec, err := fencing.Update(v, func(rec *record.Record) error {
+		if before = rec.Spec; rec.Phase != record.Ready {
+			return rec.CheckReady()
 		}
-		return record.Spec.Modify(parameters)
+		return rec.Spec.Modify(parameters)
 	})
 	// Not only on a change: an earlier try may have got no further than the record.
 	if err != nil || !volume.NamesLimit(parameters) {
 		return err
 	}
 	failpoint.Reach("modify.recorded")
-	refusal := p.announceLimits(v, record)
+	refusal := p.announceLimits(v, rec)
 	if volume.KindOf(refusal) != volume.ErrRefused {
 		return refusal
 	}
-	after := record.Spec
+	after := rec.Spec
 	if before.Tuning.Limits == after.Tuning.Limits {
 		before.Tuning.Limits = volume.Limits{} // they are an earlier try's, and no node enforces them
 	}
-	record, err = warden.Update(v, func(record *fence.Record) error {
-		if record.Spec.Tuning == after.Tuning && record.Spec.RetainFor == after.RetainFor {
-			record.Spec.Tuning, record.Spec.RetainFor = before.Tuning, before.RetainFor
+	rec, err = fencing.Update(v, func(rec *record.Record) error {
+		if rec.Spec.Tuning == after.Tuning && rec.Spec.RetainFor == after.RetainFor {
+			rec.Spec.Tuning, rec.Spec.RetainFor = before.Tuning, before.RetainFor
 		}
 		return nil
 	})
 	if err == nil {
-		err = p.announceLimits(v, record)
+		err = p.announceLimits(v, rec)
 	}
 	if err != nil && !errors.Is(err, volume.ErrRefused) {
 		return err
@@ -54,9 +54,9 @@ func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[stri
 	return volume.ErrInvalid.Errorf("volume %s cannot have these limits: %w", after, refusal)
 }
 
-func (p *Provisioner) announceLimits(v *store.Volume, record *fence.Record) error {
-	requests := limitRequests(record)
-	err := intercom.Ask(v.Session.Context(), p.client, requests)
+func (p *Provisioner) announceLimits(v *state.Volume, rec *record.Record) error {
+	requests := limitRequests(rec)
+	err := noderequest.Ask(v.Session.Context(), p.client, requests)
 	if !errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
@@ -67,10 +67,10 @@ func (p *Provisioner) announceLimits(v *store.Volume, record *fence.Record) erro
 	return err
 }
 
-func limitRequests(record *fence.Record) (requests []intercom.Request) {
-	for _, holder := range record.Holders {
-		if holder.State == fence.Granted && holder.Client != nil {
-			requests = append(requests, intercom.To(holder, intercom.Limit, ""))
+func limitRequests(rec *record.Record) (requests []noderequest.Request) {
+	for _, holder := range rec.Holders {
+		if holder.State == record.Granted && holder.Client != nil {
+			requests = append(requests, noderequest.To(holder, noderequest.Limit, ""))
 		}
 	}
 	return requests

@@ -9,11 +9,11 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/keyed"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // The kernel maps an image with at most 16 ancestors and about 510 snapshots.
@@ -33,7 +33,7 @@ type Limits struct {
 // Provisioner changes images.
 type Provisioner struct {
 	client *ceph.Client
-	warden *warden.Warden
+	fencer *fencing.Fencer
 	limits Limits
 	names  keyed.Mutex
 	wake   chan struct{}
@@ -42,8 +42,8 @@ type Provisioner struct {
 }
 
 // New returns a provisioner. Its background work is done by Run.
-func New(client *ceph.Client, warden *warden.Warden, limits Limits) *Provisioner {
-	return &Provisioner{client: client, warden: warden, limits: limits, wake: make(chan struct{}, 1)}
+func New(client *ceph.Client, fencer *fencing.Fencer, limits Limits) *Provisioner {
+	return &Provisioner{client: client, fencer: fencer, limits: limits, wake: make(chan struct{}, 1)}
 }
 
 // Volume is a volume's id and what it was created with.
@@ -53,16 +53,16 @@ type Volume struct {
 }
 
 // load opens a volume in any phase. It returns nil for one that does not exist.
-func load(s *ceph.Session, id volume.ID) (*store.Volume, *fence.Record, error) {
-	v, err := store.OpenID(s, id)
-	var record *fence.Record
+func load(s *ceph.Session, id volume.ID) (*state.Volume, *record.Record, error) {
+	v, err := state.OpenID(s, id)
+	var rec *record.Record
 	if err == nil {
-		record, err = v.Load()
+		rec, err = v.Load()
 	}
 	if err != nil {
 		return nil, nil, unlessNotFound(err)
 	}
-	return v, record, nil
+	return v, rec, nil
 }
 
 func unlessNotFound(err error) error {
@@ -73,8 +73,8 @@ func unlessNotFound(err error) error {
 }
 
 // maintain returns the volume's pool for a change to its image, once that can do its holders no harm.
-func (p *Provisioner) maintain(v *store.Volume) (*ceph.Pool, error) {
-	if _, err := p.warden.ClearForMaintenance(v); err != nil {
+func (p *Provisioner) maintain(v *state.Volume) (*ceph.Pool, error) {
+	if _, err := p.fencer.ClearForMaintenance(v); err != nil {
 		return nil, err
 	}
 	return v.Maintenance()
@@ -82,12 +82,12 @@ func (p *Provisioner) maintain(v *store.Volume) (*ceph.Pool, error) {
 
 // Expand grows a volume and returns its size.
 func (p *Provisioner) Expand(s *ceph.Session, handle string, sizes volume.SizeRange) (int64, error) {
-	v, record, err := store.Read(s, handle)
+	v, rec, err := state.Read(s, handle)
 	if err != nil {
 		return 0, err
 	}
-	size, err := sizes.Pick(record.Spec.Size, record.Spec.Size)
-	if err != nil || size == record.Spec.Size {
+	size, err := sizes.Pick(rec.Spec.Size, rec.Spec.Size)
+	if err != nil || size == rec.Spec.Size {
 		return size, err
 	}
 	pool, err := p.maintain(v)
@@ -98,21 +98,21 @@ func (p *Provisioner) Expand(s *ceph.Session, handle string, sizes volume.SizeRa
 		return 0, err
 	}
 	failpoint.Reach("expand.grown")
-	_, err = warden.Update(v, func(record *fence.Record) error {
-		record.Spec.Size = max(record.Spec.Size, size)
+	_, err = fencing.Update(v, func(rec *record.Record) error {
+		rec.Spec.Size = max(rec.Spec.Size, size)
 		return nil
 	})
 	return size, err
 }
 
 // EnsureLock turns on the RBD lock of a single-node volume that lacks it.
-func (p *Provisioner) EnsureLock(v *store.Volume) error {
+func (p *Provisioner) EnsureLock(v *state.Volume) error {
 	header, err := v.Pool.Header(v.ID.Image)
 	if err != nil || header.HasLock {
 		return err
 	}
-	record, err := v.Load()
-	if err != nil || record.Spec.Shared {
+	rec, err := v.Load()
+	if err != nil || rec.Spec.Shared {
 		return err
 	}
 	pool, err := p.maintain(v)

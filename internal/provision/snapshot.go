@@ -8,10 +8,10 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // Snapshot is a snapshot that is ready, with its id.
@@ -22,12 +22,12 @@ type Snapshot struct {
 	handle string
 }
 
-func snapshotOf(v *store.Volume, snapshot volume.Snapshot) Snapshot {
+func snapshotOf(v *state.Volume, snapshot volume.Snapshot) Snapshot {
 	return Snapshot{Snapshot: snapshot, ID: volume.SnapshotID{Volume: v.ID, Token: snapshot.Token}}
 }
 
 // aliasOf returns the handle by which a volume was named, unless that is its id.
-func aliasOf(v *store.Volume, handle string) string {
+func aliasOf(v *state.Volume, handle string) string {
 	if handle == v.ID.String() {
 		return ""
 	}
@@ -36,7 +36,7 @@ func aliasOf(v *store.Volume, handle string) string {
 
 // CreateSnapshot snapshots a volume, or returns the snapshot that the same call made before.
 func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class volume.SnapshotClass) (Snapshot, error) {
-	v, err := store.Open(s, handle)
+	v, err := state.Open(s, handle)
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -56,18 +56,18 @@ func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class
 	taken, err := p.takeSnapshot(v, wanted)
 	if err != nil {
 		if inUse, checkErr := nameInUse(s, claim); checkErr == nil && !inUse {
-			err = errors.Join(err, store.SnapshotNames.Drop(s, claim))
+			err = errors.Join(err, state.SnapshotNames.Drop(s, claim))
 		}
 		return Snapshot{}, err
 	}
 	snapshot := snapshotOf(v, taken)
-	return snapshot, store.Snapshots.Put(s, snapshot.ID.String(), store.Listed{})
+	return snapshot, state.Snapshots.Put(s, snapshot.ID.String(), state.Listed{})
 }
 
 // claimSnapshotName ties a name to the volume, unless another volume has a snapshot of that name.
-func claimSnapshotName(v *store.Volume, name string) (store.Row[volume.ID], error) {
+func claimSnapshotName(v *state.Volume, name string) (state.Row[volume.ID], error) {
 	for {
-		row, err := store.SnapshotNames.Get(v.Session, name)
+		row, err := state.SnapshotNames.Get(v.Session, name)
 		if err != nil || row.Value == v.ID {
 			return row, err
 		}
@@ -76,30 +76,30 @@ func claimSnapshotName(v *store.Volume, name string) (store.Row[volume.ID], erro
 		} else if inUse {
 			return row, volume.ErrExists.Errorf("snapshot %q already exists, of volume %s", name, row.Value)
 		}
-		if row, err = store.SnapshotNames.Replace(v.Session, row, v.ID); !errors.Is(err, fence.ErrConflict) {
+		if row, err = state.SnapshotNames.Replace(v.Session, row, v.ID); !errors.Is(err, record.ErrConflict) {
 			return row, err
 		}
 	}
 }
 
-func nameInUse(s *ceph.Session, row store.Row[volume.ID]) (bool, error) {
+func nameInUse(s *ceph.Session, row state.Row[volume.ID]) (bool, error) {
 	if !row.Exists() {
 		return false, nil
 	}
-	_, record, err := load(s, row.Value)
-	return record != nil && record.SnapshotNamed(row.Key, false) != nil, err
+	_, rec, err := load(s, row.Value)
+	return rec != nil && rec.SnapshotNamed(row.Key, false) != nil, err
 }
 
 // takeSnapshot puts the snapshot in the record first, so that no RBD snapshot is ever unaccounted for.
-func (p *Provisioner) takeSnapshot(v *store.Volume, wanted volume.Snapshot) (volume.Snapshot, error) {
-	record, _, err := catchUp(v)
+func (p *Provisioner) takeSnapshot(v *state.Volume, wanted volume.Snapshot) (volume.Snapshot, error) {
+	rec, _, err := catchUp(v)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
-	if known := record.SnapshotNamed(wanted.Name, wanted.ForClone); known != nil && known.State == volume.SnapshotReady {
+	if known := rec.SnapshotNamed(wanted.Name, wanted.ForClone); known != nil && known.State == volume.SnapshotReady {
 		return *known, nil
 	}
-	if err := record.CheckReady(); err != nil {
+	if err := rec.CheckReady(); err != nil {
 		return volume.Snapshot{}, err
 	}
 	pool, err := p.maintain(v)
@@ -126,7 +126,7 @@ func (p *Provisioner) takeSnapshot(v *store.Volume, wanted volume.Snapshot) (vol
 var errContentChanged = errors.New("the volume was first used while its snapshot was taken")
 
 // carryOut takes a snapshot that is planned, and marks it ready.
-func (p *Provisioner) carryOut(v *store.Volume, pool *ceph.Pool, planned volume.Snapshot) (volume.Snapshot, error) {
+func (p *Provisioner) carryOut(v *state.Volume, pool *ceph.Pool, planned volume.Snapshot) (volume.Snapshot, error) {
 	taken, err := pool.TakeSnapshot(v.ID.Image, planned.RBDName)
 	if kind := volume.KindOf(err); kind == volume.ErrRefused || kind == volume.ErrExhausted || kind == volume.ErrDenied {
 		// This error is final, so delete the snapshot.
@@ -141,19 +141,19 @@ func (p *Provisioner) carryOut(v *store.Volume, pool *ceph.Pool, planned volume.
 	return recordSnapshot(v, planned.Token, taken)
 }
 
-func recordSnapshot(v *store.Volume, token string, taken ceph.Snapshot) (snapshot volume.Snapshot, err error) {
-	_, err = warden.Update(v, func(record *fence.Record) error {
-		entry := record.Snapshot(token)
+func recordSnapshot(v *state.Volume, token string, taken ceph.Snapshot) (snapshot volume.Snapshot, err error) {
+	_, err = fencing.Update(v, func(rec *record.Record) error {
+		entry := rec.Snapshot(token)
 		switch {
 		case entry == nil || entry.State == volume.SnapshotDeleted:
-			return volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile", record.Spec)
+			return volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile", rec.Spec)
 		case entry.State == volume.SnapshotReady:
-		case entry.Group == "" && entry.Content != record.Content:
+		case entry.Group == "" && entry.Content != rec.Content:
 			// Nobody can tell whether it holds a filesystem or half of one. A group has checked this at its own moment.
 			entry.State = volume.SnapshotDeleted
 		default:
 			entry.State, entry.Size, entry.Created = volume.SnapshotReady, taken.Size, taken.Created
-			entry.Content = cmp.Or(entry.Content, record.Content) // an older controller plans with none
+			entry.Content = cmp.Or(entry.Content, rec.Content) // an older controller plans with none
 		}
 		snapshot = *entry
 		return nil
@@ -165,13 +165,13 @@ func recordSnapshot(v *store.Volume, token string, taken ceph.Snapshot) (snapsho
 }
 
 // reclaimIfDeleted has a snapshot removed that a failed call may have made after its deletion.
-func (p *Provisioner) reclaimIfDeleted(v *store.Volume, late volume.Snapshot) error {
+func (p *Provisioner) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) error {
 	return v.Session.Regardless(discardTimeout, func(s *ceph.Session) error {
-		v, err := store.OpenID(s, v.ID)
+		v, err := state.OpenID(s, v.ID)
 		var deleted bool
 		if err == nil {
-			_, err = warden.Update(v, func(record *fence.Record) error {
-				deleted = record.ReclaimSnapshot(late, time.Now().UTC())
+			_, err = fencing.Update(v, func(rec *record.Record) error {
+				deleted = rec.ReclaimSnapshot(late, time.Now().UTC())
 				return nil
 			})
 		}
@@ -182,31 +182,31 @@ func (p *Provisioner) reclaimIfDeleted(v *store.Volume, late volume.Snapshot) er
 	})
 }
 
-func (p *Provisioner) planSnapshot(v *store.Volume, wanted volume.Snapshot) (snapshot volume.Snapshot, err error) {
-	record, err := warden.Update(v, func(record *fence.Record) error {
-		if known := record.SnapshotNamed(wanted.Name, wanted.ForClone); known != nil {
+func (p *Provisioner) planSnapshot(v *state.Volume, wanted volume.Snapshot) (snapshot volume.Snapshot, err error) {
+	rec, err := fencing.Update(v, func(rec *record.Record) error {
+		if known := rec.SnapshotNamed(wanted.Name, wanted.ForClone); known != nil {
 			snapshot = *known
 			return nil
 		}
-		if len(record.Snapshots) >= p.limits.MaxSnapshots {
-			return p.tooManySnapshots(record)
+		if len(rec.Snapshots) >= p.limits.MaxSnapshots {
+			return p.tooManySnapshots(rec)
 		}
 		// With the token in its name, a late call cannot hit a later snapshot of the same CSI name.
 		snapshot = wanted
-		snapshot.Token, snapshot.State, snapshot.Content = volume.NewToken(), volume.SnapshotCreating, record.Content
+		snapshot.Token, snapshot.State, snapshot.Content = volume.NewToken(), volume.SnapshotCreating, rec.Content
 		snapshot.RBDName += "." + snapshot.Token
-		record.Snapshots = append(record.Snapshots, snapshot)
-		return record.CheckReady()
+		rec.Snapshots = append(rec.Snapshots, snapshot)
+		return rec.CheckReady()
 	})
-	if record != nil && p.crowded(record) {
+	if rec != nil && p.crowded(rec) {
 		err = errors.Join(err, p.schedule(v))
 	}
 	return snapshot, err
 }
 
-func (p *Provisioner) tooManySnapshots(record *fence.Record) error {
+func (p *Provisioner) tooManySnapshots(rec *record.Record) error {
 	deleted := 0
-	for _, snapshot := range record.Snapshots {
+	for _, snapshot := range rec.Snapshots {
 		if snapshot.State == volume.SnapshotDeleted || snapshot.ForClone {
 			deleted++
 		}
@@ -214,8 +214,8 @@ func (p *Provisioner) tooManySnapshots(record *fence.Record) error {
 	advice := "delete some"
 	if deleted > 0 {
 		advice += fmt.Sprintf(`, or wait: %d of them are kept only for clones, which are being flattened where that is safe, `+
-			`and "palisade who %s" names those that are left`, deleted, record.Spec.Image)
+			`and "palisade who %s" names those that are left`, deleted, rec.Spec.Image)
 	}
 	return volume.ErrExhausted.Errorf("volume %s has %d snapshots, and --max-snapshots is %d: %s",
-		record.Spec, len(record.Snapshots), p.limits.MaxSnapshots, advice)
+		rec.Spec, len(rec.Snapshots), p.limits.MaxSnapshots, advice)
 }

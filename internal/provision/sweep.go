@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -48,7 +48,7 @@ func (p *Provisioner) keepSweepingClaims(ctx context.Context) {
 // sweepClaims clears this controller's claims that an outage kept it from dropping, and those of dead controllers
 // that nobody came for.
 func (p *Provisioner) sweepClaims(s *ceph.Session, seen map[claimRow]*sighting) error {
-	claims, err := store.Claims.List(s, "", "", 0)
+	claims, err := state.Claims.List(s, "", "", 0)
 	if err != nil {
 		return err
 	}
@@ -83,15 +83,15 @@ func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow, seen *sighting
 	}
 	if imageID, isLong := strings.CutPrefix(name, longPrefix); isLong {
 		// While work is left, whoever comes to do it takes the claim.
-		_, record, err := load(s, volume.ID{Place: place, Image: imageID})
-		if err != nil || record != nil && (record.Flatten || record.Phase == fence.Purging) {
+		_, rec, err := load(s, volume.ID{Place: place, Image: imageID})
+		if err != nil || rec != nil && (rec.Flatten || rec.Phase == record.Purging) {
 			return err
 		}
-		return store.Claims.Drop(s, claim)
+		return state.Claims.Drop(s, claim)
 	}
 	// A fenced owner's claim stays for a round: whoever finds none does not wait for the map that has the fence.
 	if seen.fenced {
-		return store.Claims.Drop(s, claim)
+		return state.Claims.Drop(s, claim)
 	}
 	link, err := s.Link(place.Cluster)
 	if err != nil {
@@ -105,7 +105,7 @@ func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow, seen *sighting
 	if err != nil {
 		return err
 	}
-	if seen.fenced = blocklist.Listing(claim.Value.Address) != fence.Unlisted; !seen.fenced {
+	if seen.fenced = blocklist.BlocklistStatus(claim.Value.Address) != record.Unlisted; !seen.fenced {
 		seen.fenced, err = p.evictIfSilent(s, pool, name, claim)
 	}
 	return err

@@ -7,29 +7,29 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // NameToRestore returns the name that Undelete can give a volume's image, and whether the image has it already.
 // Wanted may be empty. An image that somebody has restored by hand keeps its name.
-func NameToRestore(v *store.Volume, record *fence.Record, wanted string) (name string, inPlace bool, err error) {
+func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name string, inPlace bool, err error) {
 	current, nameErr := v.Pool.ImageName(v.ID.Image)
 	inTrash, trashErr := v.Pool.InTrash(v.ID.Image)
 	named := current != "" && current != borrowedName(v)
-	switch err := errors.Join(nameErr, trashErr, checkRestorable(record)); {
+	switch err := errors.Join(nameErr, trashErr, checkRestorable(rec)); {
 	case err != nil:
 		return "", false, err
 	case current == "" && !inTrash:
-		return "", false, volume.ErrNotFound.Errorf("the image of volume %s was removed behind Palisade's back, so its data is gone", record.Spec)
+		return "", false, volume.ErrNotFound.Errorf("the image of volume %s was removed behind Palisade's back, so its data is gone", rec.Spec)
 	case named && wanted != "" && wanted != current:
-		return "", false, volume.ErrInvalid.Errorf("the image of volume %s is out of the trash as %s, and keeps that name", record.Spec, current)
+		return "", false, volume.ErrInvalid.Errorf("the image of volume %s is out of the trash as %s, and keeps that name", rec.Spec, current)
 	case named:
 		return current, !inTrash, nil
 	}
-	name = cmp.Or(wanted, record.Spec.Image)
+	name = cmp.Or(wanted, rec.Spec.Image)
 	other, err := v.Pool.ImageID(name)
 	if err == nil && other != "" {
 		err = volume.ErrExists.Errorf("another image is called %s/%s now: give this one a new name with --image", v.Pool.Name, name)
@@ -37,28 +37,28 @@ func NameToRestore(v *store.Volume, record *fence.Record, wanted string) (name s
 	return name, false, err
 }
 
-func checkRestorable(record *fence.Record) error {
-	if record.Phase == fence.Purging {
-		return volume.ErrRefused.Errorf("volume %s is past its retention and its data is being removed, so it cannot be brought back", record.Spec)
+func checkRestorable(rec *record.Record) error {
+	if rec.Phase == record.Purging {
+		return volume.ErrRefused.Errorf("volume %s is past its retention and its data is being removed, so it cannot be brought back", rec.Spec)
 	}
 	return nil
 }
 
 // Undelete brings a deleted volume back, with its id, as the image of that name. It finishes an interrupted Undelete too.
-func (p *Provisioner) Undelete(v *store.Volume, name string) error {
+func (p *Provisioner) Undelete(v *state.Volume, name string) error {
 	// In the order in which a clone claims its own name and its source's.
 	return p.withName(v.Session, v.Pool, name, func(*ceph.Pool) error {
 		return p.withName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error { return p.restore(v, maintenance, name) })
 	})
 }
 
-func (p *Provisioner) restore(v *store.Volume, maintenance *ceph.Pool, name string) error {
+func (p *Provisioner) restore(v *state.Volume, maintenance *ceph.Pool, name string) error {
 	// Listings pass over a deleted volume, and an interrupted Undelete is found through them.
-	if err := store.Volumes.Put(v.Session, v.ID.String(), store.Listed{}); err != nil {
+	if err := state.Volumes.Put(v.Session, v.ID.String(), state.Listed{}); err != nil {
 		return err
 	}
 	// The record goes first: it is what the purge races against.
-	if _, err := warden.Update(v, func(record *fence.Record) error { return revive(v, record, name) }); err != nil {
+	if _, err := fencing.Update(v, func(rec *record.Record) error { return revive(v, rec, name) }); err != nil {
 		return err
 	}
 	failpoint.Reach("undelete.revived")
@@ -77,27 +77,27 @@ func (p *Provisioner) restore(v *store.Volume, maintenance *ceph.Pool, name stri
 	return p.schedule(v)
 }
 
-func revive(v *store.Volume, record *fence.Record, name string) error {
-	_, inPlace, err := NameToRestore(v, record, name)
+func revive(v *state.Volume, rec *record.Record, name string) error {
+	_, inPlace, err := NameToRestore(v, rec, name)
 	if err != nil {
 		return err
 	}
 	// Out of the trash by hand, the image may have been written to or grown.
-	if inPlace && record.Trashed {
+	if inPlace && rec.Trashed {
 		image, err := v.Pool.Image(v.ID.Image)
 		if err != nil {
 			return err
 		}
-		if record.Spec.Size = image.Size; record.Content != volume.Used {
+		if rec.Spec.Size = image.Size; rec.Content != volume.Used {
 			hasData, err := v.Pool.HasData(v.ID.Image)
 			if err != nil {
 				return err
 			}
 			if hasData {
-				record.Content = volume.Used
+				rec.Content = volume.Used
 			}
 		}
 	}
-	record.Phase, record.Deleted, record.Trashed, record.Spec.Image = fence.Ready, time.Time{}, false, name
+	rec.Phase, rec.Deleted, rec.Trashed, rec.Spec.Image = record.Ready, time.Time{}, false, name
 	return nil
 }

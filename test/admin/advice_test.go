@@ -131,8 +131,8 @@ func TestAdviceOnAnUnconfirmedFence(t *testing.T) {
 	harness.WantCode(t, v.Via(controller.Name).Unpublish(node1), codes.Unavailable)
 
 	follow(t, advice(t, v, "is not confirmed"))
-	if record := v.Record(); !record.Settled() {
-		t.Fatalf("the fence is still under way: %+v", record.Holders)
+	if rec := v.Record(); !rec.Settled() {
+		t.Fatalf("the fence is still under way: %+v", rec.Holders)
 	}
 	wantFenced(t, pod)
 	v.Attach(node2).Want(0, data)

@@ -38,7 +38,7 @@ func TestDoctor(t *testing.T) {
 	weak, err := env.NewKey(harness.Context(t), "weak", "profile rbd", lab.OSDCaps("rbd"))
 	harness.Must(t, err)
 	env.Run(t, "rbd", "rename", renamed.Image(), "rbd/renamed")
-	record := encode(t, damaged.Record())
+	rec := encode(t, damaged.Record())
 	setRecord(t, damaged, `{"format":99}`)
 	palisade(t, "who", imageName(damaged)).want(0, "RecordUnreadable", "upgrade")
 	palisade(t, "release", imageName(damaged), "--yes").want(refused, "format 99")
@@ -49,7 +49,7 @@ func TestDoctor(t *testing.T) {
 	palisade(t, asWeak...).want(unwell, "client.weak cannot change the blocklist, or write to pool rbd-a", "ceph auth caps client.weak")
 	mend(t, sick, "client.weak cannot")
 	mend(t, sick, "was renamed")
-	setRecord(t, damaged, record)
+	setRecord(t, damaged, rec)
 	palisade(t, asWeak...).want(0, "client.weak can fence, and write to rbd, rbd-a")
 }
 

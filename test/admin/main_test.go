@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/test/harness"
 )
@@ -160,9 +160,9 @@ func setRecord(t *testing.T, v *harness.Volume, text string) {
 	env.Run(t, slices.Concat([]string{"rados"}, where, []string{"setomapval", object, "record", text})...)
 }
 
-func encode(t *testing.T, record *fence.Record) string {
+func encode(t *testing.T, rec *record.Record) string {
 	t.Helper()
-	text, err := record.Encode()
+	text, err := rec.Encode()
 	harness.Must(t, err)
 	return text
 }

@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/admin"
-	"github.com/palisade-csi/palisade/internal/blockdev"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/internal/lab/proc"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
@@ -28,7 +28,7 @@ const (
 	controllerRound = "looked for fences to prune"
 )
 
-func ledgerEntry(t *testing.T, client string) (entry store.Fence) {
+func ledgerEntry(t *testing.T, client string) (entry state.Fence) {
 	t.Helper()
 	text := env.Run(t, "rados", "--pool=rbd", "getomapval", "palisade.fences", "lab/"+client, "/dev/stdout")
 	text = text[strings.IndexByte(text, '{') : strings.LastIndexByte(text, '}')+1]
@@ -36,7 +36,7 @@ func ledgerEntry(t *testing.T, client string) (entry store.Fence) {
 	return entry
 }
 
-func changeEntry(t *testing.T, client string, change func(*store.Fence)) {
+func changeEntry(t *testing.T, client string, change func(*state.Fence)) {
 	t.Helper()
 	entry := ledgerEntry(t, client)
 	change(&entry)
@@ -48,7 +48,7 @@ func changeEntry(t *testing.T, client string, change func(*store.Fence)) {
 // age moves every time of an entry back.
 func age(t *testing.T, client string, by time.Duration) {
 	t.Helper()
-	changeEntry(t, client, func(entry *store.Fence) {
+	changeEntry(t, client, func(entry *state.Fence) {
 		if entry.Time = entry.Time.Add(-by); !entry.ProofSeen.IsZero() {
 			entry.ProofSeen = entry.ProofSeen.Add(-by)
 		}
@@ -118,7 +118,7 @@ func awaitWord(t *testing.T, client string, restart func()) {
 	t.Helper()
 	harness.Eventually(t, "the word that "+client+" is gone", func() error {
 		restart()
-		if entry := ledgerEntry(t, client); entry.Proof != store.TornDown {
+		if entry := ledgerEntry(t, client); entry.Proof != state.TornDown {
 			return fmt.Errorf("the entry is %+v", entry)
 		}
 		return nil
@@ -267,31 +267,31 @@ func TestNoWordWhileAnythingIsLeftOfTheMapping(t *testing.T) {
 	harness.Must(t, errors.Join(v.Publish(node), v.Stage(node)))
 	client := *v.Record().Holder(node, v.ID()).Client
 	address := string(client.Address)
-	state := filepath.Join(env.Node(node).StateDir, "boot-"+client.Boot.ID)
+	folder := filepath.Join(env.Node(node).StateDir, "boot-"+client.Boot.ID)
 	mapper := stopMapper(t, v, node)
 	harness.Must(t, v.Unpublish(node))
 
 	t.Log("its state, its device and its folder are gone, and its mapper is only stopped")
 	harness.Must(t, env.StopDriver(harness.Context(t), node))
 	harness.Must(t, mapper.Signal(syscall.SIGCONT)) // it must answer for its device to be detached
-	mount := filepath.Join(state, "fuse", client.Mapping, "mnt")
+	mount := filepath.Join(folder, "fuse", client.Mapping, "mnt")
 	held, err := os.Open(mount) // so that the unmount does not end the mapper
 	harness.Must(t, err)
 	defer held.Close()
 	harness.Must(t, blockdev.DetachLoop(client.Mapping, harness.Patience))
-	harness.Must(t, errors.Join(syscall.Unmount(mount, syscall.MNT_DETACH), os.RemoveAll(state)))
+	harness.Must(t, errors.Join(syscall.Unmount(mount, syscall.MNT_DETACH), os.RemoveAll(folder)))
 	harness.Must(t, proc.Freeze(harness.Context(t), mapper))
 	restart()
 	wantNoProof(t, address)
 
 	t.Log("nor for an entry of the release that recorded no name")
-	changeEntry(t, address, func(entry *store.Fence) { entry.Mapping = "" })
+	changeEntry(t, address, func(entry *state.Fence) { entry.Mapping = "" })
 	restart()
 	wantNoProof(t, address)
-	changeEntry(t, address, func(entry *store.Fence) { entry.Mapping = client.Mapping })
+	changeEntry(t, address, func(entry *state.Fence) { entry.Mapping = client.Mapping })
 
 	t.Log("the mapper is gone, and a state file is unreadable")
-	damaged := writeFile(t, state, "damaged.json", "{")
+	damaged := writeFile(t, folder, "damaged.json", "{")
 	harness.Must(t, proc.Kill(harness.Context(t), mapper))
 	restart()
 	wantNoProof(t, address)
@@ -306,9 +306,9 @@ func TestAFenceOutlastsItsClientsLock(t *testing.T) {
 	env.Run(t, "rbd", "lock", "add", v.Image(), "left-over")
 	client := v.Locks()[0].Address
 	env.Run(t, "ceph", "osd", "blocklist", "add", client, "100000000")
-	entry, err := json.Marshal(store.Fence{
-		Target: fence.Target{Client: fence.Client{Address: fence.Address(client)}}, Cluster: "lab", VolumeID: v.ID(),
-		Proof: store.TornDown, ProofSeen: time.Now().Add(-25 * time.Hour),
+	entry, err := json.Marshal(state.Fence{
+		Target: record.Target{Client: record.Client{Address: record.Address(client)}}, Cluster: "lab", VolumeID: v.ID(),
+		Proof: state.TornDown, ProofSeen: time.Now().Add(-25 * time.Hour),
 	})
 	harness.Must(t, err)
 	env.Run(t, "rados", "--pool=rbd", "setomapval", "palisade.fences", "lab/"+client, string(entry))

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/palisade-csi/palisade/internal/admin"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/test/harness"
 )
@@ -96,7 +96,7 @@ func TestReleaseFailsClosedAndFinishesLater(t *testing.T) {
 	// The driver's own key will do, as it must for kubectl exec.
 	palisade(t, "release", v.ID(), "--yes", "--credentials-dir", env.CredentialsDir(lab.Controller)).want(0, "Done.")
 	wantFenced(t, pod)
-	if state := v.Record().Holders[0].State; state != fence.Released {
+	if state := v.Record().Holders[0].State; state != record.Released {
 		t.Fatalf("the holder is %s, want released", state)
 	}
 }
@@ -159,9 +159,9 @@ func TestReleaseForeignMapping(t *testing.T) {
 	pod := v.Attach(node1)
 	data := pod.Fill(0)
 	// A mapping that the record does not list is as foreign as one made with rbd map.
-	record := v.Record()
-	record.Holders = nil
-	setRecord(t, v, encode(t, record))
+	rec := v.Record()
+	rec.Holders = nil
+	setRecord(t, v, encode(t, rec))
 
 	warning := "this client is not Palisade's"
 	if env.Options.Mounter == lab.KRBD {

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/palisade-csi/palisade/internal/admin"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/test/harness"
@@ -83,8 +83,8 @@ func TestUndeleteAfterARestoreByHand(t *testing.T) {
 	palisade(t, "undelete", v.ID(), "--yes", "--image=other").want(badUsage, "keeps that name")
 
 	palisade(t, "undelete", v.ID(), "--yes").want(0, "already out of the trash", "imageName: rescued")
-	if record := v.Record(); record.Phase != fence.Ready || record.Content != volume.Used || record.Spec.Image != "rescued" {
-		t.Fatalf("the record is %+v, want it ready, and never to be formatted", record)
+	if rec := v.Record(); rec.Phase != record.Ready || rec.Content != volume.Used || rec.Spec.Image != "rescued" {
+		t.Fatalf("the record is %+v, want it ready, and never to be formatted", rec)
 	}
 }
 
@@ -105,7 +105,7 @@ func TestUndeleteTooLate(t *testing.T) {
 	defer resume()
 	harness.Must(t, v.Delete())
 	harness.Eventually(t, "the purge to start", func() error {
-		if phase := v.Record().Phase; phase != fence.Purging {
+		if phase := v.Record().Phase; phase != record.Purging {
 			return fmt.Errorf("the volume is %s", phase)
 		}
 		return nil

@@ -12,10 +12,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
-	"github.com/palisade-csi/palisade/internal/liveness"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/volume"
 	h "github.com/palisade-csi/palisade/test/harness"
 )
@@ -42,9 +42,9 @@ func beatAsNodes(spec string) {
 	client := ceph.NewClient(wanted.Config)
 	for n := wanted.First; n <= wanted.Last; n++ {
 		id := fmt.Sprint("extra-", n)
-		node := store.Node{Boot: fence.Boot{ID: id, Machine: id}, Topology: volume.Everywhere(), Mounter: volume.FUSE}
-		go liveness.NewHeart(client, id, node).Run(context.Background())
-		time.Sleep(liveness.Interval / time.Duration(wanted.Last-wanted.First+1))
+		node := state.Node{Boot: record.Boot{ID: id, Machine: id}, Topology: volume.Everywhere(), Mounter: volume.FUSE}
+		go heartbeat.NewWriter(client, id, node).Run(context.Background())
+		time.Sleep(heartbeat.Interval / time.Duration(wanted.Last-wanted.First+1))
 	}
 	_, _ = os.Stdin.Read(make([]byte, 1)) // until the parent ends
 	os.Exit(0)

@@ -11,7 +11,7 @@ import (
 	"github.com/ceph/go-ceph/rados"
 	"github.com/ceph/go-ceph/rbd"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
@@ -62,8 +62,8 @@ func query[T any](a *admin, prefix string) (value T, err error) {
 }
 
 // blocklist returns the expiry of each entry.
-func (a *admin) blocklist() (map[fence.Address]string, error) {
-	osdMap, err := query[struct{ Blocklist map[fence.Address]string }](a, "osd dump")
+func (a *admin) blocklist() (map[record.Address]string, error) {
+	osdMap, err := query[struct{ Blocklist map[record.Address]string }](a, "osd dump")
 	return osdMap.Blocklist, err
 }
 
@@ -87,16 +87,16 @@ func (a *admin) table(object string) (map[string][]byte, error) {
 	return a.io.GetAllOmapValues(object, "", "", 1000)
 }
 
-func (a *admin) record(imageID string) (*fence.Record, error) {
+func (a *admin) rec(imageID string) (*record.Record, error) {
 	entries, err := a.table("palisade.volume." + imageID)
 	if err != nil {
 		return nil, err
 	}
-	return fence.Decode(string(entries["record"]))
+	return record.Decode(string(entries["record"]))
 }
 
 // unfencedWatchers returns the clients that have the image open and are not blocklisted.
-func (a *admin) unfencedWatchers(imageID string) (addresses []fence.Address, err error) {
+func (a *admin) unfencedWatchers(imageID string) (addresses []record.Address, err error) {
 	image, err := rbd.OpenImageByIdReadOnly(a.io, imageID, rbd.NoSnapshot)
 	if err != nil {
 		return nil, err
@@ -104,7 +104,7 @@ func (a *admin) unfencedWatchers(imageID string) (addresses []fence.Address, err
 	watchers, err := image.ListWatchers()
 	blocklist, listErr := a.blocklist()
 	for _, watcher := range watchers {
-		address, parseErr := fence.ParseAddress(watcher.Addr)
+		address, parseErr := record.ParseAddress(watcher.Addr)
 		if err = errors.Join(err, parseErr); blocklist[address] == "" {
 			addresses = append(addresses, address)
 		}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/fence"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/test/harness"
 )
@@ -127,10 +127,10 @@ func (t *tenant) fsck() error {
 // retire deletes the volume, which by then must have no holder and no lock.
 func (t *tenant) retire() {
 	t.insist(t.name, "look for holders and locks", func(context.Context) error {
-		record, err := t.admin.record(t.imageID)
+		rec, err := t.admin.rec(t.imageID)
 		lock, lockErr := t.admin.io.ListLockers("rbd_header."+t.imageID, "rbd_lock")
-		if err = errors.Join(err, lockErr); err == nil && (len(lock.Addrs) > 0 || len(record.Holders) > 0 || !record.Settled()) {
-			return fmt.Errorf("%w: lockers %v, record %s", errLeak, lock.Addrs, record.Stored())
+		if err = errors.Join(err, lockErr); err == nil && (len(lock.Addrs) > 0 || len(rec.Holders) > 0 || !rec.Settled()) {
+			return fmt.Errorf("%w: lockers %v, record %s", errLeak, lock.Addrs, rec.Stored())
 		}
 		return err
 	})
@@ -182,7 +182,7 @@ func (r *run) checkBlocklist() error {
 		return err
 	}
 	var errs []error
-	pods, unknownClients := map[fence.Address]*pod{}, map[string]int{}
+	pods, unknownClients := map[record.Address]*pod{}, map[string]int{}
 	for _, t := range slices.Concat(r.tenants, r.copies()) {
 		for _, p := range t.pods {
 			pods[p.address] = p
@@ -197,8 +197,8 @@ func (r *run) checkBlocklist() error {
 		}
 	}
 	for address := range blocklist {
-		var entry store.Fence
-		switch p, row := pods[address], ledger[store.ClientKey("lab", address)]; {
+		var entry state.Fence
+		switch p, row := pods[address], ledger[state.ClientKey("lab", address)]; {
 		case !strings.HasPrefix(address.Host(), "10.0.0.10"): // a controller or a Ceph daemon that died with a lock
 		case p != nil:
 			// A fault anywhere can keep a clean close out of the record.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 var captureDir = flag.String("capture", "", "save one record of each shape, and a row of each table, in this folder as a release's fixtures")
@@ -23,8 +23,8 @@ func (r *run) capture(dir string) {
 	}
 	for r.fail(" capture", os.MkdirAll(dir, 0o755)); r.ctx.Err() == nil; r.sleep(200 * time.Millisecond) {
 		for _, t := range r.tenants {
-			if record, err := r.admin.record(t.imageID); err == nil {
-				save("record-"+shapeOf(record), []byte(record.Stored()))
+			if rec, err := r.admin.rec(t.imageID); err == nil {
+				save("record-"+shapeOf(rec), []byte(rec.Stored()))
 			}
 		}
 		for _, table := range []string{"nodes", "fences", "controllers", "snapshot-names", "work", "claims"} {
@@ -40,20 +40,20 @@ func (r *run) capture(dir string) {
 }
 
 // shapeOf names the rarest thing in a record.
-func shapeOf(record *fence.Record) string {
+func shapeOf(rec *record.Record) string {
 	switch {
-	case record.Phase != fence.Ready:
-		return string(record.Phase)
-	case len(record.Strays) > 0:
+	case rec.Phase != record.Ready:
+		return string(rec.Phase)
+	case len(rec.PendingFences) > 0:
 		return "stray"
-	case len(record.Snapshots) > 0:
-		return "snapshot-" + string(record.Snapshots[0].State)
-	case len(record.Intents) > 0:
+	case len(rec.Snapshots) > 0:
+		return "snapshot-" + string(rec.Snapshots[0].State)
+	case len(rec.Intents) > 0:
 		return "intent"
-	case len(record.Holders) == 0:
+	case len(rec.Holders) == 0:
 		return "free"
-	case record.Holders[0].Client == nil:
+	case rec.Holders[0].Client == nil:
 		return "no-client"
 	}
-	return strings.Join([]string{string(record.Holders[0].State), string(record.Content)}, "-")
+	return strings.Join([]string{string(rec.Holders[0].State), string(rec.Content)}, "-")
 }

@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/palisade-csi/palisade/internal/failover"
 	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/internal/kube/failover"
 	"github.com/palisade-csi/palisade/test/e2e/cluster"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/ceph/go-ceph/rados"
 	"github.com/ceph/go-ceph/rbd"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/test/harness"
 )
@@ -116,8 +116,8 @@ func onHost(client, host string) bool {
 }
 
 func headerOf(v *harness.Volume) string {
-	_, record := v.RecordObject()
-	return strings.Replace(record, "palisade.volume.", "rbd_header.", 1)
+	_, rec := v.RecordObject()
+	return strings.Replace(rec, "palisade.volume.", "rbd_header.", 1)
 }
 
 // locksOf returns what "rbd lock ls" prints, without the cost of starting it.
@@ -222,16 +222,16 @@ func storedRecord(t testing.TB, v *harness.Volume) []byte {
 	return omapOf(t, poolOf(t, v), object)["record"]
 }
 
-func storeRecord(t testing.TB, v *harness.Volume, record []byte) {
+func storeRecord(t testing.TB, v *harness.Volume, rec []byte) {
 	t.Helper()
 	_, object := v.RecordObject()
-	harness.Must(t, poolOf(t, v).SetOmap(object, map[string][]byte{"record": record}))
+	harness.Must(t, poolOf(t, v).SetOmap(object, map[string][]byte{"record": rec}))
 }
 
-func recordOf(t testing.TB, v *harness.Volume) (record fence.Record) {
+func recordOf(t testing.TB, v *harness.Volume) (rec record.Record) {
 	t.Helper()
-	harness.Must(t, json.Unmarshal(storedRecord(t, v), &record))
-	return record
+	harness.Must(t, json.Unmarshal(storedRecord(t, v), &rec))
+	return rec
 }
 
 // wantHolders checks the record's holders, each given as NODE:STATE.

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
-	"github.com/palisade-csi/palisade/internal/store"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
@@ -56,7 +56,7 @@ func TestControllerKilledBeforeItUnlistsAHolder(t *testing.T) {
 			takeTurn(t)
 			v := create(t, block)
 			listed := func() bool {
-				return strings.Contains(env.Run(t, "rados", "--pool=rbd", "listomapkeys", "palisade.holdings"), store.HoldingKey(steadyA, v.ID()))
+				return strings.Contains(env.Run(t, "rados", "--pool=rbd", "listomapkeys", "palisade.holdings"), state.HoldingKey(steadyA, v.ID()))
 			}
 			harness.Must(t, v.Publish(steadyA))
 			killControllerAt(t, "holder.removed", func(doomed string) error { return v.Via(doomed).Unpublish(steadyA) })
@@ -129,7 +129,7 @@ func TestControllerThatMissesAPing(t *testing.T) {
 		v := create(t, block)
 		client, pool := lockByHand(t, v), openPool(t, adminConn(t), "rbd")
 		announce := func() error {
-			row, err := json.Marshal(store.Connection{Address: fence.Address(client.address), Since: time.Now()})
+			row, err := json.Marshal(state.Connection{Address: record.Address(client.address), Since: time.Now()})
 			return errors.Join(err, pool.SetOmap("palisade.controllers", map[string][]byte{lab.ClusterID + "/" + client.address: row}))
 		}
 		harness.Must(t, announce())

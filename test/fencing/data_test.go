@@ -85,9 +85,9 @@ func TestRecordThatCannotBeReadIsARefusal(t *testing.T) {
 	intact := storedRecord(t, held.Volume)
 	changed := func(from, to string) []byte { return bytes.Replace(intact, []byte(from), []byte(to), 1) }
 	for _, c := range []struct {
-		name   string
-		record []byte
-		cause  string
+		name  string
+		rec   []byte
+		cause string
 	}{
 		{"cut short", intact[:len(intact)/2], "unreadable"},
 		{"empty object", []byte("{}"), "unreadable"},
@@ -96,14 +96,14 @@ func TestRecordThatCannotBeReadIsARefusal(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			v := held.In(t)
-			storeRecord(t, v, c.record)
+			storeRecord(t, v, c.rec)
 			for _, err := range []error{
 				v.Publish(steadyB), v.Publish(steadyA), v.Unpublish(steadyA), v.Delete(), v.Expand(32 * harness.MiB),
 				v.Stage(steadyB), v.NodePublish(steadyA, "second"),
 			} {
 				harness.WantCode(t, err, codes.FailedPrecondition, c.cause)
 			}
-			if got := storedRecord(t, v); !bytes.Equal(got, c.record) {
+			if got := storedRecord(t, v); !bytes.Equal(got, c.rec) {
 				t.Fatalf("the record was changed to %s", got)
 			}
 		})

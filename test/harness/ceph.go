@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -58,13 +58,13 @@ func (v *Volume) RecordObject() (where []string, object string) {
 }
 
 // Record reads the volume's record with rados.
-func (v *Volume) Record() *fence.Record {
+func (v *Volume) Record() *record.Record {
 	v.t.Helper()
 	where, object := v.RecordObject()
 	output := v.env.Run(v.t, append(append([]string{"rados"}, where...), "getomapval", object, "record", "/dev/stdout")...)
-	record, err := fence.Decode(output[strings.IndexByte(output, '{') : strings.LastIndexByte(output, '}')+1])
+	rec, err := record.Decode(output[strings.IndexByte(output, '{') : strings.LastIndexByte(output, '}')+1])
 	Must(v.t, err)
-	return record
+	return rec
 }
 
 // CephConfig returns the configuration of the admin's client. Connect with it inside Do.

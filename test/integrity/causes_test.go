@@ -58,7 +58,7 @@ func TestFullPoolIsNamed(t *testing.T) {
 
 	h.Must(t, idle.Publish(node2))
 	h.WantCode(t, idle.Stage(node2), codes.ResourceExhausted, "the pool is full", pool, "quota")
-	if record := idle.Record(); record.Holders[0].Client != nil || len(record.Strays) > 0 {
+	if record := idle.Record(); record.Holders[0].Client != nil || len(record.PendingFences) > 0 {
 		t.Errorf("the refusal left a client to fence: %+v", record)
 	}
 	h.Must(t, idle.Unpublish(node2))

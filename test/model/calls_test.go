@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 const handle = "volume"
@@ -42,14 +42,14 @@ func (c call) onNode() bool { return c.kind == stage || c.kind == unstage }
 // run makes the call as packages controller and node do. With TakeoverAfter at
 // zero every holder counts as silent at all times: no promise may rest on a timeout.
 func (c call) run(p *port) error {
-	w := &warden.Warden{Pulse: func(string) fence.Pulse { return fence.Pulse{} }, Clock: func() time.Time { return p.now }}
+	w := &fencing.Fencer{Heartbeat: func(string) record.Heartbeat { return record.Heartbeat{} }, Clock: func() time.Time { return p.now }}
 	switch c.kind {
 	case publish:
-		request := fence.Request{Node: nodeName(c.node), Handle: handle, Access: volume.Access{Mode: volume.SingleNodeWriter}}
+		request := record.Request{Node: nodeName(c.node), Handle: handle, Access: volume.Access{Mode: volume.SingleNodeWriter}}
 		if p.setting.shared {
 			request.Access = volume.Access{Mode: volume.MultiNodeWriter, Block: true}
 		}
-		_, err := w.Publish(p, request, func(*fence.Record) error { return nil })
+		_, err := w.Publish(p, request, func(*record.Record) error { return nil })
 		return err
 	case unpublish:
 		return w.Unpublish(p, nodeName(c.node), handle)
@@ -63,21 +63,21 @@ func (c call) run(p *port) error {
 	case stage:
 		return c.stage(w, p)
 	default:
-		return c.tearDown(w, p, fence.Ticket{Node: nodeName(c.node), Epoch: uint64(c.epoch)}, c.client)
+		return c.tearDown(w, p, record.Ticket{Node: nodeName(c.node), Epoch: uint64(c.epoch)}, c.client)
 	}
 }
 
 // stage keeps the order of package node: ticket, client, registration, and only then I/O.
-func (c call) stage(w *warden.Warden, p *port) error {
-	boot := fence.Boot{ID: fmt.Sprint(c.boot), Machine: nodeName(c.node), Host: hostOf(c.node)}
-	ticket, err := w.BeginStage(p, warden.Staging{Node: nodeName(c.node), Handle: handle, Boot: boot, Kernel: p.setting.kernel})
+func (c call) stage(w *fencing.Fencer, p *port) error {
+	boot := record.Boot{ID: fmt.Sprint(c.boot), Machine: nodeName(c.node), Host: hostOf(c.node)}
+	ticket, err := w.BeginStage(p, fencing.Staging{Node: nodeName(c.node), Handle: handle, Boot: boot, Kernel: p.setting.kernel})
 	if err != nil {
 		return err
 	}
 	id := p.do(op{kind: opConnect, epoch: uint8(ticket.Epoch)}).client
 	p.memory.ticket, p.memory.client = ticket, id
 	address := addressOn(c.node, id)
-	err = warden.Register(p, ticket, fence.Client{Address: address, Boot: boot})
+	err = fencing.Register(p, ticket, record.Client{Address: address, Boot: boot})
 	if err == nil {
 		err = p.do(op{kind: opServe, client: id}).err()
 	}
@@ -91,24 +91,24 @@ func (c call) stage(w *warden.Warden, p *port) error {
 	return err
 }
 
-func prepare(p *port, address fence.Address, id clientID) error {
-	record, err := p.Load()
+func prepare(p *port, address record.Address, id clientID) error {
+	rec, err := p.Load()
 	if err != nil {
 		return err
 	}
-	if record.Content != volume.Used {
-		if err := warden.Advance(p, address, volume.Formatting); err != nil {
+	if rec.Content != volume.Used {
+		if err := fencing.Advance(p, address, volume.Formatting); err != nil {
 			return err
 		}
 		p.do(op{kind: opFormat, client: id})
-		if err := warden.Advance(p, address, volume.Used); err != nil {
+		if err := fencing.Advance(p, address, volume.Used); err != nil {
 			return err
 		}
 	}
 	return p.do(op{kind: opMount, client: id}).err()
 }
 
-func (c call) tearDown(w *warden.Warden, p *port, ticket fence.Ticket, id clientID) error {
+func (c call) tearDown(w *fencing.Fencer, p *port, ticket record.Ticket, id clientID) error {
 	p.do(op{kind: opClose, client: id})
 	return w.EndStage(p, ticket, addressOn(c.node, id))
 }

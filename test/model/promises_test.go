@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -26,14 +26,14 @@ var (
 func (g *program) apply(w *world, at *point) (a answer, broken error) {
 	switch o := at.op; o.kind {
 	case opLoad:
-		a.record = w.record
+		a.rec = w.rec
 		if kind := at.call.kind; !at.memory.loaded && (kind == unpublish || kind == release) {
-			w.doomed |= epochsOf(g.record(w), at.call.node)
+			w.doomed |= epochsOf(g.rec(w), at.call.node)
 		}
 	case opSave:
-		if a.conflict = w.record != o.old; !a.conflict {
+		if a.conflict = w.rec != o.old; !a.conflict {
 			broken = g.checkChange(w, g.records.decoded[o.next])
-			w.record = o.next
+			w.rec = o.next
 		}
 	case opUsers:
 		a.users = w.users()
@@ -45,9 +45,9 @@ func (g *program) apply(w *world, at *point) (a answer, broken error) {
 		a.users.listed = w.listed & (w.watching | only(w.locker))
 	case opListing:
 		if w.brief.has(o.client) {
-			a.listing = fence.ListedBriefly
+			a.listing = record.ListedBriefly
 		} else if w.listed.has(o.client) {
-			a.listing = fence.ListedForYears
+			a.listing = record.ListedForYears
 		}
 	case opBlock: // a short entry stays short
 		w.listed |= only(o.client)
@@ -92,11 +92,11 @@ func (g *program) applyOnNode(w *world, at *point) (a answer, broken error) {
 	return a, broken
 }
 
-func (g *program) record(w *world) *fence.Record { return g.records.decoded[w.record] }
+func (g *program) rec(w *world) *record.Record { return g.records.decoded[w.rec] }
 
 // unwatched returns the epochs of the other nodes' holds that have no watching client: those may be taken over.
 func (g *program) unwatched(w *world, asker uint8) (epochs set) {
-	for _, holder := range g.record(w).Holders {
+	for _, holder := range g.rec(w).Holders {
 		if holder.Node != nodeName(asker) && (holder.Client == nil || !w.watching.has(clientAt(holder.Client.Address))) {
 			epochs |= only(uint8(holder.Epoch))
 		}
@@ -113,13 +113,13 @@ func (w *world) checkTarget(id clientID) error {
 }
 
 // checkChange lets a grant end only if it was doomed.
-func (g *program) checkChange(w *world, next *fence.Record) error {
-	for _, holder := range g.record(w).Holders {
-		epoch, state := uint8(holder.Epoch), fence.Released
-		if i := slices.IndexFunc(next.Holders, func(h fence.Holder) bool { return h.Epoch == holder.Epoch }); i >= 0 {
+func (g *program) checkChange(w *world, next *record.Record) error {
+	for _, holder := range g.rec(w).Holders {
+		epoch, state := uint8(holder.Epoch), record.Released
+		if i := slices.IndexFunc(next.Holders, func(h record.Holder) bool { return h.Epoch == holder.Epoch }); i >= 0 {
 			state = next.Holders[i].State
 		}
-		if state != fence.Granted && !w.doomed.has(epoch) {
+		if state != record.Granted && !w.doomed.has(epoch) {
 			return fmt.Errorf("%w: the grant of epoch %d", errBystander, epoch)
 		}
 	}
@@ -129,8 +129,8 @@ func (g *program) checkChange(w *world, next *fence.Record) error {
 // checkClosed holds while every client that can still write belongs to a holder that keeps others out.
 func (g *program) checkClosed(w *world) error {
 	ended := ^set(0)
-	for _, holder := range g.record(w).Holders {
-		if holder.State != fence.Released {
+	for _, holder := range g.rec(w).Holders {
+		if holder.State != record.Released {
 			ended &^= only(uint8(holder.Epoch))
 		}
 	}
@@ -184,7 +184,7 @@ func (g *program) checkRecovery(w world) error {
 		}
 		w.abandon(id)
 	}
-	if g.record(&w).Phase != fence.Ready {
+	if g.rec(&w).Phase != record.Ready {
 		return nil
 	}
 	lapsed, have := w, []call{{kind: publish, node: spare}, {kind: stage, node: spare}}

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/warden"
 )
 
 // A call in progress is known by the answers that it has had. To learn its next step, the production code is run
@@ -50,8 +50,8 @@ type answer struct {
 	failed, conflict bool
 	// overdue says that the lease of a repair ran out before this step.
 	overdue bool
-	record  recordID
-	listing fence.Listing
+	rec     recordID
+	listing record.BlocklistStatus
 	client  clientID
 	users   imageUsers
 }
@@ -61,19 +61,19 @@ func (a answer) err() error {
 	case a.failed:
 		return volume.ErrUnavailable
 	case a.conflict:
-		return fence.ErrConflict
+		return record.ErrConflict
 	}
 	return nil
 }
 
-// memory is all that a call keeps from one round of warden.Update to the next.
+// memory is all that a call keeps from one round of fencing.Update to the next.
 type memory struct {
 	// epochs are the holds that an Unpublish or a Release first saw.
 	epochs set
 	loaded bool
 	// outwaited is the repair whose lease this call has seen run out.
 	outwaited string
-	ticket    fence.Ticket
+	ticket    record.Ticket
 	client    clientID
 	failed    bool
 }
@@ -94,7 +94,7 @@ type point struct {
 // pointID 0 is no call.
 type pointID uint32
 
-// round identifies the start of a round of warden.Update, where histories merge.
+// round identifies the start of a round of fencing.Update, where histories merge.
 type round struct {
 	call   call
 	memory memory
@@ -176,7 +176,7 @@ func (g *program) replay(c call, history []answer) (p *port) {
 	return p
 }
 
-// port is the warden.Volume that a replayed call runs on.
+// port is the fencing.Volume that a replayed call runs on.
 type port struct {
 	*program
 	call    call
@@ -185,7 +185,7 @@ type port struct {
 	memory  memory
 	noted   set
 	// seen is the record as it was last read, and claim the repair that this call has claimed.
-	seen  *fence.Record
+	seen  *record.Record
 	claim string
 
 	op    op
@@ -200,12 +200,12 @@ func (p *port) do(o op) answer {
 	}
 	a := p.answers[0]
 	if p.answers = p.answers[1:]; a.overdue {
-		p.now = p.now.Add(warden.RepairLease)
+		p.now = p.now.Add(fencing.RepairLease)
 	}
 	return a
 }
 
-func (p *port) Load() (*fence.Record, error) {
+func (p *port) Load() (*record.Record, error) {
 	if len(p.answers) == 0 {
 		p.stack = roundStack()
 	}
@@ -213,18 +213,18 @@ func (p *port) Load() (*fence.Record, error) {
 	if a.failed {
 		return nil, a.err()
 	}
-	p.seen, p.claim = p.records.decoded[a.record], ""
+	p.seen, p.claim = p.records.decoded[a.rec], ""
 	if p.seen.Repair != p.memory.outwaited {
 		p.memory.outwaited = ""
 	}
 	if !p.memory.loaded && (p.call.kind == unpublish || p.call.kind == release) {
 		p.memory.loaded, p.memory.epochs = true, epochsOf(p.seen, p.call.node)
 	}
-	return fence.Decode(p.seen.Stored())
+	return record.Decode(p.seen.Stored())
 }
 
-func epochsOf(record *fence.Record, node uint8) (epochs set) {
-	for _, holder := range record.Holders {
+func epochsOf(rec *record.Record, node uint8) (epochs set) {
+	for _, holder := range rec.Holders {
 		if node == 0 || holder.Node == nodeName(node) {
 			epochs |= only(uint8(holder.Epoch))
 		}
@@ -232,14 +232,14 @@ func epochsOf(record *fence.Record, node uint8) (epochs set) {
 	return epochs
 }
 
-// roundStack returns the callers of Load if it starts a round of the outermost warden.Update, or else "".
+// roundStack returns the callers of Load if it starts a round of the outermost fencing.Update, or else "".
 func roundStack() string {
 	var callers [32]uintptr
 	frames := runtime.CallersFrames(callers[:runtime.Callers(3, callers[:])])
 	var stack strings.Builder
 	for first := true; ; first = false {
 		frame, _ := frames.Next()
-		if strings.HasSuffix(frame.Function, "warden.Update") != first {
+		if strings.HasSuffix(frame.Function, "fencing.Update") != first {
 			return ""
 		}
 		if strings.HasSuffix(frame.Function, ".replay") {
@@ -249,28 +249,28 @@ func roundStack() string {
 	}
 }
 
-func (p *port) Save(record *fence.Record) error {
-	encoded, err := record.Encode()
-	if err != nil || encoded == record.Stored() {
+func (p *port) Save(rec *record.Record) error {
+	encoded, err := rec.Encode()
+	if err != nil || encoded == rec.Stored() {
 		return err
 	}
-	err = p.do(op{kind: opSave, old: p.records.intern(record.Stored()), next: p.records.intern(encoded)}).err()
-	if err == nil && record.Repair != p.seen.Repair {
-		p.claim = record.Repair
+	err = p.do(op{kind: opSave, old: p.records.intern(rec.Stored()), next: p.records.intern(encoded)}).err()
+	if err == nil && rec.Repair != p.seen.Repair {
+		p.claim = rec.Repair
 	}
 	return err
 }
 
-func (p *port) Users() ([]fence.User, error) {
+func (p *port) Users() ([]record.User, error) {
 	a := p.do(op{kind: opUsers})
 	return a.users.list(), a.err()
 }
 
-func (p *port) Identify(users []fence.User) (strangers []fence.Stranger, _ error) {
+func (p *port) Identify(users []record.User) (strangers []record.ForeignClient, _ error) {
 	a := p.do(op{kind: opIdentify})
 	for _, user := range users {
 		if id := clientAt(user.Address); a.users.has(id) {
-			strangers = append(strangers, fence.Stranger{
+			strangers = append(strangers, record.ForeignClient{
 				User: user, Blocklisted: a.users.listed.has(id), Controller: a.users.clients[id].kind == deadController,
 			})
 		}
@@ -281,33 +281,33 @@ func (p *port) Identify(users []fence.User) (strangers []fence.Stranger, _ error
 func (p *port) Ping(time.Duration) ([]string, error) { panic("no call of the model pings") }
 
 // The model's one controller that has an image open is dead.
-func (p *port) Abandoned(fence.Address) (bool, error) { return true, nil }
+func (p *port) Abandoned(record.Address) (bool, error) { return true, nil }
 
-func (p *port) BreakLock(address fence.Address) error {
+func (p *port) BreakLock(address record.Address) error {
 	return p.do(op{kind: opBreakLock, client: clientAt(address)}).err()
 }
 
 // Note and AwaitLatestMap change nothing that another call reads, so they are no steps.
-func (p *port) Note(target fence.Target, _ string) error {
+func (p *port) Note(target record.Target, _ string) error {
 	p.noted |= only(clientAt(target.Address))
 	return nil
 }
 
 func (p *port) AwaitLatestMap() error { return nil }
 
-func (p *port) Listing(address fence.Address) (fence.Listing, error) {
+func (p *port) BlocklistStatus(address record.Address) (record.BlocklistStatus, error) {
 	a := p.do(op{kind: opListing, client: clientAt(address)})
 	return a.listing, a.err()
 }
 
-func (p *port) Block(address fence.Address) error {
+func (p *port) Block(address record.Address) error {
 	if !p.noted.has(clientAt(address)) {
 		panic(fmt.Sprintf("%s blocklists %s, which is not in the ledger", p.call, address))
 	}
 	return p.do(op{kind: opBlock, client: clientAt(address)}).err()
 }
 
-func (p *port) Unblock(address fence.Address) error {
+func (p *port) Unblock(address record.Address) error {
 	return p.do(op{kind: opUnblock, client: clientAt(address)}).err()
 }
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -91,11 +91,11 @@ func (x *search) firstState() (first state, err error) {
 	if x.setting.blank {
 		content = volume.Blank
 	}
-	encoded, err := fence.New(volume.Spec{Pool: "rbd", Image: handle, Shared: x.setting.shared}, content, "0").Encode()
+	encoded, err := record.New(volume.Spec{Pool: "rbd", Image: handle, Shared: x.setting.shared}, content, "0").Encode()
 	if err != nil {
 		return first, err
 	}
-	first.record = x.records.intern(encoded)
+	first.rec = x.records.intern(encoded)
 	for _, c := range x.setting.before {
 		first.named = max(first.named, c.node)
 	}
@@ -143,8 +143,8 @@ func (x *search) startCalls(v visit) {
 	free := slices.Index(v.running[:controllers], 0)
 	if free >= 0 {
 		start(free, call{kind: remove})
-		for _, holder := range x.record(&v.world).Holders {
-			if holder.State == fence.Released {
+		for _, holder := range x.rec(&v.world).Holders {
+			if holder.State == record.Released {
 				start(free, call{kind: regrant, epoch: uint8(holder.Epoch)})
 			}
 		}
@@ -202,7 +202,7 @@ func (x *search) advance(v visit, slot int) {
 // To outwait a repairer that is alive counts as a fault, or two could do that to each other for ever.
 func (x *search) wait(s *visit, at *point) (a answer, ends bool) {
 	claim := x.records.decoded[at.op.old].Repair
-	if x.record(&s.world).Repair != claim {
+	if x.rec(&s.world).Repair != claim {
 		return a, true
 	}
 	removes := func(id pointID) bool { return id != 0 && x.points[id].op.kind == opUnblock && !x.setting.lateRemovals }
@@ -284,8 +284,8 @@ func (x *search) trace(v visit) string {
 	var lines []string
 	for ; v.from >= 0; v = x.visits[v.from] {
 		line := x.describe(v)
-		if v.record != x.visits[v.from].record {
-			line += ": " + summary(x.record(&v.world))
+		if v.rec != x.visits[v.from].rec {
+			line += ": " + summary(x.rec(&v.world))
 		}
 		lines = append(lines, line)
 	}
@@ -308,9 +308,9 @@ func (x *search) describe(v visit) string {
 	return line + map[move]string{timesOut: " (times out)", crashes: " (crashes first)", landsLate: " (lands late)"}[v.move]
 }
 
-func summary(record *fence.Record) string {
-	text := fmt.Sprintf("%s, %s, repair %q, strays %d, intents %v", record.Phase, record.Content, record.Repair, len(record.Strays), record.Intents)
-	for _, holder := range record.Holders {
+func summary(rec *record.Record) string {
+	text := fmt.Sprintf("%s, %s, repair %q, strays %d, intents %v", rec.Phase, rec.Content, rec.Repair, len(rec.PendingFences), rec.Intents)
+	for _, holder := range rec.Holders {
 		text += fmt.Sprintf("; %s %s at epoch %d", holder.Node, holder.State, holder.Epoch)
 		if holder.Client != nil {
 			text += fmt.Sprintf(" with client %d", clientAt(holder.Client.Address))

@@ -1,6 +1,6 @@
 //go:build failpoints
 
-// Package model checks the production packages warden and fence in every interleaving
+// Package model checks the production packages fencer and fence in every interleaving
 // of a bounded number of calls and faults, against a model of Ceph and of the nodes.
 package model
 
@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/palisade-csi/palisade/internal/fence"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 const (
@@ -50,7 +50,7 @@ type client struct {
 
 // world is Ceph and the nodes' machines, and what the promises need to be remembered.
 type world struct {
-	record  recordID
+	rec     recordID
 	clients [maxClients + 1]client
 	count   clientID
 
@@ -72,8 +72,8 @@ type world struct {
 	dataOf clientID
 }
 
-func addressOn(node uint8, id clientID) fence.Address {
-	return fence.Address(fmt.Sprintf("%s:0/%d", hostOf(node), id))
+func addressOn(node uint8, id clientID) record.Address {
+	return record.Address(fmt.Sprintf("%s:0/%d", hostOf(node), id))
 }
 
 func hostOf(node uint8) string { return fmt.Sprintf("10.0.0.%d", node) }
@@ -84,7 +84,7 @@ func nodeName(node uint8) string {
 	return fmt.Sprintf("node-%d", node)
 }
 
-func clientAt(address fence.Address) clientID {
+func clientAt(address record.Address) clientID {
 	_, nonce, _ := strings.Cut(string(address), "/")
 	id, _ := strconv.ParseUint(nonce, 10, 8)
 	return clientID(id)
@@ -184,10 +184,10 @@ func (w *world) users() imageUsers {
 
 func (u imageUsers) has(id clientID) bool { return u.watching.has(id) || u.locker == id }
 
-func (u imageUsers) list() (users []fence.User) {
+func (u imageUsers) list() (users []record.User) {
 	for id := clientID(1); id <= maxClients; id++ {
 		if kind := u.clients[id].kind; u.has(id) {
-			users = append(users, fence.User{
+			users = append(users, record.User{
 				Address: addressOn(u.clients[id].node, id), Name: fmt.Sprintf("client.%d", id),
 				Watching: u.watching.has(id), Locking: u.locker == id, Kernel: kind == kernelClient || kind == foreignClient,
 			})
@@ -202,18 +202,18 @@ type recordID uint32
 // records gives each distinct record an id, so that a state is small.
 type records struct {
 	ids     map[string]recordID
-	decoded []*fence.Record
+	decoded []*record.Record
 }
 
 func (r *records) intern(stored string) recordID {
 	id, known := r.ids[stored]
 	if !known {
-		record, err := fence.Decode(stored)
+		rec, err := record.Decode(stored)
 		if err != nil {
 			panic(err)
 		}
 		id = recordID(len(r.decoded))
-		r.ids[stored], r.decoded = id, append(r.decoded, record)
+		r.ids[stored], r.decoded = id, append(r.decoded, rec)
 	}
 	return id
 }

@@ -1,0 +1,57 @@
+// Package datapath has the two data paths that turn an image into a block
+// device: the kernel's krbd, and a FUSE process under a loop device. Both give
+// each mapping a Ceph client of its own, so that a fence hits nothing else.
+package datapath
+
+import (
+	"errors"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// ErrFenced is what Check returns for a mapping that Ceph has cut off.
+var ErrFenced = errors.New("its client has been blocklisted")
+
+// ErrDetached is in the error of Check for a mapping whose device is gone, but that can still close cleanly.
+var ErrDetached = errors.New("has been detached")
+
+// Request says what to map.
+type Request struct {
+	Login ceph.Login
+	// Monitors are from the monitor map, whichever addresses the cluster file has.
+	Monitors ceph.Monitors
+	// Msgr1OSDs are the running OSDs that have no msgr2.
+	Msgr1OSDs []int
+	Volume    volume.ID
+	Pool      string
+	Image     string
+	ReadOnly  bool
+	Options   volume.NodeOptions
+	// defaults are the map options in Options that came from Ceph.
+	defaults []string
+}
+
+// Mapper is a data path. A mapping is known by a name that the caller makes up
+// beforehand, so that it is found again after a crash at any point.
+type Mapper interface {
+	// Map calls register with the new client's address, and does no I/O unless that
+	// succeeds. After an error the caller must still call Unmap.
+	Map(name string, request Request, register func(record.Address) error) (blockdev.Device, error)
+	// Check returns why the mapping is known not to work, or nil. It does no I/O.
+	Check(name string, device blockdev.Device) error
+	// Refresh has the device take on the image's size.
+	Refresh(name string) error
+	// Limit caps the mapping's I/O, or refuses and says why it cannot.
+	Limit(name string, device blockdev.Device, limits volume.Limits) error
+	// Unmap removes the mapping if there is one, and with force even if the device is in use.
+	// Clean means that it flushed and closed: none of its writes can still arrive.
+	Unmap(name string, force bool) (clean bool, err error)
+}
+
+// NewName returns a name for a mapping.
+func NewName() string { return namePrefix + volume.NewToken() }
+
+const namePrefix = "palisade-"

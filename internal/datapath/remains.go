@@ -1,0 +1,134 @@
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+)
+
+// Remains is all that is left of any mapping on this machine, whether or not the mapping still works.
+type Remains struct {
+	// Names are those of the mappings that have a device or a mapper process.
+	Names []string
+	// KernelClients are those of every krbd device, Palisade's or not.
+	KernelClients []record.Address
+}
+
+// The kernel keeps a thread "rbdN-tasks" for as long as device N has its client. Some releases cut the name short.
+var rbdThreadName = regexp.MustCompile(`^(?:kworker/R-)?rbd(\d+)(?:-[a-z]*)?$`)
+
+// FindRemains asks the kernel, so it also finds what the plugin has lost its notes of.
+// It fails if there is something that it cannot put a name to, as that could be any mapping.
+func (f FUSE) FindRemains() (Remains, error) {
+	return findRemains("/proc", rbdBus, f)
+}
+
+func findRemains(procDir, busDir string, f FUSE) (Remains, error) {
+	remains := Remains{Names: Names()}
+	// Devices come before threads: one that is unmapped in between then still counts, by its address.
+	devices, err := remains.addKernelClients(busDir)
+	if err != nil {
+		return Remains{}, err
+	}
+	if err := errors.Join(remains.addProcesses(procDir, devices), remains.addLockHolders(f)); err != nil {
+		return Remains{}, err
+	}
+	return remains, nil
+}
+
+// addKernelClients returns the numbers of the krbd devices.
+func (r *Remains) addKernelClients(busDir string) (numbers []string, _ error) {
+	entries, err := os.ReadDir(filepath.Join(busDir, "devices"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		text, err := os.ReadFile(filepath.Join(busDir, "devices", entry.Name(), "client_addr"))
+		if err != nil {
+			return nil, err
+		}
+		address, err := record.ParseAddress(string(text))
+		if err != nil {
+			return nil, err
+		}
+		r.KernelClients, numbers = append(r.KernelClients, address), append(numbers, entry.Name())
+	}
+	return numbers, nil
+}
+
+// addProcesses finds the mappers, also those that are stopped or have lost their device and folder.
+func (r *Remains) addProcesses(procDir string, devices []string) error {
+	entries, err := os.ReadDir(procDir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if _, err := strconv.Atoi(entry.Name()); err != nil {
+			continue
+		}
+		dir := filepath.Join(procDir, entry.Name())
+		text, err := os.ReadFile(filepath.Join(dir, "comm"))
+		comm := strings.TrimSpace(string(text))
+		if thread := rbdThreadName.FindStringSubmatch(comm); thread != nil {
+			i := slices.Index(devices, thread[1])
+			if i < 0 {
+				return fmt.Errorf("krbd device %s is being mapped, or was unmapped and still has its client", thread[1])
+			}
+			devices = slices.Delete(devices, i, i+1) // two names may be cut to the same number
+		}
+		if comm == processName || comm == "exe" { // the name that a mapper starts with
+			err = r.addMapper(dir, comm)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Remains) addMapper(dir, comm string) error {
+	line, err := os.ReadFile(filepath.Join(dir, "cmdline"))
+	if err != nil {
+		return err
+	}
+	if args := strings.Split(string(line), "\x00"); len(args) > 2 && args[1] == Command {
+		r.Names = append(r.Names, fuseDir(args[2]).name())
+		return nil
+	}
+	if comm != processName {
+		return nil
+	}
+	// A process that is exiting has no command line, and keeps its sockets until its last thread has ended.
+	status, err := os.ReadFile(filepath.Join(dir, "status"))
+	if err != nil || strings.Contains(string(status), "\nState:\tZ") && strings.Contains(string(status), "\nThreads:\t1\n") {
+		return err
+	}
+	return fmt.Errorf("mapper %s has not finished exiting", filepath.Base(dir))
+}
+
+// addLockHolders finds the mappers of this state folder, also those in another PID namespace.
+func (r *Remains) addLockHolders(f FUSE) error {
+	entries, err := os.ReadDir(f.Dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		alive, _, err := f.dir(entry.Name()).owner()
+		if err != nil {
+			return err
+		}
+		if alive {
+			r.Names = append(r.Names, entry.Name())
+		}
+	}
+	return nil
+}

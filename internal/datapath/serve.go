@@ -1,0 +1,69 @@
+package datapath
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Serve is the life of a mapper process. It serves one image as a file in dir until that is unmounted.
+func Serve(dir string, orders io.Reader, reports io.Writer) error {
+	// Only an unmount ends it: a signal meant for the plugin must not take the volume from its pod.
+	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // needs CAP_SYS_RESOURCE
+	file := &imageFile{RawFileSystem: fuse.NewDefaultRawFileSystem(), dir: fuseDir(dir)}
+	loop, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
+	if err == nil {
+		// If the plugin has died meanwhile, its successor unmounts the file.
+		_ = json.NewEncoder(reports).Encode(report{})
+		if err := loop.serve(); err != nil {
+			return err
+		}
+	} else {
+		_ = json.NewEncoder(reports).Encode(report{Kind: volume.KindOf(err), Error: err.Error()})
+	}
+	if file.fenced.Load() {
+		return ErrFenced
+	}
+	if file.disk != nil {
+		if err := file.disk.Close(); err != nil {
+			return err
+		}
+	}
+	return file.dir.mark(cleanMark)
+}
+
+func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuseLoop, error) {
+	var request Request
+	if err := errors.Join(f.dir.lock(), orders.Decode(&request)); err != nil {
+		return nil, fmt.Errorf("the mapper could not start: %w", err)
+	}
+	_, f.noTrim = request.Options.MapOption("notrim")
+	login, err := request.librbdLogin()
+	if err != nil {
+		return nil, err
+	}
+	disk, err := ceph.Dial(login, request.WantsEncryption())
+	if err != nil {
+		return nil, err
+	}
+	var registered bool
+	if err := errors.Join(reports.Encode(report{Address: disk.Address()}), orders.Decode(&registered)); err != nil || !registered {
+		return nil, errors.New("the mapper's client was not registered")
+	}
+	f.disk = disk
+	if err := disk.Open(request.Volume, request.ReadOnly); err != nil {
+		return nil, err
+	}
+	return mountLoop(f, request.Pool+"/"+request.Image)
+}

@@ -1,0 +1,170 @@
+package fencing
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const (
+	// A repairer sends its removal within repairWindow of its claim, or not at all.
+	repairWindow = 3 * time.Second
+	// RepairLease is how long a claim must be seen to stand before it counts as
+	// abandoned. It covers repairWindow and the timeout of a monitor command.
+	RepairLease = 20 * time.Second
+	repairPoll  = 200 * time.Millisecond
+)
+
+// settle works on the fences under way. It returns nil if there are none, and errAgain after each step.
+func (f *Fencer) settle(v Volume, rec *record.Record) error {
+	if rec.Settled() {
+		return nil
+	}
+	if rec.Repair != "" {
+		return f.awaitRepair(v, rec)
+	}
+	started, targets := f.now(), rec.Targets()
+	var fenced []record.Address
+	for _, target := range targets {
+		listing, err := block(v, target, rec.Spec.String())
+		switch {
+		case err != nil:
+		case listing == record.ListedBriefly:
+			err = f.repair(v, rec, target.Address)
+		default:
+			err = cutOff(v, target.Address)
+		}
+		if err != nil {
+			return fmt.Errorf("volume %s stays closed until client %s of node %q is fenced: %w", rec.Spec, target.Address, target.Node, err)
+		}
+		fenced = append(fenced, target.Address)
+	}
+	rec.Confirm(fenced)
+	if err := v.Save(rec); err != nil {
+		return err
+	}
+	for _, target := range targets {
+		f.reportFence(rec.Spec, target, started)
+	}
+	return errAgain
+}
+
+func (f *Fencer) reportFence(spec volume.Spec, target record.Target, started time.Time) {
+	f.report(Event{Kind: Fenced, Volume: spec, Node: target.Node, Client: target.Address, Message: target.Reason, Took: f.now().Sub(started)})
+}
+
+// block puts a client in the ledger and on the blocklist, and returns the entry as it reads back.
+func block(v Volume, target record.Target, volumeName string) (record.BlocklistStatus, error) {
+	if failpoint.Without("blocklist") {
+		return record.ListedForYears, nil
+	}
+	if err := v.Note(target, volumeName); err != nil {
+		return record.Unlisted, err
+	}
+	failpoint.Reach("fence.noted")
+	listing, err := v.BlocklistStatus(target.Address)
+	if err != nil || listing != record.Unlisted {
+		return listing, err
+	}
+	if err := v.Block(target.Address); err != nil {
+		return record.Unlisted, err
+	}
+	failpoint.Reach("fence.blocklisted")
+	if listing, err = v.BlocklistStatus(target.Address); err == nil && listing == record.Unlisted {
+		err = volume.ErrUnavailable.Errorf("Ceph took the blocklist entry and does not list it")
+	}
+	return listing, err
+}
+
+// cutOff finishes the fence of a client that is on the blocklist.
+func cutOff(v Volume, address record.Address) error {
+	if err := v.AwaitLatestMap(); err != nil {
+		return err
+	}
+	if err := v.BreakLock(address); err != nil {
+		return err
+	}
+	failpoint.Reach("fence.unlocked")
+	return nil
+}
+
+// repair replaces an entry that is too short. The client is off the blocklist
+// for a moment, so the repair is claimed in the record, where it holds up every grant.
+func (f *Fencer) repair(v Volume, rec *record.Record, address record.Address) error {
+	claimed, token := f.now(), rec.ClaimRepair()
+	if err := v.Save(rec); err != nil {
+		return err
+	}
+	failpoint.Reach("repair.claimed")
+	// What was read before the claim may have been repaired since.
+	listing, err := v.BlocklistStatus(address)
+	if err == nil && listing == record.ListedBriefly && f.now().Sub(claimed) < repairWindow {
+		if err = v.Unblock(address); err == nil {
+			failpoint.Reach("repair.removed")
+			err = v.Block(address)
+		} else if !errors.Is(err, volume.ErrDenied) {
+			return err // the removal may still arrive, so the claim stays
+		}
+	}
+	_, releaseErr := Update(v, func(rec *record.Record) error {
+		if rec.Repair == token {
+			rec.Repair = ""
+		}
+		return nil
+	})
+	if err = errors.Join(err, releaseErr); err != nil {
+		return err
+	}
+	return errAgain
+}
+
+// awaitRepair waits a little for somebody else's repair, and drops its claim once that has outlasted the lease.
+func (f *Fencer) awaitRepair(v Volume, rec *record.Record) error {
+	if f.repairs.age(rec.Repair, f.now()) >= RepairLease {
+		rec.Repair = ""
+		return saveAndRepeat(v, rec)
+	}
+	if err := v.Sleep(repairPoll, "another controller to lengthen a blocklist entry of volume "+rec.Spec.String()); err != nil {
+		return err
+	}
+	return errAgain
+}
+
+// Evict fences a controller's connection that went silent in the middle of its work.
+// A short entry will do: a controller never uses a connection again once it was blocklisted.
+func (f *Fencer) Evict(v Volume, spec volume.Spec, address record.Address, reason string) error {
+	started, target := f.now(), record.Target{Client: record.Client{Address: address}, Reason: reason}
+	if _, err := block(v, target, spec.String()); err != nil {
+		return err
+	}
+	if err := cutOff(v, address); err != nil {
+		return err
+	}
+	f.reportFence(spec, target, started)
+	return nil
+}
+
+// sightings remembers when each token was first seen.
+type sightings struct {
+	mu    sync.Mutex
+	first map[string]time.Time
+}
+
+func (s *sightings) age(token string, now time.Time) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, seen := s.first[token]; !seen {
+		if s.first == nil {
+			s.first = map[string]time.Time{}
+		}
+		maps.DeleteFunc(s.first, func(_ string, first time.Time) bool { return now.Sub(first) > time.Hour })
+		s.first[token] = now
+	}
+	return now.Sub(s.first[token])
+}

@@ -1,0 +1,107 @@
+// Package fencing runs the fencing protocol: it reads a volume's record, asks
+// package fence what may happen, acts on Ceph, and stores the outcome by
+// compare-and-swap. Any number of wardens may work on one volume at once.
+package fencing
+
+import (
+	"errors"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Records is where a volume's record is kept.
+type Records interface {
+	Load() (*record.Record, error)
+	// Save returns record.ErrConflict if the record has changed since it was loaded.
+	Save(*record.Record) error
+}
+
+// Image shows who has a volume's image open.
+type Image interface {
+	Users() ([]record.User, error)
+	Identify([]record.User) ([]record.ForeignClient, error)
+	Ping(timeout time.Duration) ([]string, error)
+	// Abandoned reports whether a controller's connection that has missed a ping will never let go of the image.
+	Abandoned(record.Address) (bool, error)
+	BreakLock(record.Address) error
+}
+
+// Blocklist is the blocklist of a volume's cluster, and the ledger.
+type Blocklist interface {
+	Note(target record.Target, volumeName string) error
+	BlocklistStatus(record.Address) (record.BlocklistStatus, error)
+	Block(record.Address) error
+	Unblock(record.Address) error
+	AwaitLatestMap() error
+}
+
+// Volume is all that the protocol needs of one volume.
+type Volume interface {
+	Records
+	Image
+	Blocklist
+	Sleep(duration time.Duration, awaiting string) error
+}
+
+// Fencer holds the protocol's settings. It keeps no state that safety depends on.
+type Fencer struct {
+	// TakeoverAfter is how long a holder may be silent before another node can take its volume.
+	TakeoverAfter time.Duration
+	// Heartbeat reports on a node's heartbeat. Where it is nil, no holder counts as silent.
+	Heartbeat func(node string) record.Heartbeat
+	// Reported, which may be nil, returns what a node's heartbeat says is wrong with a volume there.
+	Reported func(node, handle string) volume.Health
+	// Observers hear of each refusal and fence. They must not block.
+	Observers []func(Event)
+	// Clock is time.Now where it is nil.
+	Clock func() time.Time
+
+	repairs sightings
+}
+
+func (f *Fencer) now() time.Time {
+	if f.Clock != nil {
+		return f.Clock()
+	}
+	return time.Now()
+}
+
+// stamp is the time as records hold it.
+func (f *Fencer) stamp() time.Time { return f.now().UTC().Truncate(time.Millisecond) }
+
+func (f *Fencer) heartbeatOf(node string) record.Heartbeat {
+	if f.Heartbeat == nil {
+		return record.Heartbeat{}
+	}
+	return f.Heartbeat(node)
+}
+
+// errAgain says that a step is done and that the record must be read anew.
+var errAgain = errors.New("read the record again")
+
+// Update applies change to the record and stores it, starting over whenever
+// somebody else was quicker. It returns the record as it was stored.
+func Update(records Records, change func(*record.Record) error) (*record.Record, error) {
+	for {
+		rec, err := records.Load()
+		if err != nil {
+			return nil, err
+		}
+		if err = change(rec); err == nil {
+			err = records.Save(rec)
+		}
+		if !errors.Is(err, record.ErrConflict) && !errors.Is(err, errAgain) {
+			return rec, err
+		}
+	}
+}
+
+// saveAndRepeat stores a step on the way, and has Update start over.
+func saveAndRepeat(records Records, rec *record.Record) error {
+	if err := records.Save(rec); err != nil {
+		return err
+	}
+	return errAgain
+}

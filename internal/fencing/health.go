@@ -1,0 +1,112 @@
+package fencing
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// A holder is reported as silent after five missed heartbeats.
+const reportSilenceAfter = 10 * time.Second
+
+// Examinable is a volume, with what else in its cluster can stop its I/O.
+type Examinable interface {
+	Volume
+	// CheckSpace gives ErrExhausted if a pool of the volume is full.
+	CheckSpace() error
+	// HostEntry returns the blocklist entry that covers every client of a host, or "".
+	HostEntry(host string) (string, error)
+}
+
+// Examine returns what is wrong with a volume, as Ceph shows it. It changes nothing.
+func (f *Fencer) Examine(v Examinable) (health volume.Health, err error) {
+	_, err = Update(v, func(rec *record.Record) error {
+		health = nil
+		users, err := v.Users()
+		if errors.Is(err, volume.ErrNotFound) {
+			health.Add(volume.DataLoss, volume.ImageMissing, fmt.Sprintf("image %s was removed behind Palisade's back", rec.Spec))
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		strangers, err := identify(v, rec, users)
+		if err != nil {
+			return err
+		}
+		for _, stranger := range strangers {
+			if rec.Judge(stranger, 0) == record.ThirdParty {
+				health.Add(volume.Degraded, volume.ForeignClient, rec.InForeignUse(stranger.User).Error())
+			}
+		}
+		if err := v.CheckSpace(); errors.Is(err, volume.ErrExhausted) {
+			health.Add(volume.Degraded, volume.PoolFull, err.Error())
+		} else if err != nil {
+			return err
+		}
+		for _, holder := range rec.Holders {
+			if err := f.examineHolder(v, holder, users, &health); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return health, err
+}
+
+func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []record.User, health *volume.Health) error {
+	beat := f.heartbeatOf(holder.Node)
+	who := fmt.Sprintf("node %q (%s)", holder.Node, holder.Describe(beat))
+	switch holder.State {
+	case record.Revoking:
+		health.Add(volume.Inaccessible, volume.FenceUnconfirmed, fmt.Sprintf("the fence of %s is not confirmed yet: %s", who, holder.Reason))
+	case record.Released:
+		health.Add(volume.Degraded, volume.MappingFenced, fmt.Sprintf("%s was fenced and is not unpublished yet: %s", who, holder.Reason))
+	case record.Granted:
+		if beat.Silence >= min(reportSilenceAfter, f.TakeoverAfter) && beat.Silence > 0 {
+			health.Add(volume.Degraded, volume.HolderSilent, who+" holds the volume and sends no heartbeat")
+			if err := examineHost(v, holder, health); err != nil {
+				return err
+			}
+		} else if f.Reported != nil {
+			for _, condition := range f.Reported(holder.Node, holder.Handle) {
+				health.Add(condition.Severity, condition.Reason, fmt.Sprintf("on node %q, %s", holder.Node, condition.Message))
+			}
+		}
+		if holder.Client == nil || holder.Watching(users) {
+			return nil
+		}
+		listing, err := v.BlocklistStatus(holder.Client.Address)
+		switch {
+		case err != nil:
+			return err
+		case listing != record.Unlisted:
+			health.Add(volume.Inaccessible, volume.MappingFenced, "Ceph has blocklisted the client of "+who+": restart its pod")
+		case holder.Access.ReadOnly: // readers keep no watch
+		case beat.Known && beat.Age < reportSilenceAfter:
+			health.Add(volume.Degraded, volume.HolderSilent, fmt.Sprintf(
+				"node %q is alive, but its client %s no longer watches the image: the mapping has died or hangs, so restart its pod",
+				holder.Node, holder.Client.Address))
+		default:
+			health.Add(volume.Degraded, volume.HolderSilent, "the client of "+who+" no longer watches the image")
+		}
+	}
+	return nil
+}
+
+// examineHost looks for an entry that Palisade never makes, and that silences a whole node.
+func examineHost(v Examinable, holder record.Holder, health *volume.Health) error {
+	if holder.Client == nil {
+		return nil
+	}
+	entry, err := v.HostEntry(holder.Client.Address.Host())
+	if entry != "" {
+		health.Add(volume.Inaccessible, volume.HostBlocklisted, fmt.Sprintf(
+			"Ceph's blocklist has the entry %s, which is not Palisade's and covers all of node %q: "+
+				"find out who fenced the node before you remove it", entry, holder.Node))
+	}
+	return err
+}

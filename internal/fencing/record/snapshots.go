@@ -1,0 +1,63 @@
+package record
+
+import (
+	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Snapshot returns the snapshot with that token, in any state, or nil.
+func (r *Record) Snapshot(token string) *volume.Snapshot {
+	return r.findSnapshot(func(s volume.Snapshot) bool { return s.Token == token })
+}
+
+// SnapshotNamed returns the snapshot of that name that has not been deleted, or nil.
+func (r *Record) SnapshotNamed(name string, forClone bool) *volume.Snapshot {
+	return r.findSnapshot(func(s volume.Snapshot) bool {
+		return s.Name == name && s.ForClone == forClone && s.State != volume.SnapshotDeleted
+	})
+}
+
+// AbandonSnapshots deletes the snapshots that nobody has been told about, as the volume's deletion ends their calls.
+func (r *Record) AbandonSnapshots() {
+	for i, snapshot := range r.Snapshots {
+		if snapshot.ForClone || snapshot.State == volume.SnapshotCreating {
+			r.Snapshots[i].State = volume.SnapshotDeleted
+		}
+	}
+}
+
+// ForgetSnapshot drops a snapshot that is gone from Ceph, unless ReclaimSnapshot has since said that it may be back.
+func (r *Record) ForgetSnapshot(removed volume.Snapshot) {
+	r.Snapshots = slices.DeleteFunc(r.Snapshots, func(s volume.Snapshot) bool {
+		return s.Token == removed.Token && s.Created.Equal(removed.Created)
+	})
+}
+
+// ReclaimSnapshot is for a call that may have made a snapshot after it was deleted. Only what the record lists is ever
+// removed from Ceph, so it lists the snapshot again. It reports whether the snapshot was deleted.
+func (r *Record) ReclaimSnapshot(late volume.Snapshot, now time.Time) bool {
+	if known := r.Snapshot(late.Token); known == nil {
+		r.Snapshots = append(r.Snapshots, late)
+	} else if known.State != volume.SnapshotDeleted {
+		return false
+	}
+	entry := r.Snapshot(late.Token)
+	entry.State, entry.Created = volume.SnapshotDeleted, now
+	return true
+}
+
+func (r *Record) findSnapshot(match func(volume.Snapshot) bool) *volume.Snapshot {
+	if i := slices.IndexFunc(r.Snapshots, match); i >= 0 {
+		return &r.Snapshots[i]
+	}
+	return nil
+}
+
+// ReadersBefore returns the holders from before that epoch that may have a read-only mapping.
+func (r *Record) ReadersBefore(epoch uint64) []Holder {
+	return slices.DeleteFunc(slices.Clone(r.Holders), func(h Holder) bool {
+		return !h.Access.ReadOnly || h.State == Released || h.Epoch >= epoch
+	})
+}

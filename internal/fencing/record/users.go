@@ -1,0 +1,91 @@
+package record
+
+import "slices"
+
+// User is a client that watches an image, holds its lock, or both.
+type User struct {
+	Address Address
+	// Name is Ceph's, as in client.4123.
+	Name     string
+	Watching bool
+	Locking  bool
+	LockID   string
+	// Kernel is set for krbd, which its watch and lock cookies give away.
+	Kernel bool
+}
+
+// ForeignClient is a user that the record does not list, with what Ceph says about it.
+type ForeignClient struct {
+	User
+	Blocklisted bool
+	// Controller is set for a Palisade controller's connection, and Answers if it replied to a ping.
+	Controller bool
+	Answers    bool
+	Mirror     bool
+}
+
+// Verdict is what to do about a stranger.
+type Verdict int
+
+// The verdicts.
+const (
+	// Harmless strangers are not users of the volume.
+	Harmless Verdict = iota
+	// DeadController is a controller's connection that went silent with the image open.
+	DeadController
+	// Leftover is one of our nodes' unregistered clients, or a blocklisted client's lock.
+	Leftover
+	// ThirdParty clients are never fenced unless an operator names them.
+	ThirdParty
+)
+
+// ForeignClients returns the users that the record does not account for.
+func (r *Record) ForeignClients(users []User) []User {
+	return slices.DeleteFunc(slices.Clone(users), func(u User) bool {
+		return r.find(func(h Holder) bool { return h.Uses(u.Address) }) != nil ||
+			!u.Locking && slices.Contains(r.Departed, u.Address)
+	})
+}
+
+// Judge decides about a stranger. Staging is the epoch of the holder that is
+// about to map, if any: what its earlier attempts left is not a map under way.
+func (r *Record) Judge(s ForeignClient, staging uint64) Verdict {
+	switch {
+	case s.Blocklisted && !s.Locking, s.Mirror && !s.Locking, s.Controller && s.Answers:
+		return Harmless
+	case s.Controller:
+		return DeadController
+	case s.Blocklisted, slices.Contains(r.Departed, s.Address):
+		return Leftover
+	}
+	intents := r.intentsOf(s.User)
+	switch {
+	case len(intents) == 0:
+		return ThirdParty
+	case slices.ContainsFunc(intents, func(i Intent) bool { return r.underWay(i, staging) }):
+		return Harmless
+	}
+	return Leftover
+}
+
+// CondemnLeftover adds a leftover to the clients that must be fenced. An intent accounts for one client only.
+func (r *Record) CondemnLeftover(s ForeignClient, staging uint64) {
+	target := Target{Client: Client{Address: s.Address}, Reason: "it was gone or blocklisted, and still held the lock"}
+	intents := slices.DeleteFunc(r.intentsOf(s.User), func(i Intent) bool { return r.underWay(i, staging) })
+	if len(intents) > 0 {
+		target.Node, target.Reason = intents[0].Node, "its node mapped the image and never registered"
+		r.Withdraw(intents[0].Node, intents[0].Epoch)
+	}
+	r.Condemn(target)
+}
+
+// underWay reports whether the intent's client may yet register.
+func (r *Record) underWay(intent Intent, staging uint64) bool {
+	return intent.Epoch != staging && r.granted(intent.Epoch) != nil
+}
+
+func (r *Record) intentsOf(user User) []Intent {
+	return slices.DeleteFunc(slices.Clone(r.Intents), func(i Intent) bool {
+		return !user.Kernel || i.Host != user.Address.Host()
+	})
+}

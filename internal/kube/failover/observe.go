@@ -1,0 +1,180 @@
+package failover
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/kube"
+)
+
+// watchesAfter is the silence from which a node's watches are read, in time for lostLinkAfter.
+const watchesAfter = lostLinkAfter - 15*time.Second
+
+// observer is what a controller remembers from one round to the next. It is for one goroutine.
+type observer struct {
+	// seen starts again after each gap in what the controller could see, and ages never does.
+	seen, ages stopwatches
+	recovery   recovery
+	holdings   *holdings
+	// deaths is by handle.
+	deaths map[string]deathCount
+}
+
+type deathCount struct {
+	count   int
+	lastPod types.UID
+	last    time.Time
+}
+
+// recovery is how much longer the cluster is given to get over a time in which most nodes looked dead: as long as that
+// lasted, up to unknownAfter. So a moment's doubt costs a real failover only a moment.
+type recovery time.Duration
+
+func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
+	if _, most := mostLookDead(nodes); most {
+		return min(r+recovery(elapsed), recovery(unknownAfter))
+	}
+	return max(r-recovery(elapsed), 0)
+}
+
+// observe waits for nothing: it reads only what is in memory.
+func (c *Controller) observe(ctx context.Context) Observation {
+	o := Observation{
+		Objects: c.Cluster.Objects(), Driver: c.Driver, Enabled: c.Enabled, After: c.After, Now: time.Now(),
+		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{},
+	}
+	// A long gap between rounds means that this controller was frozen.
+	gap := o.Now.Sub(c.seen.now)
+	c.seen.nextRound(o.Now, !o.APIWorks || gap > probeTimeout)
+	c.ages.nextRound(o.Now, false)
+
+	for _, pod := range o.Pods {
+		if terminating(pod) {
+			o.TerminatingFor[pod.UID] = c.seen.elapsed(true, condition{what: "terminating", subject: string(pod.UID)})
+		}
+	}
+	o.Nodes, o.LeaseOverdue = c.observeNodes(ctx, o.Objects)
+	o.Returned = c.observeArrivals(o)
+	x := newIndex(o)
+	for i, node := range o.Nodes {
+		c.observeVolumes(ctx, x, node)
+		o.Nodes[i].HasLapsed = c.hasLapsed(node, o.CephWorks)
+	}
+	c.holdings.forgetUnwanted(o.Now)
+	maps.DeleteFunc(c.deaths, func(_ string, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
+	c.recovery = c.recovery.advance(o.Nodes, min(gap, probeTimeout))
+	o.Recovering = c.recovery > 0
+	return o
+}
+
+// observeNodes returns the nodes that run the plugin, and says of every node whether its Lease is overdue.
+func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes []Node, leaseOverdue map[string]bool) {
+	selector := c.PluginLabels.AsSelectorPreValidated()
+	lacksPlugin := func(node *corev1.Node) bool { return !selector.Matches(labels.Set(node.Labels)) }
+	var machines map[string]Machine
+	if c.Enabled {
+		machines = c.Cluster.Machines(ctx, slices.DeleteFunc(slices.Clone(objects.AllNodes), lacksPlugin))
+	}
+	leases := map[string]*coordinationv1.Lease{}
+	for _, lease := range objects.Leases {
+		leases[lease.Name] = lease
+	}
+	leaseOverdue = map[string]bool{}
+	for _, object := range objects.AllNodes {
+		name := object.Name
+		node := c.observeLease(object, leases[name])
+		leaseOverdue[name] = node.leaseOverdue()
+		if lacksPlugin(object) {
+			continue
+		}
+		node.Machine, node.HeartbeatSilent, node.Volumes = machines[name], c.storage.Silence(name), map[string]VolumeState{}
+		node.ReadinessFor = c.seen.elapsed(true, condition{"readiness", name, string(readiness(object))})
+		node.HealthyFor = c.seen.elapsed(node.healthy(), condition{what: "healthy", subject: name})
+		nodes = append(nodes, node)
+	}
+	return nodes, leaseOverdue
+}
+
+func (c *Controller) observeLease(object *corev1.Node, lease *coordinationv1.Lease) Node {
+	node := Node{Node: object, LeaseDuration: defaultLeaseDuration}
+	if lease != nil {
+		node.LeaseVersion = lease.ResourceVersion
+		if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
+			node.LeaseDuration = time.Duration(*seconds) * time.Second
+		}
+	}
+	sameLease := condition{"lease", node.Name, node.LeaseVersion}
+	node.LeaseSilent, node.LeaseAge = c.seen.elapsed(true, sameLease), c.ages.elapsed(true, sameLease)
+	return node
+}
+
+// observeVolumes fills in node.Volumes.
+func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
+	troubled := !node.healthy() || kube.HasTaint(node.Node, TaintKey(c.Driver))
+	dead := c.storage.Dead(node.Name)
+	for _, group := range x.groupsOn(node) {
+		inFlux := len(group.Pods) == 0 || slices.ContainsFunc(group.Pods, func(pod *corev1.Pod) bool {
+			return pod.Status.Phase != corev1.PodRunning || terminating(pod)
+		})
+		for _, v := range group.Volumes {
+			state := VolumeState{Dead: dead[v.Handle]}
+			if x.CephWorks && (troubled || inFlux) {
+				state.Holding, state.Read = c.holdings.latest(ctx, node.Name, v, node.HeartbeatSilent >= watchesAfter)
+			}
+			state.LapsedFor = c.seen.elapsed(state.Watch == record.WatchLapsed, condition{"lapsed", node.Name, v.Handle})
+			state.AbandonedFor = c.seen.elapsed(len(group.Pods) == 0, condition{"abandoned", node.Name, v.Handle})
+			if i := slices.IndexFunc(group.Pods, func(pod *corev1.Pod) bool { return state.deadFor(pod) && !terminating(pod) }); i >= 0 {
+				state.DeadFor = c.ages.elapsed(true, condition{"dead", node.Name, v.Handle})
+				state.Deaths = c.countDeath(v.Handle, group.Pods[i].UID, state.DeadFor == 0)
+			}
+			node.Volumes[v.Handle] = state
+		}
+	}
+}
+
+// observeArrivals goes by when a pod was made: the scheduler may bind an older one to a node that it chose before the taint.
+func (c *Controller) observeArrivals(o Observation) (returned map[types.UID]bool) {
+	taintedFor := map[string]time.Duration{}
+	for _, node := range o.Nodes {
+		taintedFor[node.Name] = c.seen.elapsed(kube.HasTaint(node.Node, TaintKey(c.Driver)), condition{what: "tainted", subject: node.Name})
+	}
+	returned = map[types.UID]bool{}
+	for _, pod := range o.Pods {
+		if pod.Status.Phase == corev1.PodPending {
+			returned[pod.UID] = c.seen.elapsed(true, condition{what: "pending", subject: string(pod.UID)}) < taintedFor[pod.Spec.NodeName]
+		}
+	}
+	return returned
+}
+
+func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
+	spell := condition{what: "has lapsed", subject: node.Name}
+	lapsed := c.ages.ran(spell)
+	if cephWorks {
+		states := slices.Collect(maps.Values(node.Volumes))
+		allRead := !slices.ContainsFunc(states, func(s VolumeState) bool { return !s.Read })
+		lapsed = lapsed || allRead && slices.ContainsFunc(states, VolumeState.lapsed)
+		lapsed = lapsed && node.HeartbeatSilent >= watchesAfter && !node.watches()
+	}
+	c.ages.elapsed(lapsed, spell)
+	return lapsed
+}
+
+// countDeath counts each pod once, as a plugin that restarts reports the same death anew.
+func (c *Controller) countDeath(handle string, pod types.UID, firstSeen bool) int {
+	deaths := c.deaths[handle]
+	if firstSeen && deaths.lastPod != pod {
+		deaths.count++
+	}
+	deaths.lastPod, deaths.last = pod, time.Now()
+	c.deaths[handle] = deaths
+	return deaths.count
+}

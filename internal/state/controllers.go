@@ -1,0 +1,99 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+const (
+	// A controller counts as dead once it has not announced its connection for controllerPatience.
+	controllerPatience = 5 * ceph.AnnounceInterval
+	// After an outage it needs time to reconnect.
+	patienceAfterOutage = 15 * time.Second
+	// Two readings that are further apart than longestGap have had an outage between them.
+	longestGap     = 2 * time.Second
+	controllerPoll = 200 * time.Millisecond
+
+	pingTimeout = 2 * time.Second
+	// maxPings is for a live controller whose connection alone is dead. Each takes a second or more.
+	maxPings = 10
+)
+
+// Maintenance returns the volume's pool on the connection that changes images.
+func (v *Volume) Maintenance() (*ceph.Pool, error) { return MaintenancePool(v.Session, v.ID.Place) }
+
+// MaintenancePool opens a pool on the connection that changes images. Its
+// address goes on record first, so that nobody takes it for a foreign client.
+func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
+	link, err := s.MaintenanceLink(place.Cluster, func(s *ceph.Session, address record.Address) error {
+		return Controllers.Put(s, ClientKey(place.Cluster, address), Connection{Address: address, Since: time.Now().UTC()})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return link.Pool(place)
+}
+
+// AtWork waits to see whether a controller is still using its connection. Silence counts only while Ceph takes
+// writes to the object in which that would show, so an outage makes no controller look dead.
+func AtWork(s *ceph.Session, cluster string, address record.Address, awaiting string) (bool, error) {
+	key, patience := ClientKey(cluster, address), controllerPatience
+	since := time.Now()
+	first, err := Controllers.Get(s, key)
+	if err != nil {
+		return false, err
+	}
+	for last := since; ; {
+		if err := Controllers.Touch(s); err != nil {
+			return false, err
+		}
+		if row, err := Controllers.Get(s, key); err != nil || row.stored != first.stored {
+			return err == nil, err
+		}
+		now := time.Now()
+		if now.Sub(last) > longestGap {
+			since, patience = now, patienceAfterOutage
+		} else if s.Client().UnansweredWithin(patienceAfterOutage) {
+			patience = patienceAfterOutage
+		}
+		if last = now; now.Sub(since) >= patience {
+			return false, nil
+		}
+		if err := s.Sleep(controllerPoll, awaiting); err != nil {
+			return false, err
+		}
+	}
+}
+
+// Abandoned waits to see whether a controller's connection, which has missed a ping, will never let go of the image.
+// One that is only reconnecting is not.
+func (v *Volume) Abandoned(address record.Address) (bool, error) {
+	for range maxPings {
+		atWork, err := AtWork(v.Session, v.ID.Cluster, address, "another controller, "+string(address)+", to finish with the image")
+		if err != nil {
+			return false, err
+		}
+		if open, answers, err := v.PingClient(address); !open || answers || err != nil {
+			return false, err
+		}
+		if !atWork {
+			break
+		}
+	}
+	return true, nil
+}
+
+// PingClient reports whether a client has the image open or locked, and whether it answers.
+func (v *Volume) PingClient(address record.Address) (open, answers bool, err error) {
+	answered, err := v.Ping(pingTimeout)
+	if err != nil {
+		return false, false, err
+	}
+	users, err := v.Users()
+	i := slices.IndexFunc(users, func(u record.User) bool { return u.Address == address })
+	return i >= 0, i >= 0 && slices.Contains(answered, users[i].Name), err
+}

@@ -1,0 +1,70 @@
+package state
+
+import (
+	"errors"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Survey reads many volumes for a listing, which one that cannot be read must not end.
+type Survey struct {
+	session *ceph.Session
+	// silent holds the pools that gave no answer. Asking again for each of their volumes would outlast the listing.
+	silent map[volume.Place]error
+}
+
+// NewSurvey returns a survey for one listing.
+func NewSurvey(s *ceph.Session) *Survey { return &Survey{session: s, silent: map[volume.Place]error{}} }
+
+// Try runs read for a volume's or snapshot's handle. Problem is why that one cannot be read.
+// Err is ErrNotFound, or else ends the listing.
+func (s *Survey) Try(handle string, read func() error) (problem, err error) {
+	place, known := s.placeOf(handle)
+	if silence := s.silent[place]; silence != nil {
+		return silence, nil
+	}
+	switch err := read(); {
+	case err == nil, errors.Is(err, volume.ErrNotFound):
+		return nil, err
+	case s.session.Context().Err() != nil, errors.Is(err, ceph.Blocklisted):
+		return nil, err
+	case known && errors.Is(err, volume.ErrUnavailable):
+		s.silent[place] = err
+		return err, nil
+	default:
+		return err, nil
+	}
+}
+
+func (s *Survey) placeOf(handle string) (place volume.Place, known bool) {
+	if id, err := volume.ParseID(handle); err == nil {
+		return id.Place, true
+	}
+	if id, err := volume.ParseSnapshotID(handle); err == nil {
+		return id.Volume.Place, true
+	}
+	if inherited, ok := cephcsi.ParseHandle(handle); ok {
+		return volume.Place{Cluster: inherited.Cluster, Pool: inherited.Pool}, true
+	}
+	binding, err := Bindings.Get(s.session, handle)
+	return binding.Value.Volume.Place, err == nil && binding.Exists()
+}
+
+// Unreadable is the health of a volume that cannot be read for that reason.
+func Unreadable(problem error) volume.Health {
+	reason := volume.CephUnreachable
+	switch {
+	case errors.Is(problem, record.ErrUnreadable):
+		reason = volume.RecordUnreadable
+	case errors.Is(problem, ErrOtherStatePool):
+		reason = volume.OtherStatePool
+	case errors.Is(problem, ceph.ErrHostBlocklisted):
+		reason = volume.HostBlocklisted
+	case errors.Is(problem, volume.ErrDenied):
+		reason = volume.AccessDenied
+	}
+	return volume.Health{{Severity: volume.Inaccessible, Reason: reason, Message: problem.Error()}}
+}
