@@ -87,7 +87,7 @@ bench: deps-lab deps-guests build
 		$(if $(OTHER),-other='$(abspath $(OTHER))') $(TESTFLAGS)
 
 fuzz: deps-build
-	@for package in ./internal/ceph ./internal/fencing/record ./internal/volume; do \
+	@for package in ./internal/ceph ./internal/ceph/entity ./internal/fencing/record ./internal/volume; do \
 		for target in $$($(GO) test -trimpath -list ^Fuzz $$package | grep ^Fuzz); do \
 			$(GO) test -trimpath -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit; \
 		done; \

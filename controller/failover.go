@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -31,7 +30,7 @@ func (f FailoverStorage) Release(ctx context.Context, handle, node, reason strin
 	return ceph.Do(ctx, f.Service.ceph, nil, func(session *ceph.Session) error {
 		v, err := state.Open(session, handle)
 		if err != nil {
-			return ignoreNotFound(err)
+			return volume.IgnoreNotFound(err)
 		}
 		return f.Service.fencer.Release(v, volume.NodeID(node, f.Instance), handle, reason)
 	})
@@ -49,7 +48,7 @@ func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withW
 	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (record.Holding, error) {
 		v, rec, err := state.Read(session, handle)
 		if err != nil {
-			return record.Holding{}, ignoreNotFound(err)
+			return record.Holding{}, volume.IgnoreNotFound(err)
 		}
 		holding := rec.Holding(id, handle)
 		if !withWatch {
@@ -59,7 +58,7 @@ func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withW
 		if err == nil {
 			holding.Watch = rec.WatchOf(id, handle, users)
 		}
-		return holding, ignoreNotFound(err)
+		return holding, volume.IgnoreNotFound(err)
 	})
 }
 
@@ -90,11 +89,4 @@ func (f FailoverStorage) Problem(ctx context.Context, handle string) (string, er
 		}
 		return strings.Join(messages, "; "), err
 	})
-}
-
-func ignoreNotFound(err error) error {
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
-	}
-	return err
 }

@@ -1,13 +1,11 @@
 package driver
 
 import (
-	"errors"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -21,6 +19,7 @@ var codeOf = map[volume.Kind]codes.Code{
 	volume.ErrOutOfRange:  codes.OutOfRange,
 	volume.ErrDenied:      codes.PermissionDenied,
 	volume.ErrBusy:        codes.Aborted,
+	volume.ErrConflict:    codes.Aborted,
 	volume.ErrUnavailable: codes.Unavailable,
 
 	volume.ErrUnauthenticated: codes.Unauthenticated,
@@ -31,11 +30,7 @@ func statusOf(err error) error {
 		return err
 	}
 	code, known := codeOf[volume.KindOf(err)]
-	switch {
-	case known:
-	case errors.Is(err, record.ErrConflict):
-		code = codes.Aborted
-	default:
+	if !known {
 		code = codes.Internal
 	}
 	return status.Error(code, strings.ReplaceAll(strings.ToValidUTF8(err.Error(), "?"), "\n", "; "))

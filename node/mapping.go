@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
@@ -32,7 +33,7 @@ func (o *operation) mapVolume(a *attachment) error {
 				return cleared, fmt.Errorf("volume %s cannot be staged for writing: %w", o.handle, err)
 			}
 		}
-		if err := v.Pool.PinSettings(v.ID.Image); err != nil {
+		if err := v.Image().PinSettings(); err != nil {
 			return cleared, err
 		}
 		if cleared.request, err = mapRequest(v, options, readOnly); err != nil {
@@ -43,11 +44,11 @@ func (o *operation) mapVolume(a *attachment) error {
 		}
 		kernel := cleared.mounter == volume.KRBD
 		if kernel || cleared.request.WantsEncryption() { // otherwise librbd takes each OSD as it is
-			if cleared.request.Msgr1OSDs, err = v.Pool.OSDsWithoutMsgr2(); err != nil {
+			if cleared.request.Msgr1OSDs, err = v.Pool.Link.OSDsWithoutMsgr2(); err != nil {
 				return cleared, err
 			}
 		}
-		boot.Host = v.Pool.Address().Host() // as the volume's cluster sees this node
+		boot.Host = v.Pool.Link.Address().Host() // as the volume's cluster sees this node
 		cleared.ticket, err = o.fencer.BeginStage(v, fencing.Staging{
 			Node: o.config.NodeID, Handle: o.handle, Boot: boot, Kernel: kernel, Replay: replay,
 		})
@@ -64,7 +65,7 @@ func (o *operation) mapVolume(a *attachment) error {
 	failpoint.Reach("stage.begun")
 
 	o.step("mapping the image")
-	a.Device, err = o.mapperOf(a).Map(a.Mapping, cleared.request, func(address record.Address) error {
+	a.Device, err = o.mapperOf(a).Map(a.Mapping, cleared.request, func(address entity.Address) error {
 		a.Address = address
 		if err := o.state.save(a); err != nil {
 			return err
@@ -86,16 +87,16 @@ func mapRequest(v *state.Volume, options volume.NodeOptions, readOnly bool) (req
 	if request.Login, err = v.Session.Login(v.ID.Cluster); err != nil {
 		return request, err
 	}
-	if request.Image, err = v.Pool.ImageName(v.ID.Image); err != nil {
+	if request.Image, err = v.Image().Name(); err != nil {
 		return request, err
 	}
 	if request.Image == "" {
 		return request, volume.ErrNotFound.Errorf(`the image of volume %s was removed or moved to the trash by hand: see "rbd trash ls %s"`, v.ID, v.Pool.Name)
 	}
-	if request.Monitors, err = v.Pool.Monitors(); err != nil {
+	if request.Monitors, err = v.Pool.Link.Monitors(); err != nil {
 		return request, err
 	}
-	defaults, err := v.Pool.MapDefaults(v.ID.Image)
+	defaults, err := v.Image().MapDefaults()
 	if err != nil {
 		return request, err
 	}

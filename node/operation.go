@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -124,7 +126,7 @@ func (s *Service) secretsFor(handle string, sent ceph.Secrets) ceph.Secrets {
 // inCeph runs work on the volume in Ceph.
 func inCeph[T any](ctx context.Context, o *operation, work func(*state.Volume) (T, error)) (T, error) {
 	value, err := ceph.Run(ctx, o.config.Ceph, o.secrets, func(session *ceph.Session) (none T, _ error) {
-		v, err := state.Open(session, o.handle)
+		v, err := catalog.Open(session, o.handle)
 		if err != nil {
 			return none, err
 		}
@@ -164,7 +166,7 @@ var errRevoked = fmt.Errorf("the volume was taken from this node: %w", datapath.
 
 // inspect reads the record, and checks the node's mapping against it, if there is one.
 func (o *operation) inspect(ctx context.Context) (standing, error) {
-	var address record.Address
+	var address entity.Address
 	var broken error
 	if a := o.attached; a != nil && a.Device != "" {
 		address, broken = a.Address, o.mapperOf(a).Check(a.Mapping, a.Device)

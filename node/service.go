@@ -117,7 +117,7 @@ func (s *Service) Ready() error {
 
 // NodeGetInfo returns the node's id, topology and volume limit.
 func (s *Service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	if err := s.Ready(); errors.Is(err, volume.ErrExists) {
+	if err := s.Ready(); errors.Is(err, heartbeat.ErrNodeIDInUse) {
 		return nil, err
 	}
 	return &csi.NodeGetInfoResponse{

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -39,7 +40,7 @@ type attachment struct {
 	Mounter     volume.Mounter     `json:"mounter"`
 	Mapping     string             `json:"mapping"`
 	Ticket      record.Ticket      `json:"ticket"`
-	Address     record.Address     `json:"address,omitempty"`
+	Address     entity.Address     `json:"address,omitempty"`
 	Device      blockdev.Device    `json:"device,omitempty"`
 	Targets     []target           `json:"targets,omitempty"`
 	// Promised is set from a successful staging until the call to unstage. The kubelet will not stage again meanwhile.

@@ -11,6 +11,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const tornDownInterval = time.Minute
@@ -47,7 +48,7 @@ func (s *Service) noteTornDown(session *ceph.Session) error {
 		switch err := state.NoteTornDown(session, row); {
 		case err == nil:
 			slog.Info("reported that a fenced mapping is gone", "volume", row.Value.Volume, "client", row.Value.Address)
-		case !errors.Is(err, record.ErrConflict):
+		case !errors.Is(err, volume.ErrConflict):
 			return err
 		}
 	}

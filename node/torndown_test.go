@@ -3,6 +3,7 @@ package node
 import (
 	"testing"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
@@ -22,7 +23,7 @@ func TestIsGone(t *testing.T) {
 		"its address in the state":       {client: named, state: attachment{Address: ours}},
 		"its name in the state":          {client: named, state: attachment{Mapping: "a"}},
 		"its mapper, with no state":      {client: named, remains: a},
-		"its kernel client":              {client: named, remains: datapath.Remains{KernelClients: []record.Address{ours}}},
+		"its kernel client":              {client: named, remains: datapath.Remains{KernelClients: []entity.Address{ours}}},
 		"no name, and nothing left":      {client: nameless, gone: true},
 		"no name, a known mapping":       {client: nameless, state: other, remains: b, gone: true},
 		"no name, an unknown mapping":    {client: nameless, remains: b},

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/palisade-csi/palisade/internal/admin"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -39,7 +39,7 @@ A client that is not Palisade's is fenced only when --client names it.
 			if !cmd.Flags().Changed("client") {
 				return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) { return a.Release(cmd.Context(), args[0], node, reason) })
 			}
-			address, err := record.ParseAddress(client)
+			address, err := entity.ParseAddress(client)
 			if err == nil {
 				err = address.CheckSingle()
 			}

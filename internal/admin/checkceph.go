@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -226,7 +227,7 @@ func (d *Doctor) accountsToCheck(ctx context.Context, cluster string) ([]ceph.Ac
 		return nil, err
 	}
 	accounts, err := fromCluster(ctx, d.Admin, cluster, (*ceph.Link).Accounts)
-	if errors.Is(err, volume.ErrDenied) && !slices.ContainsFunc(d.Users, func(user string) bool { return user != login.User }) {
+	if volume.KeyRefused(err) && !slices.ContainsFunc(d.Users, func(user string) bool { return user != login.User }) {
 		return []ceph.Account{{User: login.User, Key: login.Key}}, nil
 	}
 	for _, user := range d.Users {
@@ -268,7 +269,7 @@ func (d *Doctor) probe(
 			if err != nil {
 				return err
 			}
-			return pool.ProbeWrite()
+			return probeWrite(pool)
 		})
 		// Any other error is the pool's, not the key's.
 		if errors.Is(err, volume.ErrDenied) {
@@ -278,4 +279,12 @@ func (d *Doctor) probe(
 		}
 	}
 	return lacks, silent, nil
+}
+
+// probeWrite returns ErrDenied unless the key may write to the pool. Its write is made to fail a comparison.
+func probeWrite(p *ceph.Pool) error {
+	if err := omap.Of(p, "palisade.probe").Swap("probe", "never set", ""); !errors.Is(err, volume.ErrConflict) {
+		return err
+	}
+	return nil
 }

@@ -123,8 +123,8 @@ func fixOf(keeper provision.Keeper, e entry) string {
 }
 
 func compareImage(v *state.Volume, e entry) (*Finding, error) {
-	name, nameErr := v.Pool.ImageName(v.ID.Image)
-	image, imageErr := v.Pool.Image(v.ID.Image)
+	name, nameErr := v.Image().Name()
+	image, imageErr := v.Image().Info()
 	rec, recordErr := v.Load()
 	if err := errors.Join(nameErr, imageErr, recordErr); err != nil || rec.Stored() != e.rec.Stored() {
 		return nil, err // a volume that is changing proves nothing

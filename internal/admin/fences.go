@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 )
@@ -29,7 +30,7 @@ var listings = map[record.BlocklistStatus]Listing{record.ListedForYears: Listed,
 
 // Fence is one entry of the ledger.
 type Fence struct {
-	Client    record.Address `json:"client"`
+	Client    entity.Address `json:"client"`
 	Cluster   string         `json:"cluster"`
 	Node      string         `json:"node,omitempty"`
 	Volume    string         `json:"volume,omitempty"`
@@ -71,7 +72,7 @@ type blocklist struct {
 }
 
 // listing returns ListingUnknown with the reason, or another listing and nil.
-func (b blocklists) listing(s *ceph.Session, cluster string, address record.Address) (Listing, error) {
+func (b blocklists) listing(s *ceph.Session, cluster string, address entity.Address) (Listing, error) {
 	list, read := b[cluster]
 	if !read {
 		var link *ceph.Link
@@ -83,7 +84,7 @@ func (b blocklists) listing(s *ceph.Session, cluster string, address record.Addr
 	if list.problem != nil {
 		return ListingUnknown, list.problem
 	}
-	return listings[list.BlocklistStatus(address)], nil
+	return listings[record.StatusIn(list.Blocklist, address, time.Now())], nil
 }
 
 func readFences(s *ceph.Session, wanted func(Fence) bool) ([]Fence, error) {
@@ -100,7 +101,7 @@ func readFences(s *ceph.Session, wanted func(Fence) bool) ([]Fence, error) {
 		}
 		if row.Err != nil {
 			cluster, address, _ := strings.Cut(row.Key, "/")
-			f = Fence{Client: record.Address(address), Cluster: cluster, Reason: row.Err.Error()}
+			f = Fence{Client: entity.Address(address), Cluster: cluster, Reason: row.Err.Error()}
 		} else if boots.Rebooted(noted) {
 			f.Gone, f.Proof = true, cmp.Or(f.Proof, state.Rebooted)
 		}

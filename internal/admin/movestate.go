@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -111,8 +112,8 @@ func (m *stateMove) planCluster(ctx context.Context, cluster string) error {
 			return nil, err
 		}
 		for _, pool := range pools {
-			ids, err := pool.ImageIDs()
-			if errors.Is(err, volume.ErrDenied) || errors.Is(err, volume.ErrUnavailable) {
+			ids, err := rbd.In(pool).ImageIDs()
+			if volume.KeyRefused(err) || errors.Is(err, volume.ErrUnavailable) {
 				unread[pool.Name] = err
 			} else if err != nil {
 				return nil, err

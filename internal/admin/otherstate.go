@@ -30,7 +30,7 @@ func (a *Admin) otherState(ctx context.Context, hasVolumes bool, nodes Nodes) (f
 	}
 	for _, name := range names {
 		other, err := a.peek(ctx, name)
-		if errors.Is(err, volume.ErrDenied) || errors.Is(err, volume.ErrUnavailable) {
+		if volume.KeyRefused(err) || errors.Is(err, volume.ErrUnavailable) {
 			continue
 		}
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
 // Plan is what a command would change. Making one changes nothing, which is all that --dry-run is.
@@ -32,7 +32,7 @@ type Step struct {
 	Action      string         `json:"action"`
 	Volume      string         `json:"volume,omitempty"`
 	Node        string         `json:"node,omitempty"`
-	Client      record.Address `json:"client,omitempty"`
+	Client      entity.Address `json:"client,omitempty"`
 	Description string         `json:"description"`
 	Done        bool           `json:"done"`
 	Error       string         `json:"error,omitempty"`

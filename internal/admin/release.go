@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -72,8 +73,8 @@ func (a *Admin) Release(ctx context.Context, name, node, why string) (*Plan, err
 	})
 }
 
-func (c Client) user() record.User {
-	return record.User{Address: c.Address, Name: c.Name, Watching: c.Watching, Locking: c.Locking, LockID: c.LockID, Kernel: c.Kernel}
+func (c Client) user() entity.User {
+	return entity.User{Address: c.Address, Name: c.Name, Watching: c.Watching, Locking: c.Locking, LockID: c.LockID, Kernel: c.Kernel}
 }
 
 func withWarden(e entry, work func(*fencing.Fencer, *state.Volume) error) func(*ceph.Session) error {
@@ -121,7 +122,7 @@ func (p *Plan) concludeRelease(nodes Nodes) {
 }
 
 // ReleaseClient plans to fence a client that is not Palisade's. It must be using the image, so a slip fences nobody.
-func (a *Admin) ReleaseClient(ctx context.Context, name string, address record.Address, why string) (*Plan, error) {
+func (a *Admin) ReleaseClient(ctx context.Context, name string, address entity.Address, why string) (*Plan, error) {
 	e, err := a.find(ctx, name, false)
 	if err = errors.Join(err, e.problem); err != nil {
 		return nil, err

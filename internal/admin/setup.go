@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -122,7 +123,7 @@ func (p *Plan) preparePools(link *ceph.Link, names []string) error {
 			if err != nil {
 				return err
 			}
-			return pool.Init()
+			return rbd.In(pool).Init()
 		}))
 	}
 	return nil

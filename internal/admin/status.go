@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/provision"
@@ -53,7 +54,7 @@ type Holder struct {
 	State  record.State   `json:"state"`
 	Since  time.Time      `json:"since"`
 	Access volume.Access  `json:"access"`
-	Client record.Address `json:"client,omitempty"`
+	Client entity.Address `json:"client,omitempty"`
 	// Alive is set if the node sends heartbeats.
 	Alive bool `json:"alive"`
 	// Reason says why the volume was taken from the node.
@@ -180,7 +181,7 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	return found, err
 }
 
-func clientOf(holder record.Holder) record.Address {
+func clientOf(holder record.Holder) entity.Address {
 	if holder.Client == nil {
 		return ""
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -70,7 +71,7 @@ func readIn(survey *state.Survey, s *ceph.Session, handle string) (entry, error)
 			e = entryOf(handle, v, rec)
 		case errors.Is(err, record.ErrUnreadable), errors.Is(err, state.ErrOtherStatePool):
 			e.problem = err
-			e.Image, err = v.Pool.ImageName(v.ID.Image)
+			e.Image, err = v.Image().Name()
 		}
 		return err
 	})
@@ -195,7 +196,7 @@ func unlisted(s *ceph.Session, name string) (found []entry, _ error) {
 			switch e, err := readImage(s, pool, image); {
 			case err == nil:
 				found = append(found, e)
-			case !errors.Is(err, volume.ErrNotFound) && !errors.Is(err, volume.ErrDenied):
+			case !errors.Is(err, volume.ErrNotFound) && !volume.KeyRefused(err):
 				errs = append(errs, err)
 			}
 		}
@@ -207,7 +208,7 @@ func unlisted(s *ceph.Session, name string) (found []entry, _ error) {
 }
 
 func readImage(s *ceph.Session, pool *ceph.Pool, image string) (entry, error) {
-	imageID, err := pool.ImageID(image)
+	imageID, err := rbd.In(pool).ImageID(image)
 	if err != nil || imageID == "" {
 		return entry{}, cmp.Or[error](err, volume.ErrNotFound)
 	}

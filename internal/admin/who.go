@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -41,7 +42,7 @@ const (
 
 // Client is a Ceph client that watches an image or holds its lock.
 type Client struct {
-	Address  record.Address `json:"address"`
+	Address  entity.Address `json:"address"`
 	Name     string         `json:"name"`
 	Owner    Owner          `json:"owner"`
 	Node     string         `json:"node,omitempty"`
@@ -114,7 +115,7 @@ func clientsOf(s *ceph.Session, e entry) ([]Client, error) {
 	return clients, nil
 }
 
-func ownerOf(rec *record.Record, strangers []record.ForeignClient, address record.Address) (owner Owner, node string) {
+func ownerOf(rec *record.Record, strangers []record.ForeignClient, address entity.Address) (owner Owner, node string) {
 	if rec == nil {
 		return OwnerUnknown, ""
 	}

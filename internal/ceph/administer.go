@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ceph/go-ceph/rbd"
-
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -49,11 +46,6 @@ func (l *Link) CreatePool(name string) error {
 		return err
 	}
 	return l.AwaitLatestMap()
-}
-
-// Init is "rbd pool init".
-func (p *Pool) Init() error {
-	return p.call("prepare pool "+p.Name+" for RBD", func() error { return rbd.PoolInit(p.io, false) })
 }
 
 // Account is a Ceph user, without "client.".
@@ -141,12 +133,4 @@ func (l *Link) ProbeFencing() error {
 		return err
 	}
 	return l.Unblock(l.address)
-}
-
-// ProbeWrite returns ErrDenied unless the key may write to the pool. Its write is made to fail a comparison.
-func (p *Pool) ProbeWrite() error {
-	if err := p.Table("palisade.probe").Swap("probe", "never set", ""); !errors.Is(err, record.ErrConflict) {
-		return err
-	}
-	return nil
 }

@@ -6,29 +6,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // MonitorCaps are the monitor caps that fencing needs.
 const MonitorCaps = `profile rbd, allow command "osd blocklist"`
 
-// An entry that ends sooner than this is not a fence.
-const shortestFence = 365 * 24 * time.Hour
-
 // Blocklist holds the expiry of each listed address.
-type Blocklist map[record.Address]time.Time
-
-// BlocklistStatus says whether the address is listed, and for long enough.
-func (b Blocklist) BlocklistStatus(address record.Address) record.BlocklistStatus {
-	switch until, listed := b[address]; {
-	case !listed:
-		return record.Unlisted
-	case time.Until(until) < shortestFence:
-		return record.ListedBriefly
-	}
-	return record.ListedForYears
-}
+type Blocklist map[entity.Address]time.Time
 
 // Blocklist reads the cluster's blocklist.
 func (l *Link) Blocklist() (Blocklist, error) {
@@ -51,7 +37,7 @@ func parseBlocklist(reply []byte) (Blocklist, error) {
 	}
 	blocklist := make(Blocklist, len(list.Blocklist))
 	for _, entry := range list.Blocklist {
-		address, err := record.ParseAddress(entry.Addr)
+		address, err := entity.ParseAddress(entry.Addr)
 		if err != nil {
 			continue // not a client's, so not one that we ask about
 		}
@@ -62,17 +48,17 @@ func parseBlocklist(reply []byte) (Blocklist, error) {
 	return blocklist, nil
 }
 
-// Block lists one client for FenceDuration. If it is listed already, Ceph
+// Block lists one client for BlocklistDuration. If it is listed already, Ceph
 // keeps the old expiry and still reports the new one: read the list back.
-func (l *Link) Block(address record.Address) error {
+func (l *Link) Block(address entity.Address) error {
 	// Ceph refuses an expiry that is not written as a float.
-	return l.changeBlocklist("add", address, json.Number(fmt.Sprintf("%.1f", FenceDuration.Seconds())))
+	return l.changeBlocklist("add", address, json.Number(fmt.Sprintf("%.1f", BlocklistDuration.Seconds())))
 }
 
 // Unblock takes a client off the blocklist.
-func (l *Link) Unblock(address record.Address) error { return l.changeBlocklist("rm", address, "") }
+func (l *Link) Unblock(address entity.Address) error { return l.changeBlocklist("rm", address, "") }
 
-func (l *Link) changeBlocklist(operation string, address record.Address, expire json.Number) error {
+func (l *Link) changeBlocklist(operation string, address entity.Address, expire json.Number) error {
 	if err := address.CheckSingle(); err != nil {
 		return volume.ErrInvalid.Errorf("%w", err)
 	}

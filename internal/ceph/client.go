@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -38,7 +38,7 @@ type Client struct {
 	mu     sync.Mutex
 	shared map[connKey]*sharedConn
 	// own holds the address of each maintenance connection that was announced.
-	own map[record.Address]bool
+	own map[entity.Address]bool
 	// stuck counts the maintenance connections that are retired and still in use.
 	stuck int
 	// hostBans is by cluster id.
@@ -78,7 +78,7 @@ type sharedConn struct {
 func NewClient(config Config) *Client {
 	return &Client{
 		Config: config, slots: make(chan struct{}, maxSessions), maintainers: make(chan struct{}, maxMaintainers),
-		shared: map[connKey]*sharedConn{}, own: map[record.Address]bool{}, hostBans: map[string]hostBan{},
+		shared: map[connKey]*sharedConn{}, own: map[entity.Address]bool{}, hostBans: map[string]hostBan{},
 	}
 }
 

@@ -18,12 +18,12 @@ import (
 
 	"github.com/ceph/go-ceph/rados"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// FenceDuration is how long a blocklist entry lasts. A fenced client can write again when it ends.
-const FenceDuration = 10 * 365 * 24 * time.Hour
+// BlocklistDuration is how long a blocklist entry lasts. A fenced client can write again when it ends.
+const BlocklistDuration = 10 * 365 * 24 * time.Hour
 
 type purpose int
 
@@ -72,7 +72,7 @@ var purposeOptions = map[purpose]map[string]string{
 type conn struct {
 	rados   *rados.Conn
 	login   Login
-	address record.Address
+	address entity.Address
 
 	blocklisted atomic.Bool
 	suspect     atomic.Bool
@@ -134,13 +134,13 @@ func (c *conn) newHandle(use purpose, extra map[string]string) (*rados.Conn, err
 }
 
 // addressOf fills a gap in go-ceph v0.30.
-func addressOf(handle *rados.Conn) (record.Address, error) {
+func addressOf(handle *rados.Conn) (entity.Address, error) {
 	var text *C.char
-	if err := result(C.rados_getaddrs(C.rados_t(handle.Cluster()), &text)); err != nil {
+	if err := Result(C.rados_getaddrs(C.rados_t(handle.Cluster()), &text)); err != nil {
 		return "", err
 	}
 	defer C.free(unsafe.Pointer(text))
-	address, err := record.ParseAddress(C.GoString(text))
+	address, err := entity.ParseAddress(C.GoString(text))
 	if err != nil {
 		return "", fmt.Errorf("own address: %w", err)
 	}

@@ -24,8 +24,8 @@ type coded interface {
 	ErrorCode() int
 }
 
-// errnoOf digs the errno out of a go-ceph error, or returns 0.
-func errnoOf(err error) syscall.Errno {
+// ErrnoOf digs the errno out of a go-ceph error, or returns 0.
+func ErrnoOf(err error) syscall.Errno {
 	if operation, ok := errors.AsType[rados.OperationError](err); ok { // it has no Unwrap
 		err = operation.OpError
 		for _, step := range operation.StepErrors {
@@ -41,8 +41,8 @@ func errnoOf(err error) syscall.Errno {
 	return errno
 }
 
-// result turns the return value of a C call into an error.
-func result[T ~int | ~int32 | ~int64](code T) error {
+// Result turns the return value of a C call into an error.
+func Result[T ~int | ~int32 | ~int64](code T) error {
 	if code < 0 {
 		return syscall.Errno(-code)
 	}
@@ -51,11 +51,12 @@ func result[T ~int | ~int32 | ~int64](code T) error {
 
 // explain gives a go-ceph error its context and kind, and retires a connection
 // that is of no more use. What it returns matches its errno in errors.Is.
+// ENOENT gets no kind: only the caller knows whether the missing object is the volume.
 func (c *conn) explain(err error, doing string) error {
 	if err == nil {
 		return nil
 	}
-	errno := errnoOf(err)
+	errno := ErrnoOf(err)
 	switch errno {
 	case 0:
 		return fmt.Errorf("%s: %w", doing, err)
@@ -71,8 +72,6 @@ func (c *conn) explain(err error, doing string) error {
 			"it needs the caps mon 'profile rbd' and osd 'profile rbd' for this pool", doing, c.login.User, errno)
 	case syscall.EDQUOT, syscall.ENOSPC:
 		return volume.ErrExhausted.Errorf("%s: the pool is full or at its quota: %w", doing, errno)
-	case syscall.ENOENT:
-		return volume.ErrNotFound.Errorf("%s: %w", doing, errno)
 	case syscall.ENOSYS:
 		return volume.ErrRefused.Errorf("%s: librbd lacks a plugin that rbd_plugins names, or a feature of the image (%w): "+
 			`see "rbd config pool list" and "rbd info"`, doing, errno)
@@ -84,16 +83,15 @@ func (c *conn) explain(err error, doing string) error {
 // explainConnect names the cause of a failed connect, whose errnos mean something else than those of other calls.
 func (c *conn) explainConnect(err error) error {
 	cluster := c.login.Cluster
-	switch errno := errnoOf(err); errno {
+	switch errno := ErrnoOf(err); errno {
 	case syscall.EACCES, syscall.EPERM:
 		// The monitors give one answer for all of these.
-		denied := volume.ErrDenied.Errorf("connect to Ceph: Ceph refuses client.%s at login (%w): "+
+		return volume.ErrUnauthenticated.Errorf("connect to Ceph: Ceph refuses client.%s at login (%w): "+
 			"the key is wrong, the user does not exist or has no mon caps, "+
 			`or the cluster does not allow the key type %s (see auth_allowed_ciphers in "ceph mon dump")`,
 			c.login.User, errno, c.login.Key.Type())
-		return volume.ErrUnauthenticated.Errorf("%w", denied)
 	case syscall.ENOENT, syscall.EINVAL:
-		// The key has been checked, which leaves the monitors. ENOENT must not read as "no such volume".
+		// The key has been checked, which leaves the monitors.
 		cause := "librados does not take the monitors' addresses"
 		if slices.ContainsFunc(cluster.Monitors, hostName.MatchString) {
 			cause = "check that the monitors' names resolve"

@@ -8,7 +8,9 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
@@ -80,10 +82,10 @@ func TestBlocklistInBothForms(t *testing.T) {
 	const entries = `[{"addr":"10.0.0.2:0/1","until":"2020-01-01T00:00:00.000000+0000"},{"addr":"[fd00::2]:0/2","until":"2100-01-01T00:00:00.5-0800"}]`
 	for _, reply := range []string{entries, `{"blocklist":` + entries + `,"range_blocklist":[]}`} {
 		blocklist, err := parseBlocklist([]byte(reply))
-		for address, want := range map[record.Address]record.BlocklistStatus{
+		for address, want := range map[entity.Address]record.BlocklistStatus{
 			"10.0.0.2:0/1": record.ListedBriefly, "[fd00::2]:0/2": record.ListedForYears, "10.0.0.2:0/3": record.Unlisted,
 		} {
-			if got := blocklist.BlocklistStatus(address); err != nil || got != want {
+			if got := record.StatusIn(blocklist, address, time.Now()); err != nil || got != want {
 				t.Errorf("%s is listed as %d (%v), want %d", address, got, err, want)
 			}
 		}

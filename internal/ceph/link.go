@@ -1,14 +1,14 @@
 package ceph
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"syscall"
 
 	"github.com/ceph/go-ceph/rados"
-	"github.com/ceph/go-ceph/rbd"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -20,20 +20,20 @@ type Link struct {
 
 // Pool is a session's handle on one pool and RADOS namespace.
 type Pool struct {
-	*Link
+	Link  *Link
 	Name  string
 	Place volume.Place
 	io    *rados.IOContext
 }
 
 // Address returns the address that Ceph knows this connection by.
-func (l *Link) Address() record.Address { return l.address }
+func (l *Link) Address() entity.Address { return l.address }
 
 // Cluster returns the cluster's entry in the cluster file.
 func (l *Link) Cluster() Cluster { return l.login.Cluster }
 
-// call runs one Ceph call, unless nobody waits for the session any more.
-func (l *Link) call(doing string, call func() error) error {
+// Call runs one Ceph call, unless nobody waits for the session any more.
+func (l *Link) Call(doing string, call func() error) error {
 	if err := l.session.ctx.Err(); err != nil {
 		return err
 	}
@@ -41,26 +41,42 @@ func (l *Link) call(doing string, call func() error) error {
 	return l.explain(call(), doing)
 }
 
-// callInTurn is call for the heavy calls that come in crowds.
-func (p *Pool) callInTurn(doing string, call func() error) error {
-	p.turnsMu.Lock()
-	turns := p.turns[p.Place.Pool]
+// NoteClose takes the outcome of closing an image, which is no reason to fail a change that was made.
+func (l *Link) NoteClose(err error) {
+	if ErrnoOf(err) == Blocklisted {
+		l.blocklisted.Store(true)
+	}
+}
+
+// IO returns go-ceph's handle, for use inside Call. The session destroys it.
+func (p *Pool) IO() *rados.IOContext { return p.io }
+
+// Context ends when nobody waits for the pool's session any more.
+func (p *Pool) Context() context.Context { return p.Link.session.ctx }
+
+// Call is the link's Call.
+func (p *Pool) Call(doing string, call func() error) error { return p.Link.Call(doing, call) }
+
+// CallInTurn is Call for the heavy calls that come in crowds.
+func (p *Pool) CallInTurn(doing string, call func() error) error {
+	p.Link.turnsMu.Lock()
+	turns := p.Link.turns[p.Place.Pool]
 	if turns == nil {
 		turns = make(chan struct{}, maxTurns)
-		p.turns[p.Place.Pool] = turns
+		p.Link.turns[p.Place.Pool] = turns
 	}
-	p.turnsMu.Unlock()
+	p.Link.turnsMu.Unlock()
 	select {
 	case turns <- struct{}{}:
 		defer func() { <-turns }()
-	case <-p.session.ctx.Done():
+	case <-p.Link.session.ctx.Done():
 	}
-	return p.call(doing, call)
+	return p.Call(doing, call)
 }
 
 // AwaitLatestMap returns once this connection has the monitors' newest OSD map.
 func (l *Link) AwaitLatestMap() error {
-	return l.call("wait for the OSD map", l.rados.WaitForLatestOSDMap)
+	return l.Call("wait for the OSD map", l.rados.WaitForLatestOSDMap)
 }
 
 // Pool opens a pool by id. One that is gone gives ErrNotFound.
@@ -71,8 +87,8 @@ func (l *Link) Pool(place volume.Place) (*Pool, error) {
 		}
 	}
 	var name string
-	err := l.call("find the volume's pool", func() (err error) {
-		if name, err = l.rados.GetPoolByID(place.Pool); errnoOf(err) != syscall.ENOENT {
+	err := l.Call("find the volume's pool", func() (err error) {
+		if name, err = l.rados.GetPoolByID(place.Pool); ErrnoOf(err) != syscall.ENOENT {
 			return err
 		}
 		// "Gone" makes an Unpublish succeed, so it is believed only of the newest map.
@@ -81,10 +97,14 @@ func (l *Link) Pool(place volume.Place) (*Pool, error) {
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
+	var pool *Pool
+	if err == nil {
+		pool, err = l.open(name, place.Namespace)
 	}
-	return l.open(name, place.Namespace)
+	if errors.Is(err, syscall.ENOENT) {
+		return nil, volume.ErrNotFound.Errorf("%w", err)
+	}
+	return pool, err
 }
 
 // PoolNamed opens a pool that field names. One that does not exist gives ErrInvalid.
@@ -105,7 +125,7 @@ func (l *Link) open(name, namespace string) (*Pool, error) {
 		}
 	}
 	pool := &Pool{Link: l, Name: name, Place: volume.Place{Cluster: l.login.Cluster.ID, Namespace: namespace}}
-	err := l.call("open pool "+name, func() (err error) {
+	err := l.Call("open pool "+name, func() (err error) {
 		if pool.io, err = l.rados.OpenIOContext(name); err != nil {
 			return err
 		}
@@ -118,26 +138,9 @@ func (l *Link) open(name, namespace string) (*Pool, error) {
 	return pool, err
 }
 
-// EnsureNamespace creates the pool's RADOS namespace for RBD if it is missing.
-func (p *Pool) EnsureNamespace() error {
-	namespace := p.Place.Namespace
-	if namespace == "" {
-		return nil
-	}
-	root, err := p.open(p.Name, "")
-	if err != nil {
-		return err
-	}
-	return p.call("create RBD namespace "+p.Name+"/"+namespace, func() error {
-		if exists, err := rbd.NamespaceExists(root.io, namespace); exists || err != nil {
-			return err
-		}
-		return ignore(rbd.NamespaceCreate(root.io, namespace), syscall.EEXIST)
-	})
-}
-
-func ignore(err error, errno syscall.Errno) error {
-	if errnoOf(err) == errno {
+// Ignore drops an error that has that errno.
+func Ignore(err error, errno syscall.Errno) error {
+	if ErrnoOf(err) == errno {
 		return nil
 	}
 	return err

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
 // A call on a maintenance connection has no timeout, so that it is never in doubt: one that had timed out might
@@ -26,7 +26,7 @@ const (
 
 // MaintenanceLink connects to a cluster for changing images. Announce puts the connection's address on record
 // before its first use. It is called again while the connection is in use, to show that its owner lives.
-func (s *Session) MaintenanceLink(cluster string, announce func(*Session, record.Address) error) (*Link, error) {
+func (s *Session) MaintenanceLink(cluster string, announce func(*Session, entity.Address) error) (*Link, error) {
 	if err := s.becomeMaintainer(); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (s *Session) becomeMaintainer() error {
 	return nil
 }
 
-func (c *Client) keepAnnouncing(shared *sharedConn, announce func(*Session, record.Address) error) {
+func (c *Client) keepAnnouncing(shared *sharedConn, announce func(*Session, entity.Address) error) {
 	for range time.Tick(AnnounceInterval) {
 		c.mu.Lock()
 		inUse, retired := shared.users > 0, shared.retired
@@ -80,7 +80,7 @@ func (c *Client) keepAnnouncing(shared *sharedConn, announce func(*Session, reco
 }
 
 // Owns reports whether this client has, or had, the maintenance connection of that address.
-func (c *Client) Owns(address record.Address) bool {
+func (c *Client) Owns(address entity.Address) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.own[address]

@@ -3,7 +3,7 @@ package ceph
 import (
 	"encoding/json"
 	"fmt"
-	"math"
+	"slices"
 	"strings"
 )
 
@@ -29,7 +29,7 @@ func (l *Link) command(cmd command) (output []byte, err error) {
 		return nil, err
 	}
 	var status string
-	err = l.call(strings.TrimSpace("ceph "+cmd.Prefix+" "+cmd.Operation+" "+cmd.Address), func() (err error) {
+	err = l.Call(strings.TrimSpace("ceph "+cmd.Prefix+" "+cmd.Operation+" "+cmd.Address), func() (err error) {
 		output, status, err = l.rados.MonCommand(request)
 		return err
 	})
@@ -76,35 +76,20 @@ func (l *Link) Monitors() (Monitors, error) {
 	return monitors, err
 }
 
-// Available returns how many more bytes a pool takes, within its quota.
-func (p *Pool) Available() (int64, error) {
-	usage, err := query[struct {
-		Pools []struct {
-			ID    int64
-			Stats struct {
-				Stored, Objects int64
-				Available       int64 `json:"max_avail"`
-				QuotaBytes      int64 `json:"quota_bytes"`
-				QuotaObjects    int64 `json:"quota_objects"`
-			}
+// OSDsWithoutMsgr2 lists the running OSDs that speak only msgr1, which has no encryption.
+func (l *Link) OSDsWithoutMsgr2() ([]int, error) {
+	type address struct{ Type string }
+	osdMap, err := query[struct {
+		OSDs []struct {
+			OSD, Up   int
+			Addresses struct{ Addrvec []address } `json:"public_addrs"`
 		}
-	}](p.Link, command{Prefix: "df", Detail: "detail"})
-	if err != nil {
-		return 0, err
+	}](l, command{Prefix: "osd dump"})
+	var osds []int
+	for _, osd := range osdMap.OSDs {
+		if osd.Up != 0 && !slices.Contains(osd.Addresses.Addrvec, address{Type: "v2"}) {
+			osds = append(osds, osd.OSD)
+		}
 	}
-	for _, pool := range usage.Pools {
-		if pool.ID != p.Place.Pool {
-			continue
-		}
-		const objectSize = 4 << 20
-		available := pool.Stats.Available
-		if quota := pool.Stats.QuotaBytes; quota > 0 {
-			available = min(available, quota-pool.Stats.Stored)
-		}
-		if quota := pool.Stats.QuotaObjects; quota > 0 && quota < math.MaxInt64/objectSize {
-			available = min(available, (quota-pool.Stats.Objects)*objectSize)
-		}
-		return max(available, 0), nil
-	}
-	return 0, unavailable("Ceph has no usage figures for pool %s yet: is a manager running?", p.Name)
+	return osds, err
 }

@@ -44,18 +44,18 @@ const watchCheckInterval = time.Second
 
 // Ask sends a message to the listeners on an object, and returns the answers that came in time.
 func (p *Pool) Ask(object string, message []byte, timeout time.Duration) (answers [][]byte, err error) {
-	acks, _, err := p.notify(object, message, timeout)
+	acks, _, err := p.Notify(object, message, timeout)
 	for _, ack := range acks {
 		answers = append(answers, ack.Response)
 	}
-	return answers, ignore(err, syscall.ENOENT)
+	return answers, Ignore(err, syscall.ENOENT)
 }
 
-// notify returns the watchers of an object that answered a message in time, and those that did not.
-func (p *Pool) notify(object string, message []byte, timeout time.Duration) (acks []rados.NotifyAck, silent []rados.NotifyTimeout, err error) {
-	err = p.call("notify the watchers of "+object, func() (err error) {
+// Notify returns the watchers of an object that answered a message in time, and those that did not.
+func (p *Pool) Notify(object string, message []byte, timeout time.Duration) (acks []rados.NotifyAck, silent []rados.NotifyTimeout, err error) {
+	err = p.Call("notify the watchers of "+object, func() (err error) {
 		if acks, silent, err = p.io.NotifyWithTimeout(object, message, timeout); len(silent) > 0 {
-			return ignore(err, syscall.ETIMEDOUT)
+			return Ignore(err, syscall.ETIMEDOUT)
 		}
 		return err
 	})
@@ -65,7 +65,7 @@ func (p *Pool) notify(object string, message []byte, timeout time.Duration) (ack
 // Listen answers the messages on an object, side by side. It returns when the session ends, or
 // when the watch or the connection must be made anew.
 func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
-	if err := p.Table(object).Create(); err != nil {
+	if err := p.CreateObject(object); err != nil {
 		return err
 	}
 	// Not go-ceph's Watcher, whose Delete closes channels that its callbacks may be sending on.
@@ -76,23 +76,23 @@ func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
 	notices, name := os.NewFile(uintptr(ends[0]), "notices"), C.CString(object)
 	defer func() { _, _ = notices.Close(), syscall.Close(ends[1]) }()
 	defer C.free(unsafe.Pointer(name))
-	return p.call("watch "+p.Name+"/"+object, func() error {
-		defer C.rados_watch_flush(C.rados_t(p.rados.Cluster())) // no callback outlives the pipe
+	return p.Call("watch "+p.Name+"/"+object, func() error {
+		defer C.rados_watch_flush(C.rados_t(p.Link.rados.Cluster())) // no callback outlives the pipe
 		var watch C.uint64_t
-		if err := result(C.watch_into(ioctxOf(p.io), name, &watch, C.int(ends[1]))); err != nil {
+		if err := Result(C.watch_into(ioctxOf(p.io), name, &watch, C.int(ends[1]))); err != nil {
 			return err
 		}
 		defer C.rados_unwatch2(ioctxOf(p.io), watch) // if this fails, it lapses by itself
 		var answering sync.WaitGroup
 		defer answering.Wait()
-		for p.session.ctx.Err() == nil && !p.session.client.isRetired(p.sharedConn) && !p.keyReplaced() {
+		for p.Link.session.ctx.Err() == nil && !p.Link.session.client.isRetired(p.Link.sharedConn) && !p.Link.keyReplaced() {
 			notice, err := readNotice(notices)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
-				err = result(C.rados_watch_check(ioctxOf(p.io), watch))
+				err = Result(C.rados_watch_check(ioctxOf(p.io), watch))
 			} else if err == nil {
 				answering.Go(func() {
 					reply := answer(C.GoBytes(unsafe.Pointer(&notice.message), notice.length))
-					C.rados_notify_ack(ioctxOf(p.io), name, notice.id, watch, bytesOf(reply), C.int(len(reply))) // the asker times out otherwise
+					C.rados_notify_ack(ioctxOf(p.io), name, notice.id, watch, (*C.char)(unsafe.Pointer(unsafe.SliceData(reply))), C.int(len(reply))) // the asker times out otherwise
 				})
 			}
 			if err != nil {
@@ -117,5 +117,7 @@ func readNotice(notices *os.File) (*C.notice, error) {
 	if _, err := io.ReadFull(notices, unsafe.Slice((*byte)(unsafe.Pointer(notice)), C.sizeof_notice)); err != nil {
 		return nil, err
 	}
-	return notice, result(notice.error)
+	return notice, Result(notice.error)
 }
+
+func ioctxOf(io *rados.IOContext) C.rados_ioctx_t { return C.rados_ioctx_t(io.Pointer()) }

@@ -15,9 +15,9 @@ type PoolRef struct {
 
 // Ref asks Ceph nothing: the connection has the maps.
 func (p *Pool) Ref() (PoolRef, error) {
-	fsid, err := p.rados.GetFSID()
+	fsid, err := p.Link.rados.GetFSID()
 	ref := PoolRef{FSID: fsid, ID: p.Place.Pool, Name: p.Name, Namespace: p.Place.Namespace}
-	return ref, p.explain(err, "read the cluster's fsid")
+	return ref, p.Link.explain(err, "read the cluster's fsid")
 }
 
 // Same also holds for a pool that was renamed, and for one that was lost and created again under its name.

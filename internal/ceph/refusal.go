@@ -51,7 +51,7 @@ func (c *conn) refusalOverMsgr2() error {
 		switch err := handle.Connect(); {
 		case err == nil:
 			handle.Shutdown()
-		case errnoOf(err) == syscall.EACCES, errnoOf(err) == syscall.EPERM:
+		case ErrnoOf(err) == syscall.EACCES, ErrnoOf(err) == syscall.EPERM:
 			refusal = err
 		}
 	}

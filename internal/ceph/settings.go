@@ -2,10 +2,7 @@ package ceph
 
 import (
 	"maps"
-	"slices"
 	"strconv"
-
-	"github.com/ceph/go-ceph/rados"
 )
 
 // safetySettings are librbd's settings that the promises rest on.
@@ -17,32 +14,27 @@ var safetySettings = map[string]string{
 	// A replica may not yet know of a fence.
 	"rbd_read_from_replica_policy": "default",
 	"rbd_blocklist_on_break_lock":  "true",
-	"rbd_blocklist_expire_seconds": strconv.Itoa(int(FenceDuration.Seconds())),
+	"rbd_blocklist_expire_seconds": strconv.Itoa(int(BlocklistDuration.Seconds())),
 }
 
-// PinSettings stores safetySettings in the image, as "rbd config image set" would. A client's own options override
-// the cluster's, but a pool's settings override the client's, and only the image's override those.
-func (p *Pool) PinSettings(imageID string) error {
-	wanted := map[string][]byte{}
-	for name, value := range safetySettings {
-		wanted["metadata_conf_"+name] = []byte(value)
-	}
-	stored, err := p.Table(headerOf(imageID)).GetAll(slices.Collect(maps.Keys(wanted))...)
-	if err != nil || maps.EqualFunc(stored, wanted, func(a string, b []byte) bool { return a == string(b) }) {
-		return err
-	}
-	// Not through librbd, which would open the image with the pool's settings, and take its lock.
-	return p.setInHeader(imageID, "pin the settings in", wanted)
-}
+// SafetySettings returns the settings that every connection has, and that an image must not override.
+func SafetySettings() map[string]string { return maps.Clone(safetySettings) }
 
-// setInHeader never makes a header for an image that is gone.
-func (p *Pool) setInHeader(imageID, doing string, values map[string][]byte) error {
-	header := p.Table(headerOf(imageID))
-	return header.call(doing, func() error {
-		op := rados.CreateWriteOp()
-		defer op.Release()
-		op.AssertExists()
-		op.SetOmap(values)
-		return op.Operate(p.io, header.object, rados.OperationNoFlag)
-	})
+// CurrentOptions returns the values that a new connection has for those options. A client gets some options from the
+// monitors only as it connects, so this link's may be out of date.
+func (l *Link) CurrentOptions(names ...string) (map[string]string, error) {
+	fresh := &conn{login: l.login}
+	if err := fresh.connect(control, nil); err != nil {
+		return nil, err
+	}
+	defer fresh.rados.Shutdown()
+	values := map[string]string{}
+	for _, name := range names {
+		value, err := fresh.rados.GetConfigOption(name)
+		if err != nil {
+			return nil, fresh.explain(err, "read the Ceph option "+name)
+		}
+		values[name] = value
+	}
+	return values, nil
 }

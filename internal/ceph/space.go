@@ -1,12 +1,10 @@
 package ceph
 
 import (
-	"encoding/binary"
+	"math"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // fullPoolsLifetime lets a listing of many volumes ask the monitors once.
@@ -18,30 +16,8 @@ type fullPools struct {
 	read    time.Time
 }
 
-// CheckSpace gives ErrExhausted if the image's pool or data pool is full. A mapping's writes then wait, with no error.
-func (p *Pool) CheckSpace(imageID string) error {
-	full, err := p.readFullPools()
-	if err != nil || len(full) == 0 {
-		return err
-	}
-	dataPool, err := p.dataPoolOf(imageID)
-	if err != nil {
-		return err
-	}
-	for _, name := range []string{p.Name, dataPool} {
-		switch atQuota, isFull := full[name]; {
-		case atQuota:
-			return volume.ErrExhausted.Errorf(`the pool is full, so writes wait: %s is at its quota; `+
-				`delete volumes or snapshots, or raise it with "ceph osd pool set-quota"`, name)
-		case isFull:
-			return volume.ErrExhausted.Errorf(`the pool is full, so writes wait: an OSD of %s has no room; `+
-				`delete volumes or snapshots, or add disks`, name)
-		}
-	}
-	return nil
-}
-
-func (l *Link) readFullPools() (map[string]bool, error) {
+// FullPools returns, by name, whether each full pool is at its quota.
+func (l *Link) FullPools() (map[string]bool, error) {
 	if last := l.full.Load(); last != nil && time.Since(last.read) < fullPoolsLifetime {
 		return last.atQuota, nil
 	}
@@ -62,17 +38,35 @@ func (l *Link) readFullPools() (map[string]bool, error) {
 	return full, nil
 }
 
-// dataPoolOf returns the name of the pool that has the image's data.
-func (p *Pool) dataPoolOf(imageID string) (string, error) {
-	encoded, err := p.Table(headerOf(imageID)).Get("data_pool_id")
-	if err != nil || len(encoded) != 8 {
-		return p.Name, err
-	}
-	place := p.Place
-	place.Pool = int64(binary.LittleEndian.Uint64([]byte(encoded)))
-	pool, err := p.Pool(place)
+// Available returns how many more bytes a pool takes, within its quota.
+func (p *Pool) Available() (int64, error) {
+	usage, err := query[struct {
+		Pools []struct {
+			ID    int64
+			Stats struct {
+				Stored, Objects int64
+				Available       int64 `json:"max_avail"`
+				QuotaBytes      int64 `json:"quota_bytes"`
+				QuotaObjects    int64 `json:"quota_objects"`
+			}
+		}
+	}](p.Link, command{Prefix: "df", Detail: "detail"})
 	if err != nil {
-		return "", err
+		return 0, err
 	}
-	return pool.Name, nil
+	for _, pool := range usage.Pools {
+		if pool.ID != p.Place.Pool {
+			continue
+		}
+		const objectSize = 4 << 20
+		available := pool.Stats.Available
+		if quota := pool.Stats.QuotaBytes; quota > 0 {
+			available = min(available, quota-pool.Stats.Stored)
+		}
+		if quota := pool.Stats.QuotaObjects; quota > 0 && quota < math.MaxInt64/objectSize {
+			available = min(available, (quota-pool.Stats.Objects)*objectSize)
+		}
+		return max(available, 0), nil
+	}
+	return 0, unavailable("Ceph has no usage figures for pool %s yet: is a manager running?", p.Name)
 }

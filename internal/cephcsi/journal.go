@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -50,7 +50,7 @@ func (j Journal) Read(s *ceph.Session, handle Handle) (*Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows, err := pool.Table(j.prefix+handle.UUID).List("csi.", "", 0)
+	rows, err := omap.Of(pool, j.prefix+handle.UUID).List("csi.", "", 0)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (e *Entry) directory() (*ceph.Pool, error) {
 	}
 	place := e.Pool.Place
 	place.Pool = int64(id)
-	return e.Pool.Pool(place)
+	return e.Pool.Link.Pool(place)
 }
 
 // Remove takes the entry out of the journal. Its object goes last, as a retry starts from that.
@@ -97,7 +97,7 @@ func (e *Entry) Remove() error {
 	object := e.journal.prefix + e.Handle.UUID
 	pool, err := e.directory()
 	if err == nil {
-		err = e.unlist(pool.Table(e.journal.directory))
+		err = e.unlist(omap.Of(pool, e.journal.directory))
 	}
 	if err == nil && pool != e.Pool {
 		err = pool.RemoveObject(object) // ceph-csi notes some image ids there
@@ -109,13 +109,13 @@ func (e *Entry) Remove() error {
 }
 
 // unlist frees the entry's name, unless a later volume has taken it.
-func (e *Entry) unlist(directory ceph.Table) error {
+func (e *Entry) unlist(directory omap.Table) error {
 	key := e.journal.prefix + e.Name
 	listed, err := directory.Get(key)
 	if err != nil || !strings.HasSuffix(listed, e.Handle.UUID) {
 		return err
 	}
-	if err := directory.Swap(key, listed, ""); !errors.Is(err, record.ErrConflict) {
+	if err := directory.Swap(key, listed, ""); !errors.Is(err, volume.ErrConflict) {
 		return err
 	}
 	return nil
@@ -131,7 +131,7 @@ func (e *Entry) Snapshots(s *ceph.Session) ([]string, error) {
 	}
 	var handles []string
 	for _, pool := range pools {
-		rows, err := pool.Table(Snapshots.directory).List(Snapshots.prefix, "", 0)
+		rows, err := omap.Of(pool, Snapshots.directory).List(Snapshots.prefix, "", 0)
 		if err != nil {
 			return nil, err
 		}

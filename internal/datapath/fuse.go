@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -55,7 +55,7 @@ func (FUSE) Probe() error {
 }
 
 // Map starts a mapper, which opens the image only once its address is registered.
-func (f FUSE) Map(name string, request Request, register func(record.Address) error) (blockdev.Device, error) {
+func (f FUSE) Map(name string, request Request, register func(entity.Address) error) (blockdev.Device, error) {
 	dir := f.dir(name)
 	process, err := start(dir)
 	if err != nil {
@@ -144,7 +144,7 @@ func closeAll(files ...*os.File) {
 	}
 }
 
-func exchange[T Request | bool](m *newMapper, order T) (record.Address, error) {
+func exchange[T Request | bool](m *newMapper, order T) (entity.Address, error) {
 	var reply report
 	err := errors.Join(m.reports.SetReadDeadline(time.Now().Add(startTimeout)), json.NewEncoder(m.orders).Encode(order))
 	if err == nil {

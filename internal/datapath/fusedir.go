@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -69,7 +69,7 @@ func (d fuseDir) owner() (alive bool, pid int, err error) {
 // The plugin and a new mapper talk in JSON over the mapper's standard input and output:
 // a Request; a report with the address; true, once that is registered; a report that it serves.
 type report struct {
-	Address record.Address `json:"address,omitempty"`
+	Address entity.Address `json:"address,omitempty"`
 	Kind    volume.Kind    `json:"kind,omitempty"`
 	Error   string         `json:"error,omitempty"`
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -36,7 +37,7 @@ const (
 // go-fuse. Go-fuse's own loop needs a thread for each request under way, and spends its time waking them.
 type fuseLoop struct {
 	file     *imageFile
-	queue    *ceph.Queue
+	queue    *rbd.Queue
 	protocol *fuse.ProtocolServer
 	device   int
 	// The next request is read into buffer. The data of held is in spare.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 type imageFile struct {
 	fuse.RawFileSystem
 	dir    fuseDir
-	disk   *ceph.Disk
+	disk   *rbd.Disk
 	noTrim bool
 	flow   flow
 	fenced atomic.Bool
@@ -68,7 +69,7 @@ func (f *imageFile) Lookup(_ <-chan struct{}, _ *fuse.InHeader, name string, out
 		return fuse.ENOENT
 	}
 	out.NodeId = imageNode
-	out.SetEntryTimeout(ceph.FenceDuration) // the file never goes
+	out.SetEntryTimeout(ceph.BlocklistDuration) // the file never goes
 	return f.attributes(imageNode, &out.Attr)
 }
 

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/exec"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -61,7 +61,7 @@ func writeAttribute(path, text string) error {
 }
 
 // Map maps the image. The kernel takes the lock here, but writes nothing until somebody uses the device.
-func (KRBD) Map(name string, request Request, register func(record.Address) error) (blockdev.Device, error) {
+func (KRBD) Map(name string, request Request, register func(entity.Address) error) (blockdev.Device, error) {
 	request.Options.MapOptions = request.withoutUnknownDefaults(kernelTakes)
 	line, err := mapLine(name, request, kernelHasMsgr2())
 	if err != nil {
@@ -83,7 +83,7 @@ func (KRBD) Map(name string, request Request, register func(record.Address) erro
 	if err != nil {
 		return "", err
 	}
-	address, err := record.ParseAddress(text)
+	address, err := entity.ParseAddress(text)
 	if err != nil {
 		return "", err
 	}

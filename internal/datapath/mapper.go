@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -39,7 +39,7 @@ type Request struct {
 type Mapper interface {
 	// Map calls register with the new client's address, and does no I/O unless that
 	// succeeds. After an error the caller must still call Unmap.
-	Map(name string, request Request, register func(record.Address) error) (blockdev.Device, error)
+	Map(name string, request Request, register func(entity.Address) error) (blockdev.Device, error)
 	// Check returns why the mapping is known not to work, or nil. It does no I/O.
 	Check(name string, device blockdev.Device) error
 	// Refresh has the device take on the image's size.

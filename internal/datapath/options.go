@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -13,7 +14,7 @@ import (
 //
 // A default that a class could not have is left out with a warning: it may be meant for other clients of the cluster.
 // One that seems to be about encryption is refused instead, as the mapping would otherwise be in plain text.
-func (r *Request) AddDefaults(defaults ceph.MapDefaults) error {
+func (r *Request) AddDefaults(defaults rbd.MapDefaults) error {
 	for _, option := range volume.SplitList(defaults.Options) {
 		name, _, _ := strings.Cut(option, "=")
 		if _, own := r.Options.MapOption(name); own {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -29,7 +30,7 @@ func TestAddDefaults(t *testing.T) {
 		{ofCeph: "rxbounce ms_mode=secure", want: refused},
 	} {
 		request := Request{Options: volume.NodeOptions{MapOptions: volume.SplitList(test.ofClass)}}
-		err := request.AddDefaults(ceph.MapDefaults{Options: test.ofCeph, ClientMode: test.clientMode})
+		err := request.AddDefaults(rbd.MapDefaults{Options: test.ofCeph, ClientMode: test.clientMode})
 		got := strings.Join(request.Options.MapOptions, ",")
 		if errors.Is(err, volume.ErrRefused) {
 			got = refused
@@ -42,7 +43,7 @@ func TestAddDefaults(t *testing.T) {
 
 func TestOnlyDefaultsAreLeftOutForAnOldKernel(t *testing.T) {
 	request := Request{Options: volume.NodeOptions{MapOptions: []string{"abort_on_full"}}}
-	if err := request.AddDefaults(ceph.MapDefaults{Options: "rxbounce,ms_mode=secure,notrim"}); err != nil {
+	if err := request.AddDefaults(rbd.MapDefaults{Options: "rxbounce,ms_mode=secure,notrim"}); err != nil {
 		t.Fatal(err)
 	}
 	got := request.withoutUnknownDefaults(func(option string) bool { return option == "notrim" })

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
 // Remains is all that is left of any mapping on this machine, whether or not the mapping still works.
@@ -20,7 +20,7 @@ type Remains struct {
 	// Names are those of the mappings that have a device or a mapper process.
 	Names []string
 	// KernelClients are those of every krbd device, Palisade's or not.
-	KernelClients []record.Address
+	KernelClients []entity.Address
 }
 
 // The kernel keeps a thread "rbdN-tasks" for as long as device N has its client. Some releases cut the name short.
@@ -56,7 +56,7 @@ func (r *Remains) addKernelClients(busDir string) (numbers []string, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		address, err := record.ParseAddress(string(text))
+		address, err := entity.ParseAddress(string(text))
 		if err != nil {
 			return nil, err
 		}

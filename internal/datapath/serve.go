@@ -11,7 +11,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -53,7 +53,7 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuseLoop
 	if err != nil {
 		return nil, err
 	}
-	disk, err := ceph.Dial(login, request.WantsEncryption())
+	disk, err := rbd.Dial(login, request.WantsEncryption())
 	if err != nil {
 		return nil, err
 	}

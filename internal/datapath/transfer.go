@@ -7,7 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 )
 
 // A loop device cuts a request after 128 segments, so a 1 MiB one comes as two. Ceph does
@@ -83,7 +83,7 @@ func (l *fuseLoop) start(first, second transfer) (started bool) {
 	return status == fuse.OK
 }
 
-func (l *fuseLoop) finish(ended ceph.Transfer) {
+func (l *fuseLoop) finish(ended rbd.Transfer) {
 	status := fuse.OK
 	if ended.Err != nil {
 		status = l.file.failed("read or write", ended.Err)

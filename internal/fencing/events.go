@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -23,7 +24,7 @@ type Event struct {
 	Volume volume.Spec
 	// Node and Client are the holder that stands in the way, or that was fenced. Either may be empty.
 	Node   string
-	Client record.Address
+	Client entity.Address
 	// Asker is the node that was refused. It is empty for a refused delete.
 	Asker string
 	// Message is the refusal, or the reason for the fence.
@@ -53,7 +54,7 @@ func (f *Fencer) Refuse(rec *record.Record, holder record.Holder, asker string) 
 	return err
 }
 
-func (f *Fencer) refuseForeign(rec *record.Record, user record.User, asker string) error {
+func (f *Fencer) refuseForeign(rec *record.Record, user entity.User, asker string) error {
 	err := rec.InForeignUse(user)
 	f.report(Event{Kind: Refused, Volume: rec.Spec, Client: user.Address, Asker: asker, Message: err.Error()})
 	return err

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -30,7 +31,7 @@ func (f *Fencer) settle(v Volume, rec *record.Record) error {
 		return f.awaitRepair(v, rec)
 	}
 	started, targets := f.now(), rec.Targets()
-	var fenced []record.Address
+	var fenced []entity.Address
 	for _, target := range targets {
 		listing, err := block(v, target, rec.Spec.String())
 		switch {
@@ -83,7 +84,7 @@ func block(v Volume, target record.Target, volumeName string) (record.BlocklistS
 }
 
 // cutOff finishes the fence of a client that is on the blocklist.
-func cutOff(v Volume, address record.Address) error {
+func cutOff(v Volume, address entity.Address) error {
 	if err := v.AwaitLatestMap(); err != nil {
 		return err
 	}
@@ -96,7 +97,7 @@ func cutOff(v Volume, address record.Address) error {
 
 // repair replaces an entry that is too short. The client is off the blocklist
 // for a moment, so the repair is claimed in the record, where it holds up every grant.
-func (f *Fencer) repair(v Volume, rec *record.Record, address record.Address) error {
+func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) error {
 	claimed, token := f.now(), rec.ClaimRepair()
 	if err := v.Save(rec); err != nil {
 		return err
@@ -138,7 +139,7 @@ func (f *Fencer) awaitRepair(v Volume, rec *record.Record) error {
 
 // Evict fences a controller's connection that went silent in the middle of its work.
 // A short entry will do: a controller never uses a connection again once it was blocklisted.
-func (f *Fencer) Evict(v Volume, spec volume.Spec, address record.Address, reason string) error {
+func (f *Fencer) Evict(v Volume, spec volume.Spec, address entity.Address, reason string) error {
 	started, target := f.now(), record.Target{Client: record.Client{Address: address}, Reason: reason}
 	if _, err := block(v, target, spec.String()); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -14,26 +15,26 @@ import (
 // Records is where a volume's record is kept.
 type Records interface {
 	Load() (*record.Record, error)
-	// Save returns record.ErrConflict if the record has changed since it was loaded.
+	// Save returns volume.ErrConflict if the record has changed since it was loaded.
 	Save(*record.Record) error
 }
 
 // Image shows who has a volume's image open.
 type Image interface {
-	Users() ([]record.User, error)
-	Identify([]record.User) ([]record.ForeignClient, error)
+	Users() ([]entity.User, error)
+	Identify([]entity.User) ([]record.ForeignClient, error)
 	Ping(timeout time.Duration) ([]string, error)
 	// Abandoned reports whether a controller's connection that has missed a ping will never let go of the image.
-	Abandoned(record.Address) (bool, error)
-	BreakLock(record.Address) error
+	Abandoned(entity.Address) (bool, error)
+	BreakLock(entity.Address) error
 }
 
 // Blocklist is the blocklist of a volume's cluster, and the ledger.
 type Blocklist interface {
 	Note(target record.Target, volumeName string) error
-	BlocklistStatus(record.Address) (record.BlocklistStatus, error)
-	Block(record.Address) error
-	Unblock(record.Address) error
+	BlocklistStatus(entity.Address) (record.BlocklistStatus, error)
+	Block(entity.Address) error
+	Unblock(entity.Address) error
 	AwaitLatestMap() error
 }
 
@@ -92,7 +93,7 @@ func Update(records Records, change func(*record.Record) error) (*record.Record,
 		if err = change(rec); err == nil {
 			err = records.Save(rec)
 		}
-		if !errors.Is(err, record.ErrConflict) && !errors.Is(err, errAgain) {
+		if !errors.Is(err, volume.ErrConflict) && !errors.Is(err, errAgain) {
 			return rec, err
 		}
 	}

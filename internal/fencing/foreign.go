@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -12,7 +13,7 @@ import (
 const holderPingTimeout = 5 * time.Second
 
 // vet clears away what our own dead clients left, and refuses if a foreign client has the image.
-func (f *Fencer) vet(v Volume, rec *record.Record, users []record.User, asker string, staging uint64) error {
+func (f *Fencer) vet(v Volume, rec *record.Record, users []entity.User, asker string, staging uint64) error {
 	foreign, err := f.sweep(v, rec, users, staging)
 	if err != nil || len(foreign) == 0 {
 		return err
@@ -21,7 +22,7 @@ func (f *Fencer) vet(v Volume, rec *record.Record, users []record.User, asker st
 }
 
 // sweep fences our own dead clients among the users, and returns the foreign ones.
-func (f *Fencer) sweep(v Volume, rec *record.Record, users []record.User, staging uint64) (foreign []record.User, err error) {
+func (f *Fencer) sweep(v Volume, rec *record.Record, users []entity.User, staging uint64) (foreign []entity.User, err error) {
 	strangers, err := identify(v, rec, users)
 	if err != nil {
 		return nil, err
@@ -51,7 +52,7 @@ func (f *Fencer) evictIfAbandoned(v Volume, rec *record.Record, controller recor
 }
 
 // identify returns the users that the record does not list.
-func identify(v Volume, rec *record.Record, users []record.User) ([]record.ForeignClient, error) {
+func identify(v Volume, rec *record.Record, users []entity.User) ([]record.ForeignClient, error) {
 	unlisted := rec.ForeignClients(users)
 	if len(unlisted) == 0 {
 		return nil, nil
@@ -77,7 +78,7 @@ func (f *Fencer) ClearForMaintenance(v Volume) (*record.Record, error) {
 
 // ClearForPause is ClearForMaintenance for a caller that has to stop every writer, so it refuses any foreign client.
 // It also returns the image's users.
-func (f *Fencer) ClearForPause(v Volume) (*record.Record, []record.User, error) {
+func (f *Fencer) ClearForPause(v Volume) (*record.Record, []entity.User, error) {
 	rec, users, foreign, err := f.clear(v)
 	if err == nil && len(foreign) > 0 {
 		err = rec.InForeignUse(foreign[0])
@@ -85,7 +86,7 @@ func (f *Fencer) ClearForPause(v Volume) (*record.Record, []record.User, error) 
 	return rec, users, err
 }
 
-func (f *Fencer) clear(v Volume) (rec *record.Record, users, foreign []record.User, err error) {
+func (f *Fencer) clear(v Volume) (rec *record.Record, users, foreign []entity.User, err error) {
 	rec, err = Update(v, func(rec *record.Record) (err error) {
 		if err := f.settle(v, rec); err != nil {
 			return err
@@ -101,7 +102,7 @@ func (f *Fencer) clear(v Volume) (rec *record.Record, users, foreign []record.Us
 	return rec, users, foreign, err
 }
 
-func (f *Fencer) checkAnswering(v Volume, rec *record.Record, users, foreign []record.User) error {
+func (f *Fencer) checkAnswering(v Volume, rec *record.Record, users, foreign []entity.User) error {
 	writers := slices.DeleteFunc(slices.Clone(rec.Holders), func(h record.Holder) bool { return h.Client == nil || !h.Writes() })
 	var answered []string
 	if len(foreign) > 0 || slices.ContainsFunc(writers, func(h record.Holder) bool { return h.Watching(users) }) {
@@ -111,7 +112,7 @@ func (f *Fencer) checkAnswering(v Volume, rec *record.Record, users, foreign []r
 		}
 	}
 	for _, writer := range writers {
-		if !slices.ContainsFunc(users, func(u record.User) bool { return writer.Uses(u.Address) && slices.Contains(answered, u.Name) }) {
+		if !slices.ContainsFunc(users, func(u entity.User) bool { return writer.Uses(u.Address) && slices.Contains(answered, u.Name) }) {
 			return volume.ErrUnavailable.Errorf(`volume %s is held by node %q (%s), whose client does not answer: `+
 				`try again when it is back, or fence it with "%s"`,
 				rec.Spec, writer.Node, writer.Describe(f.heartbeatOf(writer.Node)),

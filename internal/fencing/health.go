@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -57,7 +58,7 @@ func (f *Fencer) Examine(v Examinable) (health volume.Health, err error) {
 	return health, err
 }
 
-func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []record.User, health *volume.Health) error {
+func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []entity.User, health *volume.Health) error {
 	beat := f.heartbeatOf(holder.Node)
 	who := fmt.Sprintf("node %q (%s)", holder.Node, holder.Describe(beat))
 	switch holder.State {

@@ -1,6 +1,7 @@
 package fencing
 
 import (
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -75,19 +76,19 @@ func Register(records Records, ticket record.Ticket, client record.Client) error
 }
 
 // Advance moves the volume's content on, if that client is still registered.
-func Advance(records Records, address record.Address, content volume.Content) error {
+func Advance(records Records, address entity.Address, content volume.Content) error {
 	_, err := Update(records, func(rec *record.Record) error { return rec.Advance(address, content) })
 	return err
 }
 
 // BeginGrowth notes that the client is about to grow the filesystem with no journal.
-func BeginGrowth(records Records, address record.Address) error {
+func BeginGrowth(records Records, address entity.Address) error {
 	_, err := Update(records, func(rec *record.Record) error { return rec.BeginGrowth(address) })
 	return err
 }
 
 // BeginReplay makes that client's holder the one that replays the filesystem's journal.
-func BeginReplay(records Records, address record.Address) error {
+func BeginReplay(records Records, address entity.Address) error {
 	_, err := Update(records, func(rec *record.Record) error { return rec.BeginReplay(address) })
 	return err
 }
@@ -102,7 +103,7 @@ func (f *Fencer) EndReplay(records Records, ticket record.Ticket) error {
 }
 
 // EndStage records that a mapping has flushed and closed, or never came to be.
-func (f *Fencer) EndStage(records Records, ticket record.Ticket, address record.Address) error {
+func (f *Fencer) EndStage(records Records, ticket record.Ticket, address entity.Address) error {
 	_, err := Update(records, func(rec *record.Record) error {
 		rec.Withdraw(ticket.Node, ticket.Epoch)
 		rec.Deregister(address, f.stamp())

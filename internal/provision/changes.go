@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -15,7 +16,7 @@ const changesWindow = 1 << 30
 
 // Changes is one window of a comparison.
 type Changes struct {
-	Extents []ceph.Extent
+	Extents []rbd.Extent
 	// Next is where the next window starts. It equals Size, the target's, after the last.
 	Next, Size int64
 }
@@ -37,20 +38,20 @@ func FindChanges(s *ceph.Session, baseID, targetID string, offset int64) (Change
 	}
 	changes := Changes{Next: min(offset-offset%changesWindow+changesWindow, target.Size), Size: target.Size}
 	if changes.Next > offset && base.Token != target.Token {
-		changes.Extents, err = compare(v, base, target, ceph.Extent{Offset: offset, Length: changes.Next - offset})
+		changes.Extents, err = compare(v, base, target, rbd.Extent{Offset: offset, Length: changes.Next - offset})
 	}
 	return changes, err
 }
 
 // compare reads through an image that is open read-only, and so does not notice if what it reads is removed.
 // So it checks afterwards that the snapshots and the image's parent were there all along.
-func compare(v *state.Volume, base, target volume.Snapshot, window ceph.Extent) ([]ceph.Extent, error) {
+func compare(v *state.Volume, base, target volume.Snapshot, window rbd.Extent) ([]rbd.Extent, error) {
 	for {
-		before, err := v.Pool.Image(v.ID.Image)
+		before, err := v.Image().Info()
 		if err != nil {
 			return nil, err
 		}
-		extents, compareErr := v.Pool.Changes(v.ID.Image, base.RBDName, target.RBDName, window)
+		extents, compareErr := v.Image().Snapshots().Changes(base.RBDName, target.RBDName, window)
 		failpoint.Reach("changes.compared")
 		after, err := v.Load()
 		if err != nil {
@@ -64,7 +65,7 @@ func compare(v *state.Volume, base, target volume.Snapshot, window ceph.Extent) 
 		if before.Parent == nil {
 			return extents, compareErr
 		}
-		if image, err := v.Pool.Image(v.ID.Image); err != nil || image.Parent != nil {
+		if image, err := v.Image().Info(); err != nil || image.Parent != nil {
 			return extents, cmp.Or(compareErr, err)
 		}
 	}
@@ -80,9 +81,9 @@ func openBase(v *state.Volume, id string, target volume.Snapshot) (volume.Snapsh
 	case other.ID != v.ID:
 		return base, volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: allowed is a snapshot of the target's volume, %s", other.ID, v.ID)
 	}
-	all, err := v.Pool.Snapshots(v.ID.Image)
+	all, err := v.Image().Snapshots().List()
 	position := func(of volume.Snapshot) int {
-		return slices.IndexFunc(all, func(each ceph.SnapshotEntry) bool { return each.Name == of.RBDName })
+		return slices.IndexFunc(all, func(each rbd.SnapshotEntry) bool { return each.Name == of.RBDName })
 	}
 	if err == nil && position(target) >= 0 && position(base) > position(target) {
 		err = volume.ErrInvalid.Errorf("base_snapshot_id was taken after target_snapshot_id: allowed is an earlier snapshot")

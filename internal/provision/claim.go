@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -55,11 +55,11 @@ func (p *Provisioner) withClaim(s *ceph.Session, pool *ceph.Pool, name string,
 	var own claimRow
 	defer func() { p.dropClaim(own, unlock) }()
 	for {
-		own, err = state.Claims.Replace(s, claim, state.Connection{Address: maintenance.Address(), Since: time.Now().UTC()})
+		own, err = state.Claims.Replace(s, claim, state.Connection{Address: maintenance.Link.Address(), Since: time.Now().UTC()})
 		if err == nil {
 			return work(maintenance)
 		}
-		if !errors.Is(err, record.ErrConflict) {
+		if !errors.Is(err, volume.ErrConflict) {
 			return err
 		}
 		own = claimRow{}
@@ -106,7 +106,7 @@ func (p *Provisioner) evictIfSilent(s *ceph.Session, pool *ceph.Pool, name strin
 	if silent, err := ownerIsSilent(s, pool, name, claim); !silent {
 		return false, err
 	}
-	imageID, err := pool.ImageID(name)
+	imageID, err := rbd.In(pool).ImageID(name)
 	if err == nil {
 		err = p.evictOwner(state.At(s, pool, imageID), name, claim, "a controller went silent while it created or moved the image")
 	}
@@ -131,5 +131,5 @@ func (p *Provisioner) evictOwner(v *state.Volume, name string, claim claimRow, r
 	if err := p.fencer.Evict(v, volume.Spec{Pool: v.Pool.Name, Image: name}, claim.Value.Address, reason); err != nil {
 		return err
 	}
-	return maintenance.AwaitLatestMap()
+	return maintenance.Link.AwaitLatestMap()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -42,10 +43,10 @@ func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, rec *
 	rec.Parent = &volume.SnapshotID{Volume: source.ID, Token: snapshot.Token}
 
 	err = p.withImageName(source, func(from *ceph.Pool, parent string) error {
-		if err := from.MendSnapshotMap(source.ID.Image, snapshot.RBDName); err != nil {
+		if err := source.ImageOn(from).Snapshots().MendObjectMap(snapshot.RBDName); err != nil {
 			return err
 		}
-		return into.CloneImage(rec.Spec.Image, rec.Spec.Layout, from, parent, snapshot.RBDName)
+		return rbd.In(into).Clone(rec.Spec.Image, rec.Spec.Layout, from, parent, snapshot.RBDName)
 	})
 	if err != nil {
 		if !errors.Is(err, volume.ErrUnavailable) { // no retry is owed, so nothing may stay
@@ -54,9 +55,9 @@ func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, rec *
 		return err
 	}
 	failpoint.Reach("clone.cloned")
-	imageID, err := into.ImageID(rec.Spec.Image)
+	imageID, err := rbd.In(into).ImageID(rec.Spec.Image)
 	if err == nil && rec.Spec.Size > snapshot.Size {
-		_, err = into.Grow(imageID, rec.Spec.Size)
+		_, err = rbd.Image{Pool: into, ID: imageID}.Grow(rec.Spec.Size)
 	}
 	return err
 }

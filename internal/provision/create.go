@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -84,7 +85,7 @@ func place(s *ceph.Session, order Order) (*ceph.Pool, volume.Spec, error) {
 			continue
 		}
 		if pool, err := link.PoolNamed("pool", other.Pool, namespace); err == nil {
-			if id, err := pool.ImageID(image); err != nil {
+			if id, err := rbd.In(pool).ImageID(image); err != nil {
 				return nil, volume.Spec{}, err
 			} else if id != "" {
 				placement = other
@@ -132,7 +133,7 @@ func (o Order) check(have, want volume.Spec) error {
 
 // existing returns the live volume of that name, or frees the name and returns nil.
 func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, spec volume.Spec) (*state.Volume, *record.Record, error) {
-	imageID, err := pool.ImageID(spec.Image)
+	imageID, err := rbd.In(pool).ImageID(spec.Image)
 	if err != nil || imageID == "" {
 		return nil, nil, err
 	}
@@ -153,14 +154,14 @@ func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, sp
 
 // discardUnfinished removes an image that has no record, if an interrupted Create may have left it: it has no data of its own.
 func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, spec volume.Spec) error {
-	header, err := v.Pool.Header(v.ID.Image)
+	header, err := v.Image().Header()
 	if err != nil {
 		return err
 	}
 	if header.Exists {
-		image, imageErr := v.Pool.Image(v.ID.Image)
-		hasData, dataErr := v.Pool.HasData(v.ID.Image)
-		snapshots, snapshotsErr := v.Pool.Snapshots(v.ID.Image)
+		image, imageErr := v.Image().Info()
+		hasData, dataErr := v.Image().HasData()
+		snapshots, snapshotsErr := v.Image().Snapshots().List()
 		users, usersErr := v.Users()
 		source, sourceErr := sourceImage(v.Session, spec.Source)
 		if err := errors.Join(imageErr, dataErr, snapshotsErr, usersErr, sourceErr); err != nil {
@@ -178,7 +179,7 @@ func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, spec volume.Spec
 	if err := state.Volumes.Remove(v.Session, v.ID.String()); err != nil {
 		return err
 	}
-	return maintenance.RemoveImage(spec.Image)
+	return rbd.In(maintenance).Remove(spec.Image)
 }
 
 func notOurs(spec volume.Spec) error {
@@ -188,14 +189,14 @@ func notOurs(spec volume.Spec) error {
 // make creates the image and its record.
 func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
 	rec := record.New(spec, volume.Blank, volume.NewToken())
-	err := maintenance.EnsureNamespace()
+	err := rbd.In(maintenance).EnsureNamespace()
 	if err != nil {
 		return nil, nil, err
 	}
 	if order.Source != (volume.Source{}) {
 		err = p.clone(s, maintenance, order, rec)
 	} else if rec.Spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err == nil {
-		err = maintenance.CreateImage(spec.Image, rec.Spec.Size, spec.Layout)
+		err = rbd.In(maintenance).Create(spec.Image, rec.Spec.Size, spec.Layout)
 	}
 	switch {
 	case errors.Is(err, syscall.EEXIST):
@@ -207,7 +208,7 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 		return nil, nil, err
 	}
 	failpoint.Reach("create.image")
-	imageID, err := maintenance.ImageID(spec.Image)
+	imageID, err := rbd.In(maintenance).ImageID(spec.Image)
 	if err != nil {
 		return nil, nil, err
 	}

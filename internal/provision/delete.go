@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -19,7 +20,7 @@ import (
 func (p *Provisioner) remove(v *state.Volume) error {
 	rec, err := p.fencer.Delete(v)
 	if err != nil {
-		return unlessNotFound(err)
+		return volume.IgnoreNotFound(err)
 	}
 	failpoint.Reach("delete.marked")
 	defer p.nudge()
@@ -35,7 +36,7 @@ func (p *Provisioner) remove(v *state.Volume) error {
 		if _, err = p.fencer.ClearForMaintenance(v); err == nil {
 			err = p.trash(v, rec)
 		}
-		err = unlessNotFound(err)
+		err = volume.IgnoreNotFound(err)
 	}
 	return cmp.Or(queued(), err)
 }
@@ -45,7 +46,7 @@ func borrowedName(v *state.Volume) string { return "palisade-deleted-" + v.ID.Im
 
 // trash makes sure that a deleted volume's image is in the trash.
 func (p *Provisioner) trash(v *state.Volume, rec *record.Record) error {
-	name, err := v.Pool.ImageName(v.ID.Image)
+	name, err := v.Image().Name()
 	if err != nil {
 		return err
 	}
@@ -57,7 +58,7 @@ func (p *Provisioner) trash(v *state.Volume, rec *record.Record) error {
 
 // trashClaimed is trash for a caller that has claimed the image's name.
 func (p *Provisioner) trashClaimed(v *state.Volume, maintenance *ceph.Pool, name string) error {
-	id, err := maintenance.ImageID(name)
+	id, err := rbd.In(maintenance).ImageID(name)
 	if err != nil {
 		return err
 	}
@@ -70,14 +71,14 @@ func (p *Provisioner) trashClaimed(v *state.Volume, maintenance *ceph.Pool, name
 	}
 	unlisted := v.Session.Beside(func(s *ceph.Session) error { return state.Volumes.Remove(s, v.ID.String()) })
 	if rec != nil {
-		err = maintenance.Trash(name, max(0, retained(rec)))
+		err = rbd.In(maintenance).MoveToTrash(name, max(0, retained(rec)))
 		failpoint.Reach("delete.trashed")
 	}
 	if err := cmp.Or(err, unlisted()); err != nil {
 		return err
 	}
 	_, err = fencing.Update(v, func(rec *record.Record) error { rec.Trashed = rec.Phase != record.Ready; return nil })
-	return unlessNotFound(err)
+	return volume.IgnoreNotFound(err)
 }
 
 // retained returns how much longer a deleted volume is to be kept.
@@ -96,7 +97,7 @@ func (p *Provisioner) withImageName(v *state.Volume, work func(maintenance *ceph
 		return err
 	}
 	borrowed := borrowedName(v)
-	name, err := v.Pool.ImageName(v.ID.Image)
+	name, err := v.Image().Name()
 	if err != nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func (p *Provisioner) withImageName(v *state.Volume, work func(maintenance *ceph
 		if !rec.Trashed {
 			return volume.ErrBusy.Errorf("the source, volume %s, is being moved to the trash: try again", rec.Spec)
 		}
-		if err := errors.Join(enqueue(v.Session, v.ID), borrow(maintenance, v.ID.Image, borrowed)); err != nil {
+		if err := errors.Join(enqueue(v.Session, v.ID), borrow(v.ImageOn(maintenance), borrowed)); err != nil {
 			return err
 		}
 		failpoint.Reach("clone.borrowed")
@@ -124,20 +125,20 @@ func (p *Provisioner) withImageName(v *state.Volume, work func(maintenance *ceph
 	})
 }
 
-func borrow(maintenance *ceph.Pool, imageID, name string) error {
-	inTrash, err := maintenance.InTrash(imageID)
+func borrow(image rbd.Image, name string) error {
+	inTrash, err := image.Trash().Exists()
 	if err != nil || !inTrash {
 		return err
 	}
-	if err := maintenance.MendTrash(imageID); err != nil {
+	if err := image.Trash().Mend(); err != nil {
 		return err
 	}
-	return maintenance.Untrash(imageID, name)
+	return image.Trash().Restore(name)
 }
 
 // reap takes a deleted volume as far towards its end as it can go, and reports whether it is gone.
 func (p *Provisioner) reap(v *state.Volume, rec *record.Record) (gone bool, err error) {
-	name, err := v.Pool.ImageName(v.ID.Image)
+	name, err := v.Image().Name()
 	switch {
 	case err != nil:
 		return false, err
@@ -184,15 +185,15 @@ func (p *Provisioner) reap(v *state.Volume, rec *record.Record) (gone bool, err 
 }
 
 func (p *Provisioner) purge(v *state.Volume, maintenance *ceph.Pool) error {
-	if err := maintenance.Purge(v.ID.Image); err == nil || errors.Is(err, volume.ErrUnavailable) {
+	if err := v.ImageOn(maintenance).Trash().Purge(); err == nil || errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
 	// What gets in the way may be what a dead controller left: its watch, or a torn move.
 	if _, err := p.fencer.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
 		return err
 	}
-	if err := maintenance.MendTrash(v.ID.Image); err != nil {
+	if err := v.ImageOn(maintenance).Trash().Mend(); err != nil {
 		return err
 	}
-	return maintenance.Purge(v.ID.Image)
+	return v.ImageOn(maintenance).Trash().Purge()
 }

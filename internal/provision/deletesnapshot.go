@@ -20,7 +20,7 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 	}
 	id, err := volume.ParseSnapshotID(handle)
 	if err != nil {
-		return unlessNotFound(err)
+		return volume.IgnoreNotFound(err)
 	}
 	v, rec, err := load(s, id.Volume)
 	if v == nil {
@@ -31,7 +31,7 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 	}
 	snapshot, err := p.markDeleted(v, id.Token)
 	if err != nil || snapshot == nil {
-		return unlessNotFound(err)
+		return volume.IgnoreNotFound(err)
 	}
 	failpoint.Reach("deletesnapshot.marked")
 	if _, _, err := p.sweepSnapshot(v, *snapshot); err != nil {
@@ -60,7 +60,7 @@ func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (
 		return false, nil, err
 	}
 	// RBD could keep it for the clones, but would then remove it later without a look at the volume's holder.
-	clones, err := v.Pool.Clones(v.ID.Image, snapshot.RBDName)
+	clones, err := v.Image().Snapshots().Clones(snapshot.RBDName)
 	needed := clones.Any()
 	if err == nil && !needed {
 		needed, err = hasFormerClone(v, snapshot.Token)
@@ -68,7 +68,7 @@ func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (
 	if err == nil && !needed {
 		var pool *ceph.Pool
 		if pool, err = p.maintain(v); err == nil {
-			err = pool.RemoveSnapshot(v.ID.Image, snapshot.RBDName)
+			err = v.ImageOn(pool).Snapshots().Remove(snapshot.RBDName)
 		}
 	}
 	if err = unlessImageGone(v, err); err != nil || needed {
@@ -100,7 +100,7 @@ func unlistSnapshot(v *state.Volume, snapshot volume.Snapshot) error {
 // unlessImageGone drops an error that only says that the image no longer exists.
 func unlessImageGone(v *state.Volume, err error) error {
 	if errors.Is(err, volume.ErrNotFound) {
-		if header, headerErr := v.Pool.Header(v.ID.Image); headerErr == nil && !header.Exists {
+		if header, headerErr := v.Image().Header(); headerErr == nil && !header.Exists {
 			return nil
 		}
 	}

@@ -35,7 +35,7 @@ func (p *Provisioner) askToFlatten(v *state.Volume, snapshot volume.Snapshot, cl
 		if err == nil && rec.Flatten {
 			err = p.schedule(clone)
 		}
-		if err = unlessNotFound(err); err != nil { // it has no record, so it is not ours
+		if err = volume.IgnoreNotFound(err); err != nil { // it has no record, so it is not ours
 			return err
 		}
 	}
@@ -118,11 +118,11 @@ func checkParentAtRest(v *state.Volume, rec *record.Record) error {
 // worthFlattening is false for an image that is about to be purged, and for one that others read through: see awaitFlat.
 func worthFlattening(v *state.Volume, rec *record.Record) (bool, error) {
 	if rec.Phase == record.Deleting && retained(rec) <= 0 {
-		if snapshots, err := v.Pool.Snapshots(v.ID.Image); len(snapshots) == 0 {
+		if snapshots, err := v.Image().Snapshots().List(); len(snapshots) == 0 {
 			return false, err
 		}
 	}
-	if cloned, err := v.Pool.HasClones(v.ID.Image); cloned || err != nil {
+	if cloned, err := v.Image().Snapshots().HasClones(); cloned || err != nil {
 		return false, err
 	}
 	kept, err := hasFormerClone(v, "")
@@ -130,7 +130,7 @@ func worthFlattening(v *state.Volume, rec *record.Record) (bool, error) {
 }
 
 func (p *Provisioner) flattenImage(v *state.Volume, maintenance *ceph.Pool) error {
-	if err := maintenance.DistrustObjectMap(v.ID.Image); err != nil {
+	if err := v.ImageOn(maintenance).DistrustObjectMap(); err != nil {
 		return err
 	}
 	// Each writer answers a ping here, and so rereads the image's header.
@@ -138,11 +138,11 @@ func (p *Provisioner) flattenImage(v *state.Volume, maintenance *ceph.Pool) erro
 		return err
 	}
 	failpoint.Reach("flatten.begun")
-	if err := maintenance.Flatten(v.ID.Image); err != nil {
+	if err := v.ImageOn(maintenance).Flatten(); err != nil {
 		return err
 	}
 	failpoint.Reach("flatten.done")
-	return maintenance.RebuildObjectMap(v.ID.Image)
+	return v.ImageOn(maintenance).RebuildObjectMap()
 }
 
 // scheduleParent has the parent tended, as one of its snapshots has lost a clone.

@@ -17,7 +17,7 @@ import (
 // keepableParent returns the volume and token of the snapshot that an image reads through to. The volume is nil if
 // there is none, or if Palisade cannot keep it: RBD removes a snapshot that is in its own trash with its last clone.
 func keepableParent(v *state.Volume) (parent *state.Volume, token string, hasParent bool, _ error) {
-	image, err := v.Pool.Image(v.ID.Image)
+	image, err := v.Image().Info()
 	if err != nil || image.Parent == nil {
 		return nil, "", false, err
 	}
@@ -75,7 +75,7 @@ func (p *Provisioner) releaseFormerClone(v *state.Volume, former state.FormerClo
 		return false, v.DropFormerClone(former)
 	}
 	// The image comes before the record: a holder that is granted after this opens an image with no parent.
-	image, err := clone.Pool.Image(clone.ID.Image)
+	image, err := clone.Image().Info()
 	if err = unlessImageGone(clone, err); err != nil || image.Parent != nil {
 		return false, err // the flatten schedules this volume when it ends
 	}

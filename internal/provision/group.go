@@ -7,7 +7,6 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -116,7 +115,7 @@ func eachMember(s *ceph.Session, row groupRow, visit func(*state.Volume, volume.
 func finishGroup(s *ceph.Session, row groupRow) error {
 	whole, err := eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		if snapshot.State == volume.SnapshotCreating {
-			taken, err := v.Pool.Snapshot(v.ID.Image, snapshot.RBDName)
+			taken, err := v.Image().Snapshots().Get(snapshot.RBDName)
 			if err == nil {
 				_, err = recordSnapshot(v, snapshot.Token, taken)
 			}
@@ -186,13 +185,13 @@ func (g Group) CheckMembers(ids []string) error {
 func (p *Provisioner) DeleteGroup(s *ceph.Session, id string, members []string) error {
 	row, err := findGroup(s, id)
 	if err != nil {
-		return unlessNotFound(err)
+		return volume.IgnoreNotFound(err)
 	}
 	group, err := readGroup(s, row)
 	if err == nil {
 		err = group.CheckMembers(members)
 	}
-	if err := unlessNotFound(err); err != nil {
+	if err := volume.IgnoreNotFound(err); err != nil {
 		return err
 	}
 	return p.discardGroup(s, row)
@@ -206,11 +205,11 @@ func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
 	deleted := row.Value
 	deleted.State = volume.SnapshotDeleted
 	closed, err := state.Groups.Replace(s, row, deleted)
-	if errors.Is(err, record.ErrConflict) {
+	if errors.Is(err, volume.ErrConflict) {
 		// Somebody has discarded it, and may have missed members that came later.
 		var current groupRow
 		if current, err = state.Groups.Get(s, row.Key); current.Value.Token == deleted.Token && current.Value.State != volume.SnapshotDeleted {
-			return record.ErrConflict
+			return volume.ErrConflict
 		}
 	}
 	if err != nil {
@@ -218,7 +217,7 @@ func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
 	}
 	_, err = eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		defer failpoint.Reach("deletegroup.member")
-		if _, err := p.markDeleted(v, snapshot.Token); unlessNotFound(err) != nil {
+		if _, err := p.markDeleted(v, snapshot.Token); volume.IgnoreNotFound(err) != nil {
 			return err
 		}
 		p.nudge()

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -19,7 +21,7 @@ const resumeTimeout = 10 * time.Second
 
 // member is a volume that is about to be snapshotted with others.
 type member struct {
-	ceph.Member
+	rbd.Member
 	volume *state.Volume
 	// before is the record from which it was decided how to stop the volume's writers.
 	before *record.Record
@@ -76,28 +78,29 @@ func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volum
 	if _, _, err := catchUp(v); err != nil {
 		return m, err
 	}
-	var users []record.User
+	var users []entity.User
 	if m.before, users, err = p.fencer.ClearForPause(v); err != nil {
 		return m, err
 	}
 	if err := m.chooseStop(users); err != nil {
 		return m, err
 	}
-	if m.Pool, err = v.Maintenance(); err != nil {
+	maintenance, err := v.Maintenance()
+	if err != nil {
 		return m, err
 	}
 	wanted.Source = aliasOf(v, handle)
 	m.planned, err = p.planSnapshot(v, wanted)
-	m.ImageID, m.Snapshot = v.ID.Image, m.planned.RBDName
+	m.Image, m.Snapshot = v.ImageOn(maintenance), m.planned.RBDName
 	return m, err
 }
 
 // chooseStop finds a way to stop each writer: krbd by borrowing its lock, and fuse by asking its node.
-func (m *member) chooseStop(users []record.User) error {
+func (m *member) chooseStop(users []entity.User) error {
 	for _, holder := range m.before.Holders {
 		switch {
 		case holder.Client == nil || !holder.Writes():
-		case !slices.ContainsFunc(users, func(u record.User) bool { return u.Kernel && holder.Uses(u.Address) }):
+		case !slices.ContainsFunc(users, func(u entity.User) bool { return u.Kernel && holder.Uses(u.Address) }):
 			m.paused = append(m.paused, holder)
 		case m.before.Spec.Shared:
 			return volume.ErrRefused.Errorf("volume %s is ReadWriteMany and mapped with krbd on node %q, so it has no lock by which to pause it: "+
@@ -110,7 +113,7 @@ func (m *member) chooseStop(users []record.User) error {
 }
 
 func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, token string) error {
-	var images []ceph.Member
+	var images []rbd.Member
 	var pauses, resumes []noderequest.Request
 	for _, m := range members {
 		images = append(images, m.Member)
@@ -121,7 +124,7 @@ func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, toke
 	err := noderequest.Ask(ctx, p.client, pauses)
 	if err == nil {
 		failpoint.Reach("group.paused")
-		err = ceph.TakeSnapshotsTogether(ctx, images)
+		err = rbd.TakeSnapshotsTogether(ctx, images)
 		failpoint.Reach("group.taken")
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
@@ -50,7 +51,7 @@ func (p *Provisioner) OpenToPublish(s *ceph.Session, request record.Request, att
 		if err != nil {
 			return err
 		}
-		return pool.DisableLock(found.ID.Image)
+		return found.ImageOn(pool).DisableLock()
 	}, nil
 }
 
@@ -65,19 +66,19 @@ func share(v *state.Volume) error {
 
 // catchUp brings the record of an inherited image up to date, as another driver may have had the image since.
 // While one of our nodes has it mapped there is no need, and no image is returned.
-func catchUp(v *state.Volume) (rec *record.Record, image ceph.Image, err error) {
+func catchUp(v *state.Volume) (rec *record.Record, image rbd.Info, err error) {
 	rec, err = fencing.Update(v, func(rec *record.Record) (err error) {
 		if !rec.Spec.Inherited() || slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Client != nil }) {
 			return nil
 		}
-		if image, err = v.Pool.Image(v.ID.Image); err != nil {
+		if image, err = v.Image().Info(); err != nil {
 			return err
 		}
 		if rec.Spec.Size = image.Size; rec.Content == volume.Used {
 			return nil
 		}
 		// Even after an interrupted format: the data may be somebody else's by now.
-		hasData, err := v.Pool.HasData(v.ID.Image)
+		hasData, err := v.Image().HasData()
 		if hasData {
 			rec.Content = volume.Used
 		}
@@ -98,7 +99,7 @@ func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
 	if err != nil {
 		found, err := state.Find(s, handle, nil)
 		if err != nil {
-			return unlessNotFound(err)
+			return volume.IgnoreNotFound(err)
 		}
 		return found.Disown()
 	}
@@ -115,7 +116,7 @@ func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
 func (p *Provisioner) deleteInherited(s *ceph.Session, handle cephcsi.Handle) error {
 	entry, err := cephcsi.Volumes.Read(s, handle)
 	if err != nil {
-		return unlessNotFound(err)
+		return volume.IgnoreNotFound(err)
 	}
 	v, err := state.ImageOf(s, entry)
 	if err == nil {
@@ -126,12 +127,12 @@ func (p *Provisioner) deleteInherited(s *ceph.Session, handle cephcsi.Handle) er
 	}
 	if err == nil {
 		// First, as only the volume's image proves which image is its helper.
-		err = unlessNotFound(p.removeHelper(v))
+		err = volume.IgnoreNotFound(p.removeHelper(v))
 	}
 	if err == nil {
 		err = p.remove(v.Volume)
 	}
-	if err = unlessNotFound(err); err != nil {
+	if err = volume.IgnoreNotFound(err); err != nil {
 		return err
 	}
 	return forget(s, state.Volumes, entry)
@@ -146,7 +147,7 @@ func (p *Provisioner) removeHelper(v *state.Inherited) error {
 	if err != nil {
 		return err
 	}
-	image, err := v.Pool.Image(v.ID.Image)
+	image, err := v.Image().Info()
 	if err != nil {
 		return err
 	}
@@ -175,7 +176,7 @@ func (p *Provisioner) removeHelper(v *state.Inherited) error {
 func (p *Provisioner) deleteInheritedSnapshot(s *ceph.Session, handle cephcsi.Handle) error {
 	entry, err := cephcsi.Snapshots.Read(s, handle)
 	if err != nil {
-		return unlessNotFound(err)
+		return volume.IgnoreNotFound(err)
 	}
 	id, err := state.EnrolSnapshot(s, entry)
 	var v *state.Volume
@@ -189,7 +190,7 @@ func (p *Provisioner) deleteInheritedSnapshot(s *ceph.Session, handle cephcsi.Ha
 		_, err = p.markDeleted(v, id.Token)
 		p.nudge()
 	}
-	if err = unlessNotFound(err); err != nil {
+	if err = volume.IgnoreNotFound(err); err != nil {
 		return err
 	}
 	return forget(s, state.Snapshots, entry)
@@ -210,7 +211,7 @@ func (p *Provisioner) clearInherited(v *state.Volume, rec *record.Record) (bool,
 	if !rec.Spec.Inherited() {
 		return true, nil
 	}
-	if cloned, err := v.Pool.HasClones(v.ID.Image); cloned || unlessImageGone(v, err) != nil {
+	if cloned, err := v.Image().Snapshots().HasClones(); cloned || unlessImageGone(v, err) != nil {
 		return false, err
 	}
 	if rec.Parent == nil {
@@ -233,7 +234,7 @@ func (s Snapshot) Handles() (snapshot, source string) {
 func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot, next string, err error) {
 	v, err := state.Find(s, source, nil)
 	if err != nil {
-		return nil, "", unlessNotFound(err)
+		return nil, "", volume.IgnoreNotFound(err)
 	}
 	var ids []string
 	if v.Entry != nil {
@@ -271,11 +272,11 @@ func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []
 func sourceImage(s *ceph.Session, source volume.Source) (volume.ID, error) {
 	if source.Snapshot != "" {
 		id, err := state.LocateSnapshot(s, source.Snapshot)
-		return id.Volume, unlessNotFound(err)
+		return id.Volume, volume.IgnoreNotFound(err)
 	}
 	v, err := state.Locate(s, source.Volume)
 	if err != nil {
-		return volume.ID{}, unlessNotFound(err)
+		return volume.ID{}, volume.IgnoreNotFound(err)
 	}
 	return v.ID, nil
 }

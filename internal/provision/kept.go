@@ -52,7 +52,7 @@ func Keepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
 	if len(deleted) == 0 {
 		return keepers, nil
 	}
-	allClones, err := v.Pool.AllClones(v.ID.Image)
+	allClones, err := v.Image().Snapshots().AllClones()
 	if err != nil {
 		return keepers, unlessImageGone(v, err)
 	}
@@ -77,12 +77,12 @@ func Keepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
 // foreignKeepers returns the image's snapshots that its record does not list. Palisade removes none of them.
 // One that is in RBD's own trash goes with its last clone, so it stands for those.
 func foreignKeepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
-	snapshots, err := v.Pool.Snapshots(v.ID.Image)
+	snapshots, err := v.Image().Snapshots().List()
 	for _, each := range snapshots {
 		switch {
 		case each.Mirroring || slices.ContainsFunc(rec.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == each.Name }):
 		case each.Trashed:
-			clones, err := v.Pool.Clones(v.ID.Image, each.Name)
+			clones, err := v.Image().Snapshots().Clones(each.Name)
 			if err != nil {
 				return nil, err
 			}

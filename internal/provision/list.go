@@ -34,7 +34,7 @@ func walk(s *ceph.Session, table state.Table[state.Listed], prefix string, page 
 				return page.After, nil
 			}
 			listed, err := visit(row.Key)
-			if err = unlessNotFound(err); err != nil {
+			if err = volume.IgnoreNotFound(err); err != nil {
 				return "", err
 			}
 			if page.After = row.Key; listed {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const (
@@ -35,7 +36,7 @@ func (p *Provisioner) evictSilentWorker(v *state.Volume, claim claimRow) error {
 		return errOtherWorker
 	}
 	// A controller of release 0.1 shows that it lives only by its answer.
-	if _, answers, err := v.PingClient(claim.Value.Address); answers || unlessNotFound(err) != nil {
+	if _, answers, err := v.PingClient(claim.Value.Address); answers || volume.IgnoreNotFound(err) != nil {
 		return cmp.Or(err, errOtherWorker)
 	}
 	if silent, err := ownerIsSilent(v.Session, v.Pool, v.ID.Image, claim); !silent {

@@ -4,7 +4,6 @@
 package provision
 
 import (
-	"errors"
 	"sync/atomic"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
@@ -60,16 +59,9 @@ func load(s *ceph.Session, id volume.ID) (*state.Volume, *record.Record, error) 
 		rec, err = v.Load()
 	}
 	if err != nil {
-		return nil, nil, unlessNotFound(err)
+		return nil, nil, volume.IgnoreNotFound(err)
 	}
 	return v, rec, nil
-}
-
-func unlessNotFound(err error) error {
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
-	}
-	return err
 }
 
 // maintain returns the volume's pool for a change to its image, once that can do its holders no harm.
@@ -94,7 +86,7 @@ func (p *Provisioner) Expand(s *ceph.Session, handle string, sizes volume.SizeRa
 	if err != nil {
 		return 0, err
 	}
-	if size, err = pool.Grow(v.ID.Image, size); err != nil {
+	if size, err = v.ImageOn(pool).Grow(size); err != nil {
 		return 0, err
 	}
 	failpoint.Reach("expand.grown")
@@ -107,7 +99,7 @@ func (p *Provisioner) Expand(s *ceph.Session, handle string, sizes volume.SizeRa
 
 // EnsureLock turns on the RBD lock of a single-node volume that lacks it.
 func (p *Provisioner) EnsureLock(v *state.Volume) error {
-	header, err := v.Pool.Header(v.ID.Image)
+	header, err := v.Image().Header()
 	if err != nil || header.HasLock {
 		return err
 	}
@@ -119,5 +111,5 @@ func (p *Provisioner) EnsureLock(v *state.Volume) error {
 	if err != nil {
 		return err
 	}
-	return pool.EnableLock(v.ID.Image)
+	return v.ImageOn(pool).EnableLock()
 }

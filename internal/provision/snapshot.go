@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -76,7 +77,7 @@ func claimSnapshotName(v *state.Volume, name string) (state.Row[volume.ID], erro
 		} else if inUse {
 			return row, volume.ErrExists.Errorf("snapshot %q already exists, of volume %s", name, row.Value)
 		}
-		if row, err = state.SnapshotNames.Replace(v.Session, row, v.ID); !errors.Is(err, record.ErrConflict) {
+		if row, err = state.SnapshotNames.Replace(v.Session, row, v.ID); !errors.Is(err, volume.ErrConflict) {
 			return row, err
 		}
 	}
@@ -127,7 +128,7 @@ var errContentChanged = errors.New("the volume was first used while its snapshot
 
 // carryOut takes a snapshot that is planned, and marks it ready.
 func (p *Provisioner) carryOut(v *state.Volume, pool *ceph.Pool, planned volume.Snapshot) (volume.Snapshot, error) {
-	taken, err := pool.TakeSnapshot(v.ID.Image, planned.RBDName)
+	taken, err := v.ImageOn(pool).Snapshots().Take(planned.RBDName)
 	if kind := volume.KindOf(err); kind == volume.ErrRefused || kind == volume.ErrExhausted || kind == volume.ErrDenied {
 		// This error is final, so delete the snapshot.
 		_, undoErr := p.markDeleted(v, planned.Token)
@@ -141,7 +142,7 @@ func (p *Provisioner) carryOut(v *state.Volume, pool *ceph.Pool, planned volume.
 	return recordSnapshot(v, planned.Token, taken)
 }
 
-func recordSnapshot(v *state.Volume, token string, taken ceph.Snapshot) (snapshot volume.Snapshot, err error) {
+func recordSnapshot(v *state.Volume, token string, taken rbd.Snapshot) (snapshot volume.Snapshot, err error) {
 	_, err = fencing.Update(v, func(rec *record.Record) error {
 		entry := rec.Snapshot(token)
 		switch {
@@ -176,7 +177,7 @@ func (p *Provisioner) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) er
 			})
 		}
 		if err != nil || !deleted {
-			return unlessNotFound(err)
+			return volume.IgnoreNotFound(err)
 		}
 		return p.schedule(v)
 	})

@@ -71,7 +71,7 @@ func (p *Provisioner) sweepClaims(s *ceph.Session, seen map[claimRow]*sighting) 
 	rand.Shuffle(len(stale), func(i, j int) { stale[i], stale[j] = stale[j], stale[i] })
 	// Each takes seconds, and this controller's own must not wait so long that it looks dead.
 	for began := time.Now(); len(stale) > 0 && time.Since(began) < sweepInterval; stale = stale[1:] {
-		err = errors.Join(err, unlessNotFound(p.sweepClaim(s, stale[0], seen[stale[0]])))
+		err = errors.Join(err, volume.IgnoreNotFound(p.sweepClaim(s, stale[0], seen[stale[0]])))
 	}
 	return err
 }
@@ -101,11 +101,11 @@ func (p *Provisioner) sweepClaim(s *ceph.Session, claim claimRow, seen *sighting
 	if err != nil {
 		return err
 	}
-	blocklist, err := pool.Blocklist()
+	blocklist, err := pool.Link.Blocklist()
 	if err != nil {
 		return err
 	}
-	if seen.fenced = blocklist.BlocklistStatus(claim.Value.Address) != record.Unlisted; !seen.fenced {
+	if seen.fenced = record.StatusIn(blocklist, claim.Value.Address, time.Now()) != record.Unlisted; !seen.fenced {
 		seen.fenced, err = p.evictIfSilent(s, pool, name, claim)
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -16,8 +17,8 @@ import (
 // NameToRestore returns the name that Undelete can give a volume's image, and whether the image has it already.
 // Wanted may be empty. An image that somebody has restored by hand keeps its name.
 func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name string, inPlace bool, err error) {
-	current, nameErr := v.Pool.ImageName(v.ID.Image)
-	inTrash, trashErr := v.Pool.InTrash(v.ID.Image)
+	current, nameErr := v.Image().Name()
+	inTrash, trashErr := v.Image().Trash().Exists()
 	named := current != "" && current != borrowedName(v)
 	switch err := errors.Join(nameErr, trashErr, checkRestorable(rec)); {
 	case err != nil:
@@ -30,7 +31,7 @@ func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name str
 		return current, !inTrash, nil
 	}
 	name = cmp.Or(wanted, rec.Spec.Image)
-	other, err := v.Pool.ImageID(name)
+	other, err := rbd.In(v.Pool).ImageID(name)
 	if err == nil && other != "" {
 		err = volume.ErrExists.Errorf("another image is called %s/%s now: give this one a new name with --image", v.Pool.Name, name)
 	}
@@ -62,16 +63,16 @@ func (p *Provisioner) restore(v *state.Volume, maintenance *ceph.Pool, name stri
 		return err
 	}
 	failpoint.Reach("undelete.revived")
-	current, err := maintenance.ImageName(v.ID.Image)
+	current, err := v.ImageOn(maintenance).Name()
 	if err == nil && current == borrowedName(v) { // a controller died while it cloned the image
-		if err = borrow(maintenance, v.ID.Image, current); err == nil {
-			err = maintenance.Trash(current, 0)
+		if err = borrow(v.ImageOn(maintenance), current); err == nil {
+			err = rbd.In(maintenance).MoveToTrash(current, 0)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if err := borrow(maintenance, v.ID.Image, name); err != nil {
+	if err := borrow(v.ImageOn(maintenance), name); err != nil {
 		return err
 	}
 	return p.schedule(v)
@@ -84,12 +85,12 @@ func revive(v *state.Volume, rec *record.Record, name string) error {
 	}
 	// Out of the trash by hand, the image may have been written to or grown.
 	if inPlace && rec.Trashed {
-		image, err := v.Pool.Image(v.ID.Image)
+		image, err := v.Image().Info()
 		if err != nil {
 			return err
 		}
 		if rec.Spec.Size = image.Size; rec.Content != volume.Used {
-			hasData, err := v.Pool.HasData(v.ID.Image)
+			hasData, err := v.Image().HasData()
 			if err != nil {
 				return err
 			}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -29,7 +29,7 @@ func (v *Volume) Maintenance() (*ceph.Pool, error) { return MaintenancePool(v.Se
 // MaintenancePool opens a pool on the connection that changes images. Its
 // address goes on record first, so that nobody takes it for a foreign client.
 func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
-	link, err := s.MaintenanceLink(place.Cluster, func(s *ceph.Session, address record.Address) error {
+	link, err := s.MaintenanceLink(place.Cluster, func(s *ceph.Session, address entity.Address) error {
 		return Controllers.Put(s, ClientKey(place.Cluster, address), Connection{Address: address, Since: time.Now().UTC()})
 	})
 	if err != nil {
@@ -40,7 +40,7 @@ func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
 
 // AtWork waits to see whether a controller is still using its connection. Silence counts only while Ceph takes
 // writes to the object in which that would show, so an outage makes no controller look dead.
-func AtWork(s *ceph.Session, cluster string, address record.Address, awaiting string) (bool, error) {
+func AtWork(s *ceph.Session, cluster string, address entity.Address, awaiting string) (bool, error) {
 	key, patience := ClientKey(cluster, address), controllerPatience
 	since := time.Now()
 	first, err := Controllers.Get(s, key)
@@ -71,7 +71,7 @@ func AtWork(s *ceph.Session, cluster string, address record.Address, awaiting st
 
 // Abandoned waits to see whether a controller's connection, which has missed a ping, will never let go of the image.
 // One that is only reconnecting is not.
-func (v *Volume) Abandoned(address record.Address) (bool, error) {
+func (v *Volume) Abandoned(address entity.Address) (bool, error) {
 	for range maxPings {
 		atWork, err := AtWork(v.Session, v.ID.Cluster, address, "another controller, "+string(address)+", to finish with the image")
 		if err != nil {
@@ -88,12 +88,12 @@ func (v *Volume) Abandoned(address record.Address) (bool, error) {
 }
 
 // PingClient reports whether a client has the image open or locked, and whether it answers.
-func (v *Volume) PingClient(address record.Address) (open, answers bool, err error) {
+func (v *Volume) PingClient(address entity.Address) (open, answers bool, err error) {
 	answered, err := v.Ping(pingTimeout)
 	if err != nil {
 		return false, false, err
 	}
 	users, err := v.Users()
-	i := slices.IndexFunc(users, func(u record.User) bool { return u.Address == address })
+	i := slices.IndexFunc(users, func(u entity.User) bool { return u.Address == address })
 	return i >= 0, i >= 0 && slices.Contains(answered, users[i].Name), err
 }

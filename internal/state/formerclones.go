@@ -47,10 +47,10 @@ func (v *Volume) PutFormerClone(clone FormerClone) error {
 		return v.table().Put(clone.key(), string(encoded))
 	}
 	// One that was read may have been dropped since, with the whole record.
-	return unlessConflict(v.table().Swap(clone.key(), clone.stored, string(encoded)))
+	return volume.IgnoreConflict(v.table().Swap(clone.key(), clone.stored, string(encoded)))
 }
 
 // DropFormerClone removes an entry, unless it has changed since it was read.
 func (v *Volume) DropFormerClone(clone FormerClone) error {
-	return unlessConflict(v.table().Swap(clone.key(), clone.stored, ""))
+	return volume.IgnoreConflict(v.table().Swap(clone.key(), clone.stored, ""))
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -63,7 +64,7 @@ func Find(s *ceph.Session, handle string, attributes cephcsi.Attributes) (*Inher
 // ImageOf returns the image of a journal entry.
 func ImageOf(s *ceph.Session, entry *cephcsi.Entry) (*Inherited, error) {
 	// The name comes first, as for ceph-csi: an image that was restored from a backup has another id.
-	imageID, err := entry.Pool.ImageID(entry.Image)
+	imageID, err := rbd.In(entry.Pool).ImageID(entry.Image)
 	if err != nil {
 		return nil, err
 	}
@@ -83,14 +84,14 @@ func inherit(v *Volume, handle string, entry *cephcsi.Entry) *Inherited {
 
 // Check refuses an image that Palisade cannot take on, and returns its name otherwise.
 func (v *Inherited) Check() (string, error) {
-	name, err := v.Pool.ImageName(v.ID.Image)
+	name, err := v.Image().Name()
 	if err != nil {
 		return "", err
 	}
 	if name == "" {
 		return "", volume.ErrNotFound.Errorf("%s does not exist: its image was removed from pool %s, or is in the trash", v.Handle, v.Pool.Name)
 	}
-	traits, err := v.Pool.Traits(v.ID.Image)
+	traits, err := v.Image().Traits()
 	switch image := "image " + v.Pool.Name + "/" + name; {
 	case err != nil:
 		return "", err
@@ -117,7 +118,7 @@ func (v *Inherited) Enrol(list func() error) error {
 	if err != nil {
 		return err
 	}
-	image, err := v.Pool.Image(v.ID.Image)
+	image, err := v.Image().Info()
 	if err != nil {
 		return err
 	}
@@ -130,7 +131,7 @@ func (v *Inherited) Enrol(list func() error) error {
 	}
 	if image.Parent != nil {
 		rec.Parent = &volume.SnapshotID{Volume: image.Parent.Image, Token: InheritedToken}
-	} else if hasData, err := v.Pool.HasData(v.ID.Image); err != nil {
+	} else if hasData, err := v.Image().HasData(); err != nil {
 		return err
 	} else if !hasData {
 		rec.Content = volume.Blank
@@ -140,7 +141,7 @@ func (v *Inherited) Enrol(list func() error) error {
 			return err
 		}
 	}
-	return unlessConflict(v.Save(rec))
+	return volume.IgnoreConflict(v.Save(rec))
 }
 
 // LocateSnapshot reads a snapshot id, Palisade's or ceph-csi's. ErrNotFound means that there is no such snapshot.
@@ -168,7 +169,7 @@ func EnrolSnapshot(s *ceph.Session, entry *cephcsi.Entry) (volume.SnapshotID, er
 	if err != nil {
 		return volume.SnapshotID{}, err
 	}
-	for err = record.ErrConflict; errors.Is(err, record.ErrConflict); {
+	for err = volume.ErrConflict; errors.Is(err, volume.ErrConflict); {
 		err = v.noteSnapshot()
 	}
 	return volume.SnapshotID{Volume: v.ID, Token: InheritedToken}, err
@@ -179,7 +180,7 @@ func (v *Inherited) noteSnapshot() error {
 	if err != nil || rec.Phase != record.Ready || rec.Snapshot(InheritedToken) != nil {
 		return err
 	}
-	taken, err := v.Pool.Snapshot(v.ID.Image, v.Entry.Image)
+	taken, err := v.Image().Snapshots().Get(v.Entry.Image)
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil // ceph-csi never finished it
 	}
@@ -206,10 +207,10 @@ func (v *Inherited) Disown() error {
 	case len(rec.Holders) == 0:
 		// Or the next driver's kernel client on that host would pass for one of ours, and be fenced.
 		rec.Intents = nil
-		if err := unlessConflict(v.Save(rec)); err != nil {
+		if err := volume.IgnoreConflict(v.Save(rec)); err != nil {
 			return err
 		}
-		if err := unlessConflict(v.letGo()); err != nil {
+		if err := volume.IgnoreConflict(v.letGo()); err != nil {
 			return err
 		}
 	}

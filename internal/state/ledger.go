@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // Note writes a client to the ledger. The first entry for an address stands.
@@ -18,26 +20,26 @@ func (v *Volume) Note(target record.Target, volumeName string) error {
 		entry.VolumeID = v.ID.String()
 	}
 	_, err := Ledger.Replace(v.Session, Row[Fence]{Key: ClientKey(v.ID.Cluster, target.Address)}, entry)
-	return unlessConflict(err)
+	return volume.IgnoreConflict(err)
 }
 
 // BlocklistStatus reads what the blocklist says about a client.
-func (v *Volume) BlocklistStatus(address record.Address) (record.BlocklistStatus, error) {
-	blocklist, err := v.Pool.Blocklist()
-	return blocklist.BlocklistStatus(address), err
+func (v *Volume) BlocklistStatus(address entity.Address) (record.BlocklistStatus, error) {
+	blocklist, err := v.Pool.Link.Blocklist()
+	return record.StatusIn(blocklist, address, time.Now()), err
 }
 
 // HostEntry returns the blocklist entry that covers every client of a host, or "".
-func (v *Volume) HostEntry(host string) (string, error) { return v.Pool.HostEntry(host) }
+func (v *Volume) HostEntry(host string) (string, error) { return v.Pool.Link.HostEntry(host) }
 
 // Block adds a client to the blocklist.
-func (v *Volume) Block(address record.Address) error { return v.Pool.Block(address) }
+func (v *Volume) Block(address entity.Address) error { return v.Pool.Link.Block(address) }
 
 // Unblock takes a client off the blocklist.
-func (v *Volume) Unblock(address record.Address) error { return v.Pool.Unblock(address) }
+func (v *Volume) Unblock(address entity.Address) error { return v.Pool.Link.Unblock(address) }
 
 // AwaitLatestMap waits for the OSD map that has the blocklist as it is now.
-func (v *Volume) AwaitLatestMap() error { return v.Pool.AwaitLatestMap() }
+func (v *Volume) AwaitLatestMap() error { return v.Pool.Link.AwaitLatestMap() }
 
 // RestoreFences puts back on the blocklist each client in the ledger that is missing from it.
 // It leaves out those that are due, as another controller may be pruning them.
@@ -86,7 +88,7 @@ func restoreIn(s *ceph.Session, cluster string, fences []Fence) error {
 	group.SetLimit(100)
 	var proved []Fence
 	for _, entry := range fences {
-		if blocklist.BlocklistStatus(entry.Address) == record.Unlisted {
+		if record.StatusIn(blocklist, entry.Address, time.Now()) == record.Unlisted {
 			// A fence is in the ledger first, so a new one may simply be under way.
 			if time.Since(entry.Time) > 5*time.Second {
 				slog.Warn("a fenced client is not on the blocklist: adding it", "client", entry.Address, "node", entry.Node, "volume", entry.Volume)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -24,17 +25,17 @@ func (m Move) CopyLedger() error {
 }
 
 // copyTable keeps the entries that the state pool already has, and returns those of the old table.
-func (m Move) copyTable(object string) ([]ceph.Entry, error) {
+func (m Move) copyTable(object string) ([]omap.Entry, error) {
 	own, err := StatePool(m.Session)
 	if err != nil {
 		return nil, err
 	}
-	entries, err := m.From.Table(object).List("", "", 0)
+	entries, err := omap.Of(m.From, object).List("", "", 0)
 	if err != nil {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if err := unlessConflict(own.Table(object).Swap(entry.Key, "", entry.Value)); err != nil {
+		if err := volume.IgnoreConflict(omap.Of(own, object).Swap(entry.Key, "", entry.Value)); err != nil {
 			return nil, err
 		}
 	}
@@ -72,17 +73,17 @@ func (m Move) Tables() error {
 			return err
 		}
 		for _, entry := range entries {
-			if err := m.From.Table(object).Swap(entry.Key, entry.Value, ""); err != nil {
+			if err := omap.Of(m.From, object).Swap(entry.Key, entry.Value, ""); err != nil {
 				return m.stillInUse(err)
 			}
 		}
 	}
 	// HasTables goes by this object.
-	return m.From.Table(Nodes.object).Destroy("no such node", "")
+	return omap.Of(m.From, Nodes.object).Destroy("no such node", "")
 }
 
 func (m Move) stillInUse(err error) error {
-	if errors.Is(err, record.ErrConflict) {
+	if errors.Is(err, volume.ErrConflict) {
 		return volume.ErrBusy.Errorf("a driver still writes to pool %s: stop it, and run this again", m.From.Name)
 	}
 	return err
@@ -98,9 +99,9 @@ func (m Move) Volume(v *Volume, handle string, rec *record.Record) error {
 		return err
 	}
 	err = v.table().SwapAll(
-		ceph.Change{Key: recordKey, Old: rec.Stored(), New: rec.Stored()},
-		ceph.Change{Key: markKey, Old: v.mark, New: mark})
-	if errors.Is(err, record.ErrConflict) {
+		omap.Change{Key: recordKey, Old: rec.Stored(), New: rec.Stored()},
+		omap.Change{Key: markKey, Old: v.mark, New: mark})
+	if errors.Is(err, volume.ErrConflict) {
 		return volume.ErrBusy.Errorf("volume %s changed after the plan was made: look again", rec.Spec)
 	}
 	if err != nil {
@@ -118,17 +119,17 @@ func (m Move) Listing(id volume.ID, handle string) error {
 	// The table of volumes goes last, as it leads a retry to what is left.
 	for _, row := range [][2]string{{Work.object, id.String()}, {Bindings.object, handle}, {Volumes.object, handle}} {
 		object, key := row[0], row[1]
-		value, err := m.From.Table(object).Get(key)
+		value, err := omap.Of(m.From, object).Get(key)
 		if err != nil {
 			return err
 		}
 		if value == "" {
 			continue
 		}
-		if err := unlessConflict(own.Table(object).Swap(key, "", value)); err != nil {
+		if err := volume.IgnoreConflict(omap.Of(own, object).Swap(key, "", value)); err != nil {
 			return err
 		}
-		if err := m.From.Table(object).Remove(key); err != nil {
+		if err := omap.Of(m.From, object).Remove(key); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // Proof says how a fenced client is known to be gone.
@@ -59,7 +60,7 @@ func ReadLedger(s *ceph.Session) ([]Row[Fence], Boots, error) {
 	return rows, boots, nil
 }
 
-// NoteTornDown writes a node's word that the mapping of an entry is gone, or returns record.ErrConflict.
+// NoteTornDown writes a node's word that the mapping of an entry is gone, or returns volume.ErrConflict.
 // It writes no time, as a node's clock may be wrong.
 func NoteTornDown(s *ceph.Session, row Row[Fence]) error {
 	entry := row.Value
@@ -79,5 +80,5 @@ func stampProof(s *ceph.Session, row Row[Fence], boots Boots) error {
 	}
 	entry.ProofSeen = time.Now().UTC()
 	_, err := Ledger.Replace(s, row, entry)
-	return unlessConflict(err)
+	return volume.IgnoreConflict(err)
 }

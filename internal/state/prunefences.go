@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -80,7 +81,7 @@ func (f Fence) leftOnVolume(s *ceph.Session) (bool, error) {
 		return true, nil
 	}
 	users, err := v.Users()
-	return slices.ContainsFunc(users, func(u record.User) bool { return u.Address == f.Address }), err
+	return slices.ContainsFunc(users, func(u entity.User) bool { return u.Address == f.Address }), err
 }
 
 // Lift takes a client off the blocklist and out of the ledger.

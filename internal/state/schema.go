@@ -3,6 +3,7 @@ package state
 import (
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -81,7 +82,7 @@ type Fence struct {
 
 // Connection is a controller's maintenance connection.
 type Connection struct {
-	Address record.Address `json:"address"`
+	Address entity.Address `json:"address"`
 	Since   time.Time      `json:"since"`
 }
 
@@ -101,7 +102,7 @@ type Job struct {
 }
 
 // ClientKey names a client among all clusters.
-func ClientKey(cluster string, address record.Address) string { return cluster + "/" + string(address) }
+func ClientKey(cluster string, address entity.Address) string { return cluster + "/" + string(address) }
 
 // HoldingKey names a node's hold through a handle. With no handle it is the prefix of all that node's keys.
 func HoldingKey(node, handle string) string { return node + "/" + handle }

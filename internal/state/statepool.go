@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -134,7 +135,7 @@ func (v *Volume) listedIn(pool *ceph.Pool, rec *record.Record) (bool, error) {
 		if len(sign.keys) == 0 {
 			continue
 		}
-		if found, err := pool.Table(sign.object).GetAll(sign.keys...); len(found) > 0 || err != nil {
+		if found, err := omap.Of(pool, sign.object).GetAll(sign.keys...); len(found) > 0 || err != nil {
 			return len(found) > 0, err
 		}
 	}
@@ -224,7 +225,7 @@ func (v *Volume) nextMark(rec *record.Record) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if ours, err := own.Table(Holdings.object).GetAll(keys...); len(ours) < len(keys) || err != nil {
+		if ours, err := omap.Of(own, Holdings.object).GetAll(keys...); len(ours) < len(keys) || err != nil {
 			return "", err
 		}
 	}
@@ -244,5 +245,5 @@ func ownMark(s *ceph.Session) (string, error) {
 func (v *Volume) unmark(rec *record.Record) error {
 	v.Session.Client().State.Unmarked.Delete(v.ID)
 	return v.table().SwapAll(
-		ceph.Change{Key: recordKey, Old: rec.Stored(), New: rec.Stored()}, ceph.Change{Key: markKey, Old: v.mark})
+		omap.Change{Key: recordKey, Old: rec.Stored(), New: rec.Stored()}, omap.Change{Key: markKey, Old: v.mark})
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -27,7 +28,7 @@ func findStatic(s *ceph.Session, static cephcsi.Static) (*Inherited, error) {
 	if err != nil {
 		return nil, err
 	}
-	imageID, err := pool.ImageID(static.Image)
+	imageID, err := rbd.In(pool).ImageID(static.Image)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +73,7 @@ func (v *Inherited) Bind() error {
 		if err == nil {
 			break
 		}
-		if !errors.Is(err, record.ErrConflict) {
+		if !errors.Is(err, volume.ErrConflict) {
 			return err
 		}
 	}

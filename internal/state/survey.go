@@ -63,7 +63,7 @@ func Unreadable(problem error) volume.Health {
 		reason = volume.OtherStatePool
 	case errors.Is(problem, ceph.ErrHostBlocklisted):
 		reason = volume.HostBlocklisted
-	case errors.Is(problem, volume.ErrDenied):
+	case volume.KeyRefused(problem):
 		reason = volume.AccessDenied
 	}
 	return volume.Health{{Severity: volume.Inaccessible, Reason: reason, Message: problem.Error()}}

@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -49,25 +49,25 @@ func asMisconfigured(err error) error {
 }
 
 // HasTables reports whether a driver keeps its state in that pool.
-func HasTables(pool *ceph.Pool) (bool, error) { return pool.Table(Nodes.object).Exists() }
+func HasTables(pool *ceph.Pool) (bool, error) { return omap.Of(pool, Nodes.object).Exists() }
 
 // CreateTables makes the tables' objects now, as a full pool would take no new ones.
 func CreateTables(s *ceph.Session) error {
 	pool, err := StatePool(s)
 	for _, object := range tableObjects {
 		if err == nil {
-			err = pool.Table(object).Create()
+			err = pool.CreateObject(object)
 		}
 	}
 	return err
 }
 
-func (t Table[T]) with(s *ceph.Session, use func(ceph.Table) error) error {
+func (t Table[T]) with(s *ceph.Session, use func(omap.Table) error) error {
 	pool, err := StatePool(s)
 	if err != nil {
 		return err
 	}
-	return use(pool.Table(t.object))
+	return use(omap.Of(pool, t.object))
 }
 
 func (t Table[T]) decode(key, stored string) Row[T] {
@@ -82,7 +82,7 @@ func (t Table[T]) decode(key, stored string) Row[T] {
 
 // Get returns the row of a key, which need not exist.
 func (t Table[T]) Get(s *ceph.Session, key string) (row Row[T], err error) {
-	err = t.with(s, func(table ceph.Table) error {
+	err = t.with(s, func(table omap.Table) error {
 		stored, err := table.Get(key)
 		row = t.decode(key, stored)
 		return errors.Join(err, row.Err)
@@ -92,7 +92,7 @@ func (t Table[T]) Get(s *ceph.Session, key string) (row Row[T], err error) {
 
 // GetAll returns, from one read, the rows of those of the keys that the table has.
 func (t Table[T]) GetAll(s *ceph.Session, keys []string) (rows []Row[T], err error) {
-	err = t.with(s, func(table ceph.Table) error {
+	err = t.with(s, func(table omap.Table) error {
 		values, err := table.GetAll(keys...)
 		for key, stored := range values {
 			rows = append(rows, t.decode(key, stored))
@@ -104,7 +104,7 @@ func (t Table[T]) GetAll(s *ceph.Session, keys []string) (rows []Row[T], err err
 
 // List returns, in order, up to limit rows that have the prefix and follow the key after. A limit of 0 means all.
 func (t Table[T]) List(s *ceph.Session, prefix, after string, limit int) (rows []Row[T], err error) {
-	err = t.with(s, func(table ceph.Table) error {
+	err = t.with(s, func(table omap.Table) error {
 		entries, err := table.List(prefix, after, limit)
 		for _, entry := range entries {
 			rows = append(rows, t.decode(entry.Key, entry.Value))
@@ -116,7 +116,7 @@ func (t Table[T]) List(s *ceph.Session, prefix, after string, limit int) (rows [
 
 // ListIn is List for the table in another state pool.
 func (t Table[T]) ListIn(pool *ceph.Pool, limit int) (rows []Row[T], _ error) {
-	entries, err := pool.Table(t.object).List("", "", limit)
+	entries, err := omap.Of(pool, t.object).List("", "", limit)
 	for _, entry := range entries {
 		rows = append(rows, t.decode(entry.Key, entry.Value))
 	}
@@ -125,43 +125,36 @@ func (t Table[T]) ListIn(pool *ceph.Pool, limit int) (rows []Row[T], _ error) {
 
 // Put sets a key whatever it held.
 func (t Table[T]) Put(s *ceph.Session, key string, value T) error {
-	return t.write(s, value, func(table ceph.Table, encoded string) error { return table.Put(key, encoded) })
+	return t.write(s, value, func(table omap.Table, encoded string) error { return table.Put(key, encoded) })
 }
 
-// Replace sets a row that has not changed since it was read, or returns record.ErrConflict.
+// Replace sets a row that has not changed since it was read, or returns volume.ErrConflict.
 func (t Table[T]) Replace(s *ceph.Session, old Row[T], value T) (Row[T], error) {
 	row := Row[T]{Key: old.Key, Value: value}
-	err := t.write(s, value, func(table ceph.Table, encoded string) error {
+	err := t.write(s, value, func(table omap.Table, encoded string) error {
 		row.stored = encoded
 		return table.Swap(old.Key, old.stored, encoded)
 	})
 	return row, err
 }
 
-func (t Table[T]) write(s *ceph.Session, value T, write func(ceph.Table, string) error) error {
+func (t Table[T]) write(s *ceph.Session, value T, write func(omap.Table, string) error) error {
 	encoded, err := json.Marshal(value)
 	if err != nil {
 		return fmt.Errorf("an entry of %s: %w", t.object, err)
 	}
-	return t.with(s, func(table ceph.Table) error { return write(table, string(encoded)) })
+	return t.with(s, func(table omap.Table) error { return write(table, string(encoded)) })
 }
 
 // Remove removes a key whatever it held.
 func (t Table[T]) Remove(s *ceph.Session, key string) error {
-	return t.with(s, func(table ceph.Table) error { return table.Remove(key) })
+	return t.with(s, func(table omap.Table) error { return table.Remove(key) })
 }
 
 // Drop removes a row unless it has changed since it was read.
 func (t Table[T]) Drop(s *ceph.Session, old Row[T]) error {
-	return unlessConflict(t.with(s, func(table ceph.Table) error { return table.Swap(old.Key, old.stored, "") }))
-}
-
-func unlessConflict(err error) error {
-	if errors.Is(err, record.ErrConflict) {
-		return nil
-	}
-	return err
+	return volume.IgnoreConflict(t.with(s, func(table omap.Table) error { return table.Swap(old.Key, old.stored, "") }))
 }
 
 // Touch writes to the table's object and changes no entry.
-func (t Table[T]) Touch(s *ceph.Session) error { return t.with(s, ceph.Table.Touch) }
+func (t Table[T]) Touch(s *ceph.Session) error { return t.with(s, omap.Table.Touch) }

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -70,7 +73,13 @@ func Read(s *ceph.Session, handle string) (*Volume, *record.Record, error) {
 	return v, rec, rec.CheckReady()
 }
 
-func (v *Volume) table() ceph.Table { return v.Pool.Table("palisade.volume." + v.ID.Image) }
+// Image returns the volume's image, for reading.
+func (v *Volume) Image() rbd.Image { return v.ImageOn(v.Pool) }
+
+// ImageOn returns the volume's image as another connection to its pool reaches it.
+func (v *Volume) ImageOn(pool *ceph.Pool) rbd.Image { return rbd.Image{Pool: pool, ID: v.ID.Image} }
+
+func (v *Volume) table() omap.Table { return omap.Of(v.Pool, "palisade.volume."+v.ID.Image) }
 
 // Load reads the record. ErrNotFound means that there is none. A volume of another state pool is refused.
 func (v *Volume) Load() (*record.Record, error) {
@@ -95,7 +104,7 @@ func (v *Volume) Load() (*record.Record, error) {
 }
 
 // Save stores a changed record if nobody else has since it was loaded, or
-// returns record.ErrConflict. A record can be saved once: load it again for more.
+// returns volume.ErrConflict. A record can be saved once: load it again for more.
 func (v *Volume) Save(rec *record.Record) error {
 	encoded, err := rec.Encode()
 	if err != nil || encoded == rec.Stored() {
@@ -106,8 +115,8 @@ func (v *Volume) Save(rec *record.Record) error {
 		return err
 	}
 	err = v.table().SwapAll(
-		ceph.Change{Key: recordKey, Old: rec.Stored(), New: encoded},
-		ceph.Change{Key: markKey, Old: v.mark, New: mark})
+		omap.Change{Key: recordKey, Old: rec.Stored(), New: encoded},
+		omap.Change{Key: markKey, Old: v.mark, New: mark})
 	if err != nil {
 		return err
 	}
@@ -131,27 +140,27 @@ func (v *Volume) Erase(rec *record.Record) error {
 }
 
 // Users returns the clients that watch the image or hold its lock.
-func (v *Volume) Users() ([]record.User, error) {
+func (v *Volume) Users() ([]entity.User, error) {
 	if !slices.ContainsFunc(v.loaded, func(h record.Holder) bool { return h.Client != nil }) {
-		if unused, err := v.Pool.Unused(v.ID.Image); unused || err != nil {
+		if unused, err := v.Image().Clients().None(); unused || err != nil {
 			return nil, err
 		}
 	}
-	return v.Pool.Users(v.ID.Image)
+	return v.Image().Clients().List()
 }
 
 // Ping returns the names of the image's watchers that answer in time.
 func (v *Volume) Ping(timeout time.Duration) ([]string, error) {
-	return v.Pool.Ping(v.ID.Image, timeout)
+	return v.Image().Clients().Ping(timeout)
 }
 
 // BreakLock breaks the image's lock if that client holds it.
-func (v *Volume) BreakLock(address record.Address) error {
-	return v.Pool.BreakLock(v.ID.Image, address)
+func (v *Volume) BreakLock(address entity.Address) error {
+	return v.Image().Clients().BreakLock(address)
 }
 
 // CheckSpace gives ErrExhausted if a pool of the volume is full.
-func (v *Volume) CheckSpace() error { return v.Pool.CheckSpace(v.ID.Image) }
+func (v *Volume) CheckSpace() error { return v.Image().CheckSpace() }
 
 // Sleep pauses, unless the session ends first.
 func (v *Volume) Sleep(duration time.Duration, awaiting string) error {
@@ -159,8 +168,8 @@ func (v *Volume) Sleep(duration time.Duration, awaiting string) error {
 }
 
 // Identify finds out what Ceph knows about users that the record does not list. Those that have left meanwhile are dropped.
-func (v *Volume) Identify(users []record.User) ([]record.ForeignClient, error) {
-	blocklist, err := v.Pool.Blocklist()
+func (v *Volume) Identify(users []entity.User) ([]record.ForeignClient, error) {
+	blocklist, err := v.Pool.Link.Blocklist()
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +179,7 @@ func (v *Volume) Identify(users []record.User) ([]record.ForeignClient, error) {
 		if err != nil {
 			return nil, err
 		}
-		strangers[i] = record.ForeignClient{User: user, Controller: connection.Exists(), Blocklisted: blocklist.BlocklistStatus(user.Address) != record.Unlisted}
+		strangers[i] = record.ForeignClient{User: user, Controller: connection.Exists(), Blocklisted: record.StatusIn(blocklist, user.Address, time.Now()) != record.Unlisted}
 	}
 	var answered, mirrors []string
 	var pingErr, mirrorErr error
@@ -178,7 +187,7 @@ func (v *Volume) Identify(users []record.User) ([]record.ForeignClient, error) {
 		answered, pingErr = v.Ping(pingTimeout)
 	}
 	if slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return !s.Controller && !s.Blocklisted && !s.Kernel }) {
-		mirrors, mirrorErr = v.Pool.MirrorDaemons()
+		mirrors, mirrorErr = rbd.MirrorDaemons(v.Pool)
 	}
 	remaining, err := v.Users()
 	for i := range strangers {
@@ -186,6 +195,6 @@ func (v *Volume) Identify(users []record.User) ([]record.ForeignClient, error) {
 		strangers[i].Mirror = slices.Contains(mirrors, strangers[i].Name)
 	}
 	return slices.DeleteFunc(strangers, func(s record.ForeignClient) bool {
-		return !slices.ContainsFunc(remaining, func(u record.User) bool { return u.Address == s.Address })
+		return !slices.ContainsFunc(remaining, func(u entity.User) bool { return u.Address == s.Address })
 	}), errors.Join(pingErr, mirrorErr, err)
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/admin"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/lab"
@@ -307,7 +308,7 @@ func TestAFenceOutlastsItsClientsLock(t *testing.T) {
 	client := v.Locks()[0].Address
 	env.Run(t, "ceph", "osd", "blocklist", "add", client, "100000000")
 	entry, err := json.Marshal(state.Fence{
-		Target: record.Target{Client: record.Client{Address: record.Address(client)}}, Cluster: "lab", VolumeID: v.ID(),
+		Target: record.Target{Client: record.Client{Address: entity.Address(client)}}, Cluster: "lab", VolumeID: v.ID(),
 		Proof: state.TornDown, ProofSeen: time.Now().Add(-25 * time.Hour),
 	})
 	harness.Must(t, err)

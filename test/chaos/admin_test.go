@@ -11,6 +11,7 @@ import (
 	"github.com/ceph/go-ceph/rados"
 	"github.com/ceph/go-ceph/rbd"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/test/harness"
 )
@@ -62,8 +63,8 @@ func query[T any](a *admin, prefix string) (value T, err error) {
 }
 
 // blocklist returns the expiry of each entry.
-func (a *admin) blocklist() (map[record.Address]string, error) {
-	osdMap, err := query[struct{ Blocklist map[record.Address]string }](a, "osd dump")
+func (a *admin) blocklist() (map[entity.Address]string, error) {
+	osdMap, err := query[struct{ Blocklist map[entity.Address]string }](a, "osd dump")
 	return osdMap.Blocklist, err
 }
 
@@ -96,7 +97,7 @@ func (a *admin) rec(imageID string) (*record.Record, error) {
 }
 
 // unfencedWatchers returns the clients that have the image open and are not blocklisted.
-func (a *admin) unfencedWatchers(imageID string) (addresses []record.Address, err error) {
+func (a *admin) unfencedWatchers(imageID string) (addresses []entity.Address, err error) {
 	image, err := rbd.OpenImageByIdReadOnly(a.io, imageID, rbd.NoSnapshot)
 	if err != nil {
 		return nil, err
@@ -104,7 +105,7 @@ func (a *admin) unfencedWatchers(imageID string) (addresses []record.Address, er
 	watchers, err := image.ListWatchers()
 	blocklist, listErr := a.blocklist()
 	for _, watcher := range watchers {
-		address, parseErr := record.ParseAddress(watcher.Addr)
+		address, parseErr := entity.ParseAddress(watcher.Addr)
 		if err = errors.Join(err, parseErr); blocklist[address] == "" {
 			addresses = append(addresses, address)
 		}

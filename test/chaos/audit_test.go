@@ -13,7 +13,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/test/harness"
@@ -182,7 +182,7 @@ func (r *run) checkBlocklist() error {
 		return err
 	}
 	var errs []error
-	pods, unknownClients := map[record.Address]*pod{}, map[string]int{}
+	pods, unknownClients := map[entity.Address]*pod{}, map[string]int{}
 	for _, t := range slices.Concat(r.tenants, r.copies()) {
 		for _, p := range t.pods {
 			pods[p.address] = p

@@ -14,7 +14,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/internal/lab/agent"
 )
@@ -50,7 +50,7 @@ type pod struct {
 
 	// These belong to the pod until it is gone.
 	accesses     []access
-	address      record.Address
+	address      entity.Address
 	failedStages int
 	ended        time.Time
 	files        [slots]*agent.File
@@ -127,7 +127,7 @@ func (p *pod) stage(ctx context.Context) error {
 func (p *pod) checkShutOut() error {
 	watchers, err := p.admin.unfencedWatchers(p.imageID)
 	host := fmt.Sprintf("10.0.0.%d", 101+slices.Index(p.NodeNames(), p.node.Name))
-	if i := slices.IndexFunc(watchers, func(a record.Address) bool { return a.Host() == host }); i >= 0 {
+	if i := slices.IndexFunc(watchers, func(a entity.Address) bool { return a.Host() == host }); i >= 0 {
 		return fmt.Errorf("%w: %s", errUnfenced, watchers[i])
 	}
 	return err

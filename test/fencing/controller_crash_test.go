@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/test/harness"
@@ -129,7 +129,7 @@ func TestControllerThatMissesAPing(t *testing.T) {
 		v := create(t, block)
 		client, pool := lockByHand(t, v), openPool(t, adminConn(t), "rbd")
 		announce := func() error {
-			row, err := json.Marshal(state.Connection{Address: record.Address(client.address), Since: time.Now()})
+			row, err := json.Marshal(state.Connection{Address: entity.Address(client.address), Since: time.Now()})
 			return errors.Join(err, pool.SetOmap("palisade.controllers", map[string][]byte{lab.ClusterID + "/" + client.address: row}))
 		}
 		harness.Must(t, announce())

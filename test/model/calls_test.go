@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -91,7 +92,7 @@ func (c call) stage(w *fencing.Fencer, p *port) error {
 	return err
 }
 
-func prepare(p *port, address record.Address, id clientID) error {
+func prepare(p *port, address entity.Address, id clientID) error {
 	rec, err := p.Load()
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -61,7 +62,7 @@ func (a answer) err() error {
 	case a.failed:
 		return volume.ErrUnavailable
 	case a.conflict:
-		return record.ErrConflict
+		return volume.ErrConflict
 	}
 	return nil
 }
@@ -261,12 +262,12 @@ func (p *port) Save(rec *record.Record) error {
 	return err
 }
 
-func (p *port) Users() ([]record.User, error) {
+func (p *port) Users() ([]entity.User, error) {
 	a := p.do(op{kind: opUsers})
 	return a.users.list(), a.err()
 }
 
-func (p *port) Identify(users []record.User) (strangers []record.ForeignClient, _ error) {
+func (p *port) Identify(users []entity.User) (strangers []record.ForeignClient, _ error) {
 	a := p.do(op{kind: opIdentify})
 	for _, user := range users {
 		if id := clientAt(user.Address); a.users.has(id) {
@@ -281,9 +282,9 @@ func (p *port) Identify(users []record.User) (strangers []record.ForeignClient, 
 func (p *port) Ping(time.Duration) ([]string, error) { panic("no call of the model pings") }
 
 // The model's one controller that has an image open is dead.
-func (p *port) Abandoned(record.Address) (bool, error) { return true, nil }
+func (p *port) Abandoned(entity.Address) (bool, error) { return true, nil }
 
-func (p *port) BreakLock(address record.Address) error {
+func (p *port) BreakLock(address entity.Address) error {
 	return p.do(op{kind: opBreakLock, client: clientAt(address)}).err()
 }
 
@@ -295,19 +296,19 @@ func (p *port) Note(target record.Target, _ string) error {
 
 func (p *port) AwaitLatestMap() error { return nil }
 
-func (p *port) BlocklistStatus(address record.Address) (record.BlocklistStatus, error) {
+func (p *port) BlocklistStatus(address entity.Address) (record.BlocklistStatus, error) {
 	a := p.do(op{kind: opListing, client: clientAt(address)})
 	return a.listing, a.err()
 }
 
-func (p *port) Block(address record.Address) error {
+func (p *port) Block(address entity.Address) error {
 	if !p.noted.has(clientAt(address)) {
 		panic(fmt.Sprintf("%s blocklists %s, which is not in the ledger", p.call, address))
 	}
 	return p.do(op{kind: opBlock, client: clientAt(address)}).err()
 }
 
-func (p *port) Unblock(address record.Address) error {
+func (p *port) Unblock(address entity.Address) error {
 	return p.do(op{kind: opUnblock, client: clientAt(address)}).err()
 }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
@@ -72,8 +73,8 @@ type world struct {
 	dataOf clientID
 }
 
-func addressOn(node uint8, id clientID) record.Address {
-	return record.Address(fmt.Sprintf("%s:0/%d", hostOf(node), id))
+func addressOn(node uint8, id clientID) entity.Address {
+	return entity.Address(fmt.Sprintf("%s:0/%d", hostOf(node), id))
 }
 
 func hostOf(node uint8) string { return fmt.Sprintf("10.0.0.%d", node) }
@@ -84,7 +85,7 @@ func nodeName(node uint8) string {
 	return fmt.Sprintf("node-%d", node)
 }
 
-func clientAt(address record.Address) clientID {
+func clientAt(address entity.Address) clientID {
 	_, nonce, _ := strings.Cut(string(address), "/")
 	id, _ := strconv.ParseUint(nonce, 10, 8)
 	return clientID(id)
@@ -184,10 +185,10 @@ func (w *world) users() imageUsers {
 
 func (u imageUsers) has(id clientID) bool { return u.watching.has(id) || u.locker == id }
 
-func (u imageUsers) list() (users []record.User) {
+func (u imageUsers) list() (users []entity.User) {
 	for id := clientID(1); id <= maxClients; id++ {
 		if kind := u.clients[id].kind; u.has(id) {
-			users = append(users, record.User{
+			users = append(users, entity.User{
 				Address: addressOn(u.clients[id].node, id), Name: fmt.Sprintf("client.%d", id),
 				Watching: u.watching.has(id), Locking: u.locker == id, Kernel: kind == kernelClient || kind == foreignClient,
 			})

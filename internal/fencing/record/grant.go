@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -45,7 +46,7 @@ func (r *Record) Grant(request Request, now time.Time) (Holder, error) {
 		return Holder{}, err
 	}
 	if r.Holder(request.Node, request.Handle) != nil {
-		return Holder{}, ErrConflict
+		return Holder{}, volume.ErrConflict
 	}
 	r.Epoch++
 	holder := Holder{
@@ -110,6 +111,6 @@ func (h Holder) Idle(now time.Time, after time.Duration) bool {
 }
 
 // Watching reports whether the holder's client is among the image's watchers.
-func (h Holder) Watching(users []User) bool {
-	return slices.ContainsFunc(users, func(u User) bool { return u.Watching && h.Uses(u.Address) })
+func (h Holder) Watching(users []entity.User) bool {
+	return slices.ContainsFunc(users, func(u entity.User) bool { return u.Watching && h.Uses(u.Address) })
 }

@@ -1,5 +1,9 @@
 package record
 
+import (
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
+)
+
 // Holding is what Ceph shows of one node's hold on a volume.
 type Holding struct {
 	// Epoch is zero if the node is no holder.
@@ -29,7 +33,7 @@ func (r *Record) Holding(node, handle string) Holding {
 }
 
 // WatchOf looks for the node's client among users that were read after the record.
-func (r *Record) WatchOf(node, handle string, users []User) Watch {
+func (r *Record) WatchOf(node, handle string, users []entity.User) Watch {
 	switch holder := r.Holder(node, handle); {
 	case holder == nil || holder.State != Granted || holder.Client == nil || !holder.Writes():
 		return WatchUnknown

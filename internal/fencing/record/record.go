@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -21,8 +22,6 @@ const (
 )
 
 var (
-	// ErrConflict reports a lost compare-and-swap: read the record again.
-	ErrConflict = errors.New("the record changed meanwhile")
 	// ErrUnreadable is in the error for a record that is damaged, or newer than this program.
 	ErrUnreadable = errors.New("the volume record is unreadable")
 )
@@ -66,7 +65,7 @@ type Record struct {
 	// PendingFences are clients that belong to no holder and must be fenced before the next grant.
 	PendingFences []Target `json:"strays,omitempty"`
 	// Departed are clients that a reboot proved gone. Their watches linger a while.
-	Departed []Address `json:"departed,omitempty"`
+	Departed []entity.Address `json:"departed,omitempty"`
 	// Repair is the token of whoever is replacing a blocklist entry that is too short.
 	Repair string `json:"repair,omitempty"`
 
@@ -103,8 +102,8 @@ type Holder struct {
 
 // Client is the Ceph client of one mapping.
 type Client struct {
-	Address Address `json:"address"`
-	Boot    Boot    `json:"boot"`
+	Address entity.Address `json:"address"`
+	Boot    Boot           `json:"boot"`
 	// Mapping is the node's name for the mapping, by which a plugin that has lost its state finds it.
 	Mapping string `json:"mapping,omitempty"`
 }
@@ -242,7 +241,9 @@ func (r *Record) find(match func(Holder) bool) *Holder {
 }
 
 // Uses reports whether the holder's client has that address.
-func (h Holder) Uses(address Address) bool { return h.Client != nil && h.Client.Address == address }
+func (h Holder) Uses(address entity.Address) bool {
+	return h.Client != nil && h.Client.Address == address
+}
 
 // Writes reports whether the holder's client may write.
 func (h Holder) Writes() bool { return !h.Access.ReadOnly || h.Replaying }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -35,17 +36,10 @@ func (h Holder) Describe(beat Heartbeat) string {
 }
 
 // InForeignUse is the refusal that names a client which is not Palisade's.
-func (r *Record) InForeignUse(user User) error {
+func (r *Record) InForeignUse(user entity.User) error {
 	return volume.ErrRefused.Errorf(`volume %s is still being used by %s, which is not Palisade's: `+
 		`unmap or unlock it on host %s, or fence it with "palisade release %s --client %s"`,
 		r.Spec, user, user.Address.Host(), r.Spec.Image, user.Address)
-}
-
-func (u User) String() string {
-	if u.Locking {
-		return fmt.Sprintf("client %s (%s, lock id %q)", u.Address, u.Name, u.LockID)
-	}
-	return fmt.Sprintf("client %s (%s, watching, no lock)", u.Address, u.Name)
 }
 
 func (r *Record) notGranted(node string, holder *Holder) error {

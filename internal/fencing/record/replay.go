@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -15,7 +16,7 @@ var ErrAwaitsReplay = errors.New("the filesystem's journal must be replayed firs
 
 // BeginReplay is for a registered reader that has seen a journal to replay. No other can have replayed it since, as
 // that waits for this client to go. From here on no other holder can register a client.
-func (r *Record) BeginReplay(address Address) error {
+func (r *Record) BeginReplay(address entity.Address) error {
 	holder := r.user(address)
 	if holder == nil {
 		return r.takenWhileStaging()

@@ -3,6 +3,9 @@ package record
 import (
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
 // Epochs returns the epochs of a node's holds through a handle. An empty node or handle means any.
@@ -65,7 +68,7 @@ func (r *Record) Settled() bool {
 
 // Confirm ends the revocations that waited only for those clients to be
 // fenced. It ends none during a repair, which may yet lift their entries.
-func (r *Record) Confirm(fenced []Address) {
+func (r *Record) Confirm(fenced []entity.Address) {
 	if r.Repair != "" {
 		return
 	}
@@ -101,3 +104,17 @@ const (
 	ListedBriefly
 	ListedForYears
 )
+
+// An entry that ends sooner than this is not a fence.
+const shortestFence = 365 * 24 * time.Hour
+
+// StatusIn looks an address up in a blocklist, which holds the expiry of each entry.
+func StatusIn(blocklist map[entity.Address]time.Time, address entity.Address, now time.Time) BlocklistStatus {
+	switch until, listed := blocklist[address]; {
+	case !listed:
+		return Unlisted
+	case until.Sub(now) < shortestFence:
+		return ListedBriefly
+	}
+	return ListedForYears
+}

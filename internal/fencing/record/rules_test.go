@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -264,7 +265,7 @@ func (s *story) do(step string) error {
 }
 
 func (s *story) change(r *record.Record, verb, object, how string) error {
-	address := record.Address(addressPrefix + object)
+	address := entity.Address(addressPrefix + object)
 	epoch, _ := strconv.ParseUint(object, 10, 64)
 	switch verb {
 	case "grant":
@@ -306,7 +307,7 @@ func (s *story) change(r *record.Record, verb, object, how string) error {
 	case "regrant":
 		return r.Regrant(epoch, time.Time{})
 	case "confirm":
-		r.Confirm([]record.Address{address})
+		r.Confirm([]entity.Address{address})
 	case "repair":
 		r.ClaimRepair()
 	case "repaired":

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -77,17 +78,17 @@ func (r *Record) Register(ticket Ticket, client Client) error {
 }
 
 // Registered reports whether the client of that address may still use the volume.
-func (r *Record) Registered(address Address) bool { return r.user(address) != nil }
+func (r *Record) Registered(address entity.Address) bool { return r.user(address) != nil }
 
 // Deregister takes out a client that has flushed and closed. One that is being revoked stays, to be fenced.
-func (r *Record) Deregister(address Address, now time.Time) {
+func (r *Record) Deregister(address entity.Address, now time.Time) {
 	if holder := r.user(address); holder != nil {
 		holder.Client, holder.IdleSince = nil, now
 	}
 }
 
 // Advance moves the content on, for the registered client alone, and never away from used.
-func (r *Record) Advance(address Address, content volume.Content) error {
+func (r *Record) Advance(address entity.Address, content volume.Content) error {
 	switch {
 	case !r.Registered(address):
 		return r.takenWhileStaging()
@@ -100,12 +101,12 @@ func (r *Record) Advance(address Address, content volume.Content) error {
 
 // BeginGrowth notes, for the registered client alone, that damage to the filesystem is from here on
 // the driver's own doing. Advance ends that, and comes before anybody else can write.
-func (r *Record) BeginGrowth(address Address) error {
+func (r *Record) BeginGrowth(address entity.Address) error {
 	err := r.Advance(address, volume.Used)
 	r.Growing = err == nil
 	return err
 }
 
-func (r *Record) user(address Address) *Holder {
+func (r *Record) user(address entity.Address) *Holder {
 	return r.find(func(h Holder) bool { return h.State == Granted && h.Uses(address) })
 }

@@ -1,22 +1,14 @@
 package record
 
-import "slices"
+import (
+	"slices"
 
-// User is a client that watches an image, holds its lock, or both.
-type User struct {
-	Address Address
-	// Name is Ceph's, as in client.4123.
-	Name     string
-	Watching bool
-	Locking  bool
-	LockID   string
-	// Kernel is set for krbd, which its watch and lock cookies give away.
-	Kernel bool
-}
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
+)
 
 // ForeignClient is a user that the record does not list, with what Ceph says about it.
 type ForeignClient struct {
-	User
+	entity.User
 	Blocklisted bool
 	// Controller is set for a Palisade controller's connection, and Answers if it replied to a ping.
 	Controller bool
@@ -40,8 +32,8 @@ const (
 )
 
 // ForeignClients returns the users that the record does not account for.
-func (r *Record) ForeignClients(users []User) []User {
-	return slices.DeleteFunc(slices.Clone(users), func(u User) bool {
+func (r *Record) ForeignClients(users []entity.User) []entity.User {
+	return slices.DeleteFunc(slices.Clone(users), func(u entity.User) bool {
 		return r.find(func(h Holder) bool { return h.Uses(u.Address) }) != nil ||
 			!u.Locking && slices.Contains(r.Departed, u.Address)
 	})
@@ -84,7 +76,7 @@ func (r *Record) underWay(intent Intent, staging uint64) bool {
 	return intent.Epoch != staging && r.granted(intent.Epoch) != nil
 }
 
-func (r *Record) intentsOf(user User) []Intent {
+func (r *Record) intentsOf(user entity.User) []Intent {
 	return slices.DeleteFunc(slices.Clone(r.Intents), func(i Intent) bool {
 		return !user.Kernel || i.Host != user.Address.Host()
 	})

@@ -4,14 +4,15 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
 func TestJudge(t *testing.T) {
-	watcher := record.User{Address: addressPrefix + "7", Watching: true}
-	locker := record.User{Address: addressPrefix + "7", Locking: true}
-	kernel := record.User{Address: addressPrefix + "7", Locking: true, Kernel: true}
-	remote := record.User{Address: "10.0.0.2:0/7", Locking: true, Kernel: true}
+	watcher := entity.User{Address: addressPrefix + "7", Watching: true}
+	locker := entity.User{Address: addressPrefix + "7", Locking: true}
+	kernel := entity.User{Address: addressPrefix + "7", Locking: true, Kernel: true}
+	remote := entity.User{Address: "10.0.0.2:0/7", Locking: true, Kernel: true}
 	mapping := []string{"grant a", "ticket a", "intend"}
 	revoked := append(slices.Clone(mapping), "revoke 1")
 	for name, c := range map[string]struct {
@@ -42,8 +43,8 @@ func TestJudge(t *testing.T) {
 
 func TestIntentAccountsForOneClient(t *testing.T) {
 	rec := newStory(t, "grant a", "ticket a", "intend", "revoke 1").load()
-	rec.CondemnLeftover(record.ForeignClient{User: record.User{Address: addressPrefix + "7", Kernel: true}}, 0)
-	if got := rec.Judge(record.ForeignClient{User: record.User{Address: addressPrefix + "8", Kernel: true}}, 0); got != record.ThirdParty {
+	rec.CondemnLeftover(record.ForeignClient{User: entity.User{Address: addressPrefix + "7", Kernel: true}}, 0)
+	if got := rec.Judge(record.ForeignClient{User: entity.User{Address: addressPrefix + "8", Kernel: true}}, 0); got != record.ThirdParty {
 		t.Fatalf("a second kernel client on the host has verdict %d", got)
 	}
 }
@@ -51,7 +52,7 @@ func TestIntentAccountsForOneClient(t *testing.T) {
 // Without its intent, a map under way would pass for a hand-made one, and hold the volume for good if its node died.
 func TestLeftoverSparesTheIntentOfAMapUnderWay(t *testing.T) {
 	rec := newStory(t, "grant a", "ticket a", "intend").load()
-	rec.CondemnLeftover(record.ForeignClient{User: record.User{Address: addressPrefix + "7", Locking: true, Kernel: true}, Blocklisted: true}, 0)
+	rec.CondemnLeftover(record.ForeignClient{User: entity.User{Address: addressPrefix + "7", Locking: true, Kernel: true}, Blocklisted: true}, 0)
 	if got, want := summary(rec), "a:1 granted, stray 7, intent a:1"; got != want {
 		t.Fatalf("got %q, want %q", got, want)
 	}

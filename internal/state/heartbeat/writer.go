@@ -24,6 +24,9 @@ const (
 	retryInterval = 250 * time.Millisecond
 )
 
+// ErrNodeIDInUse is in the error of a plugin whose node id another machine has.
+var ErrNodeIDInUse = errors.New("in use by a live node plugin")
+
 // Writer registers a node and keeps its heartbeat going.
 type Writer struct {
 	client *ceph.Client
@@ -71,7 +74,7 @@ func (h *Writer) Run(ctx context.Context) {
 func (h *Writer) noteOutcome(err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.lastErr = err; err != nil && (h.lastBeat.IsZero() || volume.KindOf(err) == volume.ErrExists) {
+	if h.lastErr = err; err != nil && (h.lastBeat.IsZero() || errors.Is(err, ErrNodeIDInUse)) {
 		h.problem = err
 	}
 }
@@ -128,8 +131,8 @@ func (h *Writer) outwait(rival state.Node) error {
 	case time.Since(h.rival.since) >= claimPatience:
 		return nil
 	case h.rival.alive:
-		return volume.ErrExists.Errorf("node id %q is in use by a live node plugin on host %s: "+
-			"give each node its own --node-id, and each Kubernetes cluster its own --instance", h.id, rival.Boot.Host)
+		return volume.ErrRefused.Errorf("node id %q is %w on host %s: "+
+			"give each node its own --node-id, and each Kubernetes cluster its own --instance", h.id, ErrNodeIDInUse, rival.Boot.Host)
 	}
 	h.problem = volume.ErrUnavailable.Errorf("node id %q was last used by another plugin, on host %s: waiting to see whether that is alive", h.id, rival.Boot.Host)
 	return h.problem
@@ -139,9 +142,6 @@ func (h *Writer) outwait(rival state.Node) error {
 func (h *Writer) Registered() (record.Boot, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if volume.KindOf(h.problem) == volume.ErrExists {
-		return record.Boot{}, volume.ErrRefused.Errorf("%w", h.problem)
-	}
 	return h.boot, h.problem
 }
 

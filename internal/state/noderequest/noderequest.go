@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -38,7 +39,7 @@ type Request struct {
 	Verb   Verb           `json:"verb"`
 	Node   string         `json:"node"`
 	Handle string         `json:"handle"`
-	Client record.Address `json:"client"`
+	Client entity.Address `json:"client"`
 	// Token ties a Resume to its Pause.
 	Token string `json:"token,omitempty"`
 }

@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <rbd/librbd.h>
@@ -9,8 +9,14 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ceph/go-ceph/rbd"
+	librbd "github.com/ceph/go-ceph/rbd"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
+
+// Snapshots are the snapshots of an image.
+type Snapshots Image
 
 // Snapshot is an RBD snapshot.
 type Snapshot struct {
@@ -19,21 +25,21 @@ type Snapshot struct {
 	Created time.Time
 }
 
-// TakeSnapshot makes the snapshot unless it exists, and describes it.
-func (p *Pool) TakeSnapshot(imageID, name string) (Snapshot, error) {
-	err := p.changing(imageID, "snapshot", func(image *rbd.Image) error {
+// Take makes the snapshot unless it exists, and describes it.
+func (s Snapshots) Take(name string) (Snapshot, error) {
+	err := Image(s).changing("snapshot", func(image *librbd.Image) error {
 		_, err := image.CreateSnapshot(name)
-		return ignore(err, syscall.EEXIST)
+		return ceph.Ignore(err, syscall.EEXIST)
 	})
 	if err != nil {
 		return Snapshot{}, err
 	}
-	return p.Snapshot(imageID, name)
+	return s.Get(name)
 }
 
-// Snapshot describes one of an image's snapshots. One that is not there gives ErrNotFound.
-func (p *Pool) Snapshot(imageID, name string) (Snapshot, error) {
-	return reading(p, imageID, "read snapshot "+name+" of", func(image *rbd.Image) (Snapshot, error) {
+// Get describes one of an image's snapshots. One that is not there gives ErrNotFound.
+func (s Snapshots) Get(name string) (Snapshot, error) {
+	return reading(Image(s), "read snapshot "+name+" of", func(image *librbd.Image) (Snapshot, error) {
 		// Nothing refreshes an image that is open read-only, so go-ceph's count and listing agree.
 		all, err := image.GetSnapshotNames()
 		if err != nil {
@@ -45,7 +51,7 @@ func (p *Pool) Snapshot(imageID, name string) (Snapshot, error) {
 				return Snapshot{Name: name, Size: int64(each.Size), Created: time.Unix(stamp.Sec, stamp.Nsec).UTC()}, err
 			}
 		}
-		return Snapshot{}, syscall.ENOENT
+		return Snapshot{}, volume.ErrNotFound.Errorf("no such snapshot")
 	})
 }
 
@@ -62,9 +68,9 @@ type SnapshotEntry struct {
 	protected bool
 }
 
-// Snapshots lists an image's snapshots from the oldest on.
-func (p *Pool) Snapshots(imageID string) ([]SnapshotEntry, error) {
-	return reading(p, imageID, "list the snapshots of", func(image *rbd.Image) (entries []SnapshotEntry, _ error) {
+// List lists an image's snapshots from the oldest on.
+func (s Snapshots) List() ([]SnapshotEntry, error) {
+	return reading(Image(s), "list the snapshots of", func(image *librbd.Image) (entries []SnapshotEntry, _ error) {
 		all, err := image.GetSnapshotNames()
 		if err != nil {
 			return nil, err
@@ -74,9 +80,9 @@ func (p *Pool) Snapshots(imageID string) ([]SnapshotEntry, error) {
 			kind, err := image.GetSnapNamespaceType(each.Id)
 			switch {
 			case err != nil:
-			case kind == rbd.SnapNamespaceTypeUser:
+			case kind == librbd.SnapNamespaceTypeUser:
 				entry.protected, err = image.GetSnapshot(each.Name).IsProtected()
-			case kind == rbd.SnapNamespaceTypeTrash:
+			case kind == librbd.SnapNamespaceTypeTrash:
 				entry.Trashed = true
 				entry.Name, err = image.GetSnapTrashNamespace(each.Id)
 			default:
@@ -91,27 +97,27 @@ func (p *Pool) Snapshots(imageID string) ([]SnapshotEntry, error) {
 	})
 }
 
-// RemoveSnapshot removes a snapshot, or what an interrupted removal left of it. One that is gone is no error.
-func (p *Pool) RemoveSnapshot(imageID, name string) error {
+// Remove removes a snapshot, or what an interrupted removal left of it. One that is gone is no error.
+func (s Snapshots) Remove(name string) error {
 	verb := "remove snapshot " + name + " of"
 	found := true
-	err := p.changing(imageID, verb, func(image *rbd.Image) error {
+	err := Image(s).changing(verb, func(image *librbd.Image) error {
 		err := image.GetSnapshot(name).Remove()
-		found = errnoOf(err) != syscall.ENOENT
-		return ignore(err, syscall.ENOENT)
+		found = ceph.ErrnoOf(err) != syscall.ENOENT
+		return ceph.Ignore(err, syscall.ENOENT)
 	})
 	if found || err != nil {
 		return err
 	}
-	snapshots, err := p.Snapshots(imageID)
+	snapshots, err := s.List()
 	for _, each := range snapshots {
 		if err != nil || !each.Trashed || each.Name != name {
 			continue
 		}
 		remove := func(image C.rbd_image_t) error {
-			return ignore(result(C.rbd_snap_remove_by_id(image, C.uint64_t(each.id))), syscall.ENOENT)
+			return ceph.Ignore(ceph.Result(C.rbd_snap_remove_by_id(image, C.uint64_t(each.id))), syscall.ENOENT)
 		}
-		err = p.call(verb+" image "+imageID+" in pool "+p.Name, func() error { return p.withHandle(imageID, remove) })
+		err = Image(s).call(verb, func() error { return Image(s).withHandle(remove) })
 	}
-	return explainLending(err)
+	return err
 }

@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <rbd/librbd.h>
@@ -11,32 +11,34 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/ceph/go-ceph/rbd"
+	librbd "github.com/ceph/go-ceph/rbd"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
 )
 
-// MendSnapshotMap gives a snapshot an object map if it lacks one. Librbd makes the snapshot first and its map after, so
+// MendObjectMap gives a snapshot an object map if it lacks one. Librbd makes the snapshot first and its map after, so
 // a client that dies in between leaves all the data in a snapshot that cannot be opened read-only, nor cloned.
 // The new map is marked as invalid, so that readers go by the objects. A rebuild could miss a copy that runs beside it.
-func (p *Pool) MendSnapshotMap(imageID, name string) error {
-	_, err := reading(p, imageID, "check the object map of snapshot "+name+" of", func(image *rbd.Image) (struct{}, error) {
-		return struct{}{}, p.mendSnapshotMap(image, imageID, name)
+func (s Snapshots) MendObjectMap(name string) error {
+	_, err := reading(Image(s), "check the object map of snapshot "+name+" of", func(image *librbd.Image) (struct{}, error) {
+		return struct{}{}, s.mendObjectMap(image, name)
 	})
 	return err
 }
 
-func (p *Pool) mendSnapshotMap(image *rbd.Image, imageID, name string) error {
+func (s Snapshots) mendObjectMap(image *librbd.Image, name string) error {
 	features, err := image.GetFeatures()
-	if err != nil || features&rbd.FeatureObjectMap == 0 {
+	if err != nil || features&librbd.FeatureObjectMap == 0 {
 		return err
 	}
 	snapshots, err := image.GetSnapshotNames()
-	found := slices.IndexFunc(snapshots, func(each rbd.SnapInfo) bool { return each.Name == name })
+	found := slices.IndexFunc(snapshots, func(each librbd.SnapInfo) bool { return each.Name == name })
 	if found < 0 {
 		return err // whoever opens it next reports that it is gone
 	}
 	snapshot := snapshots[found]
-	object := fmt.Sprintf("rbd_object_map.%s.%016x", imageID, snapshot.Id)
-	if _, err := p.io.Stat(object); errnoOf(err) != syscall.ENOENT {
+	object := fmt.Sprintf("rbd_object_map.%s.%016x", s.ID, snapshot.Id)
+	if _, err := s.Pool.IO().Stat(object); ceph.ErrnoOf(err) != syscall.ENOENT {
 		return err
 	}
 	count, err := objectCount(image, snapshot.Size)
@@ -44,14 +46,14 @@ func (p *Pool) mendSnapshotMap(image *rbd.Image, imageID, name string) error {
 		return err
 	}
 	const invalid, objectExists = C.RBD_FLAG_OBJECT_MAP_INVALID | C.RBD_FLAG_FAST_DIFF_INVALID, 1
-	if err := p.callRBDClass(headerOf(imageID), "set_flags", littleEndian(invalid, invalid, snapshot.Id)); err != nil {
+	if err := callRBDClass(s.Pool, headerOf(s.ID), "set_flags", littleEndian(invalid, invalid, snapshot.Id)); err != nil {
 		return err
 	}
-	return p.callRBDClass(object, "object_map_resize", append(littleEndian(count), objectExists))
+	return callRBDClass(s.Pool, object, "object_map_resize", append(littleEndian(count), objectExists))
 }
 
 // objectCount is the number of objects that an image of that size spans. Krbd refuses a map of any other length.
-func objectCount(image *rbd.Image, size uint64) (uint64, error) {
+func objectCount(image *librbd.Image, size uint64) (uint64, error) {
 	info, err := image.Stat()
 	if err != nil {
 		return 0, err

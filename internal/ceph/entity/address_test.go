@@ -1,14 +1,14 @@
-package record_test
+package entity_test
 
 import (
 	"strings"
 	"testing"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
 // An empty value means that the text is refused.
-var addresses = map[string]record.Address{
+var addresses = map[string]entity.Address{
 	"10.0.0.2:0/1454419385":                   "10.0.0.2:0/1454419385",
 	"v1:10.0.0.2:0/7\n":                       "10.0.0.2:0/7",
 	"any:10.0.0.2:0/7":                        "10.0.0.2:0/7",
@@ -25,7 +25,7 @@ var addresses = map[string]record.Address{
 
 func TestParseAddress(t *testing.T) {
 	for text, want := range addresses {
-		if got, err := record.ParseAddress(text); got != want || (err != nil) != (want == "") {
+		if got, err := entity.ParseAddress(text); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
 		}
 	}
@@ -37,11 +37,11 @@ func FuzzParseAddress(f *testing.F) {
 	}
 	f.Add("10.0.0.2:0/00")
 	f.Fuzz(func(t *testing.T, text string) {
-		address, err := record.ParseAddress(text)
+		address, err := entity.ParseAddress(text)
 		if err != nil {
 			return
 		}
-		if again, err := record.ParseAddress(string(address)); err != nil || again != address {
+		if again, err := entity.ParseAddress(string(address)); err != nil || again != address {
 			t.Fatalf("%q reads back as %q, %v", address, again, err)
 		}
 		if wholeHost := strings.HasSuffix(string(address), "/0"); (address.CheckSingle() != nil) != wholeHost {

@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <errno.h>
@@ -26,31 +26,33 @@ import (
 	"sync/atomic"
 	"syscall"
 	"unsafe"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
 )
 
 // callLong is call for an operation that visits every object of an image. It is cut short when the session ends, so
 // that a controller which is told to stop leaves no lock or claim, and the next has nothing to fence.
-func (p *Pool) callLong(doing string, call func(stopped *C.int32_t) error) error {
+func (i Image) callLong(verb string, call func(stopped *C.int32_t) error) error {
 	stopped := new(int32)
-	defer context.AfterFunc(p.session.ctx, func() { atomic.StoreInt32(stopped, 1) })()
-	return p.call(doing, func() error { return call((*C.int32_t)(stopped)) })
+	defer context.AfterFunc(i.Pool.Context(), func() { atomic.StoreInt32(stopped, 1) })()
+	return i.call(verb, func() error { return call((*C.int32_t)(stopped)) })
 }
 
 // Purge removes an image from the trash, data and all. One that is not there is no error.
-func (p *Pool) Purge(imageID string) error {
-	id := C.CString(imageID)
+func (t TrashEntry) Purge() error {
+	id := C.CString(t.ID)
 	defer C.free(unsafe.Pointer(id))
-	return p.callLong("remove image "+imageID+" from the trash", func(stopped *C.int32_t) error {
-		return ignore(result(C.purge_image(ioctxOf(p.io), id, stopped)), syscall.ENOENT)
+	return Image(t).callLong("purge", func(stopped *C.int32_t) error {
+		return ceph.Ignore(ceph.Result(C.purge_image(ioctxOf(t.Pool.IO()), id, stopped)), syscall.ENOENT)
 	})
 }
 
 // Flatten copies into a clone all that it still reads from its parent. Where the lock's holder does that, it cannot be cut short.
-func (p *Pool) Flatten(imageID string) error {
-	if image, err := p.Image(imageID); err != nil || image.Parent == nil {
+func (i Image) Flatten() error {
+	if image, err := i.Info(); err != nil || image.Parent == nil {
 		return err
 	}
-	return explainLending(p.callLong("flatten image "+imageID+" in pool "+p.Name, func(stopped *C.int32_t) error {
-		return p.withHandle(imageID, func(image C.rbd_image_t) error { return result(C.flatten_image(image, stopped)) })
-	}))
+	return i.callLong("flatten", func(stopped *C.int32_t) error {
+		return i.withHandle(func(image C.rbd_image_t) error { return ceph.Result(C.flatten_image(image, stopped)) })
+	})
 }

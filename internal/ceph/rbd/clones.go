@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <stdlib.h>
@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -31,25 +32,25 @@ type Clones struct {
 func (c Clones) Any() bool { return c.Protected || len(c.Images) > 0 }
 
 // Clones returns the clones of a snapshot, even if it is in RBD's own trash. A snapshot that is gone has none.
-func (p *Pool) Clones(imageID, snapshot string) (Clones, error) {
-	clones, err := p.clonesOf(imageID, func(name string) bool { return name == snapshot })
+func (s Snapshots) Clones(snapshot string) (Clones, error) {
+	clones, err := s.clonesOf(func(name string) bool { return name == snapshot })
 	return clones[snapshot], err
 }
 
 // AllClones returns the clones of each snapshot that has any, by its name.
-func (p *Pool) AllClones(imageID string) (map[string]Clones, error) {
-	return p.clonesOf(imageID, func(string) bool { return true })
+func (s Snapshots) AllClones() (map[string]Clones, error) {
+	return s.clonesOf(func(string) bool { return true })
 }
 
 // HasClones reports whether any snapshot of the image has a clone, whoever made either.
-func (p *Pool) HasClones(imageID string) (bool, error) {
-	clones, err := p.AllClones(imageID)
+func (s Snapshots) HasClones() (bool, error) {
+	clones, err := s.AllClones()
 	return len(clones) > 0, err
 }
 
 // clonesOf reads the image's own header. Librbd's listing reads every pool, and so waits for any that is down.
-func (p *Pool) clonesOf(imageID string, wanted func(snapshot string) bool) (map[string]Clones, error) {
-	snapshots, err := p.Snapshots(imageID)
+func (s Snapshots) clonesOf(wanted func(snapshot string) bool) (map[string]Clones, error) {
+	snapshots, err := s.List()
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func (p *Pool) clonesOf(imageID string, wanted func(snapshot string) bool) (map[
 		if !wanted(snapshot.Name) {
 			continue
 		}
-		children, err := p.children(imageID, snapshot.id)
+		children, err := s.children(snapshot.id)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +67,7 @@ func (p *Pool) clonesOf(imageID string, wanted func(snapshot string) bool) (map[
 		clones.Protected = clones.Protected || snapshot.protected
 		for _, child := range children {
 			// A clone stays listed after its pool was deleted.
-			if _, err := p.Pool(child.Place); err == nil {
+			if _, err := s.Pool.Link.Pool(child.Place); err == nil {
 				clones.Images = append(clones.Images, child)
 			} else if !errors.Is(err, volume.ErrNotFound) {
 				return nil, err
@@ -79,18 +80,18 @@ func (p *Pool) clonesOf(imageID string, wanted func(snapshot string) bool) (map[
 	return all, nil
 }
 
-func (p *Pool) children(imageID string, snapshotID uint64) (children []volume.ID, err error) {
-	header := C.CString(headerOf(imageID))
+func (s Snapshots) children(snapshotID uint64) (children []volume.ID, err error) {
+	header := C.CString(headerOf(s.ID))
 	defer C.free(unsafe.Pointer(header))
 	request := binary.LittleEndian.AppendUint64(nil, snapshotID)
-	err = p.call("list the clones of image "+imageID+" in pool "+p.Name, func() (err error) {
+	err = Image(s).call("list the clones of", func() (err error) {
 		for reply := make([]byte, 4096); ; reply = make([]byte, 4*len(reply)) {
-			length := C.list_children(ioctxOf(p.io), header, bytesOf(request), bytesOf(reply), C.size_t(len(reply)))
-			if err := result(length); err == nil {
-				children, err = decodeChildren(p.Place.Cluster, reply[:length])
+			length := C.list_children(ioctxOf(s.Pool.IO()), header, bytesOf(request), bytesOf(reply), C.size_t(len(reply)))
+			if err := ceph.Result(length); err == nil {
+				children, err = decodeChildren(s.Pool.Place.Cluster, reply[:length])
 				return err
 			} else if !errors.Is(err, syscall.ERANGE) {
-				return ignore(err, syscall.ENOENT)
+				return ceph.Ignore(err, syscall.ENOENT)
 			}
 		}
 	})

@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <errno.h>
@@ -46,6 +46,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
 )
 
 // Queue does a disk's reads and writes with no thread for each. Any goroutine may start them, and one collects them.
@@ -72,17 +74,17 @@ func (d *Disk) NewQueue() (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Queue{disk: d, Ready: ready, ended: make([]C.ended, 64)}, result(C.rbd_set_image_notification(d.image, C.int(ready), C.EVENT_TYPE_EVENTFD))
+	return &Queue{disk: d, Ready: ready, ended: make([]C.ended, 64)}, ceph.Result(C.rbd_set_image_notification(d.image, C.int(ready), C.EVENT_TYPE_EVENTFD))
 }
 
 // Read starts a read.
 func (q *Queue) Read(tag, offset uint64, length int) error {
-	return result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(length), nil, nil, 0))
+	return ceph.Result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(length), nil, nil, 0))
 }
 
 // Write starts a write of data and then more, and keeps neither.
 func (q *Queue) Write(tag, offset uint64, data, more []byte) error {
-	return result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(len(data)), bytesOf(data), bytesOf(more), C.size_t(len(more))))
+	return ceph.Result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(len(data)), bytesOf(data), bytesOf(more), C.size_t(len(more))))
 }
 
 // Collect visits the transfers that have ended.
@@ -92,7 +94,7 @@ func (q *Queue) Collect(visit func(Transfer)) {
 	for count := len(q.ended); count == len(q.ended); {
 		count = int(C.collect_transfers(q.disk.image, unsafe.SliceData(q.ended), C.int(len(q.ended))))
 		for _, ended := range q.ended[:count] {
-			transfer := Transfer{Tag: uint64(ended.transfer.tag), Write: ended.transfer.write != 0, Length: int(ended.transfer.length), Err: result(ended.result)}
+			transfer := Transfer{Tag: uint64(ended.transfer.tag), Write: ended.transfer.write != 0, Length: int(ended.transfer.length), Err: ceph.Result(ended.result)}
 			if !transfer.Write && transfer.Err == nil {
 				transfer.Data = unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(ended.transfer), C.sizeof_transfer)), ended.result)
 			}

@@ -1,4 +1,5 @@
-package record
+// Package entity names the clients of a Ceph cluster. It needs no librados, so pure code can use it.
+package entity
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <errno.h>
@@ -23,6 +23,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -36,21 +37,21 @@ func flattenTrustsObjectMap() bool {
 
 // DistrustObjectMap marks a clone's object map as invalid, where its flatten would otherwise trust that.
 // The lock's holder must reread the header before the flatten, and RebuildObjectMap must follow it.
-func (p *Pool) DistrustObjectMap(imageID string) error {
+func (i Image) DistrustObjectMap() error {
 	if !flattenTrustsObjectMap() {
 		return nil
 	}
-	image, err := p.Image(imageID)
+	image, err := i.Info()
 	if err != nil || image.Parent == nil || !slices.Contains(image.Features, volume.ObjectMap) {
 		return err
 	}
 	flags := binary.LittleEndian.AppendUint64(nil, C.RBD_FLAG_OBJECT_MAP_INVALID|C.RBD_FLAG_FAST_DIFF_INVALID)
-	return p.setInHeader(imageID, "set the flags in", map[string][]byte{"flags": flags})
+	return i.setInHeader(map[string][]byte{"flags": flags})
 }
 
 // RebuildObjectMap rebuilds an object map that is marked as invalid.
-func (p *Pool) RebuildObjectMap(imageID string) error {
-	return explainLending(p.callLong("rebuild the object map of image "+imageID+" in pool "+p.Name, func(stopped *C.int32_t) error {
-		return p.withHandle(imageID, func(image C.rbd_image_t) error { return result(C.rebuild_if_invalid(image, stopped)) })
-	}))
+func (i Image) RebuildObjectMap() error {
+	return i.callLong("rebuild the object map of", func(stopped *C.int32_t) error {
+		return i.withHandle(func(image C.rbd_image_t) error { return ceph.Result(C.rebuild_if_invalid(image, stopped)) })
+	})
 }

@@ -1,4 +1,4 @@
-package ceph
+package rbd
 
 /*
 #include <stdint.h>
@@ -34,6 +34,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -41,13 +42,13 @@ import (
 // gatherPatience is how long the first lock is held while the last is waited for.
 const gatherPatience = 10 * time.Second
 
-var errNotGathered = unavailable("the locks of the group's images were not had within %s", gatherPatience)
+var errNotGathered = volume.ErrUnavailable.Errorf("the locks of the group's images were not had within %s", gatherPatience)
 
 // Member is one image of a group snapshot.
 type Member struct {
-	// Pool is on a maintenance connection.
-	Pool              *Pool
-	ImageID, Snapshot string
+	// Image is on a maintenance connection.
+	Image    Image
+	Snapshot string
 	// Hold is set for an image whose writer lends its lock, and so cannot write while this client has it.
 	Hold bool
 }
@@ -94,7 +95,7 @@ func TakeSnapshotsTogether(ctx context.Context, members []Member) error {
 			if !await() {
 				return errNotGathered
 			}
-			_, err := member.Pool.TakeSnapshot(member.ImageID, member.Snapshot)
+			_, err := member.Image.Snapshots().Take(member.Snapshot)
 			return err
 		})
 	}
@@ -117,17 +118,17 @@ func (m Member) snapshotHeld(gather func() bool) error {
 			return err
 		}
 		defer stop()
-		return result(C.create_snapshot(image, name))
+		return ceph.Result(C.create_snapshot(image, name))
 	}
-	err := m.Pool.call("snapshot image "+m.ImageID+" in pool "+m.Pool.Name, func() error { return m.Pool.withHandle(m.ImageID, take) })
+	err := m.Image.call("snapshot", func() error { return m.Image.withHandle(take) })
 	switch {
 	case asked > 0 && !gathered:
 		return errNotGathered
 	case err == nil && asked != 1:
 		// The question that was held up may have been another snapshot's.
-		return volume.ErrBusy.Errorf("another snapshot of image %s in pool %s came in between: try again", m.ImageID, m.Pool.Name)
+		return volume.ErrBusy.Errorf("another snapshot of image %s in pool %s came in between: try again", m.Image.ID, m.Image.Pool.Name)
 	}
-	return explainLending(err)
+	return err
 }
 
 // answerQuiesce lets each snapshot of the image go on once ready has returned true, until stop is called.
@@ -137,7 +138,7 @@ func answerQuiesce(image C.rbd_image_t, ready func() bool) (stop func(), err err
 		return nil, err
 	}
 	var handle C.uint64_t
-	if err := result(C.watch_quiesce(image, C.int(asker.Fd()), &handle)); err != nil {
+	if err := ceph.Result(C.watch_quiesce(image, C.int(asker.Fd()), &handle)); err != nil {
 		return nil, errors.Join(err, questions.Close(), asker.Close())
 	}
 	var answering sync.WaitGroup

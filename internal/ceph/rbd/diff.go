@@ -1,10 +1,10 @@
-package ceph
+package rbd
 
 import (
 	"cmp"
 	"slices"
 
-	"github.com/ceph/go-ceph/rbd"
+	librbd "github.com/ceph/go-ceph/rbd"
 )
 
 // Extent is a range of an image, in bytes.
@@ -14,15 +14,15 @@ func (e Extent) end() int64 { return e.Offset + e.Length }
 
 // Changes returns, in order and apart, the parts of a window in which the snapshot target may differ
 // from the earlier snapshot base. With no base they are the parts that hold data, a parent's too.
-func (p *Pool) Changes(imageID, base, target string, window Extent) ([]Extent, error) {
-	extents, err := reading(p, imageID, "compare the snapshots of", func(image *rbd.Image) (extents []Extent, err error) {
+func (s Snapshots) Changes(base, target string, window Extent) ([]Extent, error) {
+	extents, err := reading(Image(s), "compare the snapshots of", func(image *librbd.Image) (extents []Extent, err error) {
 		if err := image.SetSnapshot(target); err != nil {
 			return nil, err
 		}
 		// Not by whole objects: that goes by the object map, which a fenced writer may leave wrong.
-		err = image.DiffIterate(rbd.DiffIterateConfig{
+		err = image.DiffIterate(librbd.DiffIterateConfig{
 			SnapName: base, Offset: uint64(window.Offset), Length: uint64(window.Length),
-			IncludeParent: rbd.IncludeParent, WholeObject: rbd.DisableWholeObject,
+			IncludeParent: librbd.IncludeParent, WholeObject: librbd.DisableWholeObject,
 			Callback: func(offset, length uint64, exists int, _ any) int {
 				if exists != 0 || base != "" { // a discard is a change too
 					extents = append(extents, Extent{Offset: int64(offset), Length: int64(length)})

@@ -1,6 +1,8 @@
-package ceph
+// Package omap reads and writes the omap of a RADOS object as a table, with compare-and-swap.
+package omap
 
 /*
+#cgo LDFLAGS: -lrados
 #include <stdlib.h>
 #include <string.h>
 #include <rados/librados.h>
@@ -27,24 +29,25 @@ import (
 
 	"github.com/ceph/go-ceph/rados"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // Table is the omap of one RADOS object. Unlike object data, an omap can be
 // changed in a full pool. A missing entry and an empty one are the same.
 type Table struct {
-	pool   *Pool
+	pool   *ceph.Pool
 	object string
 }
 
 // Entry is one key of a table and its value.
 type Entry struct{ Key, Value string }
 
-// Table returns the table in that object, which comes to exist when it is first written.
-func (p *Pool) Table(object string) Table { return Table{pool: p, object: object} }
+// Of returns the table in that object, which comes to exist when it is first written.
+func Of(p *ceph.Pool, object string) Table { return Table{pool: p, object: object} }
 
 func (t Table) call(verb string, call func() error) error {
-	return t.pool.call(verb+" "+t.pool.Name+"/"+t.object, call)
+	return t.pool.Call(verb+" "+t.pool.Name+"/"+t.object, call)
 }
 
 // Get returns the value of a key.
@@ -60,8 +63,8 @@ func (t Table) GetAll(keys ...string) (map[string]string, error) {
 		op := rados.CreateReadOp()
 		defer op.Release()
 		step := op.GetOmapValuesByKeys(keys)
-		if err := op.Operate(t.pool.io, t.object, rados.OperationNoFlag); err != nil {
-			return ignore(err, syscall.ENOENT)
+		if err := op.Operate(t.pool.IO(), t.object, rados.OperationNoFlag); err != nil {
+			return ceph.Ignore(err, syscall.ENOENT)
 		}
 		for {
 			entry, err := step.Next()
@@ -87,8 +90,8 @@ func (t Table) List(prefix, after string, limit int) (entries []Entry, err error
 			op := rados.CreateReadOp()
 			defer op.Release()
 			step := op.GetOmapValues(after, prefix, uint64(count))
-			if err := op.Operate(t.pool.io, t.object, rados.OperationNoFlag); err != nil {
-				return ignore(err, syscall.ENOENT)
+			if err := op.Operate(t.pool.IO(), t.object, rados.OperationNoFlag); err != nil {
+				return ceph.Ignore(err, syscall.ENOENT)
 			}
 			for {
 				entry, err := step.Next()
@@ -105,30 +108,31 @@ func (t Table) List(prefix, after string, limit int) (entries []Entry, err error
 
 // Put sets a key whatever it held.
 func (t Table) Put(key, value string) error {
-	return t.call("write", func() error { return t.pool.io.SetOmap(t.object, map[string][]byte{key: []byte(value)}) })
+	return t.call("write", func() error { return t.pool.IO().SetOmap(t.object, map[string][]byte{key: []byte(value)}) })
+}
+
+// PutExisting sets keys in an object that exists, and gives ENOENT otherwise.
+func (t Table) PutExisting(values map[string][]byte) error {
+	return t.call("write", func() error {
+		op := rados.CreateWriteOp()
+		defer op.Release()
+		op.AssertExists()
+		op.SetOmap(values)
+		return op.Operate(t.pool.IO(), t.object, rados.OperationNoFlag)
+	})
 }
 
 // Remove removes a key whatever it held.
 func (t Table) Remove(key string) error {
-	return t.call("write", func() error { return ignore(t.pool.io.RmOmapKeys(t.object, []string{key}), syscall.ENOENT) })
-}
-
-// Create makes the empty object even in a full pool, where no other write would.
-func (t Table) Create() error {
-	return t.call("create", func() error {
-		op := rados.CreateWriteOp()
-		defer op.Release()
-		op.Create(rados.CreateIdempotent)
-		return op.Operate(t.pool.io, t.object, rados.OperationFullForce)
-	})
+	return t.call("write", func() error { return ceph.Ignore(t.pool.IO().RmOmapKeys(t.object, []string{key}), syscall.ENOENT) })
 }
 
 // Exists reports whether the object does.
 func (t Table) Exists() (exists bool, err error) {
 	err = t.call("read", func() error {
-		_, err := t.pool.io.Stat(t.object)
+		_, err := t.pool.IO().Stat(t.object)
 		exists = err == nil
-		return ignore(err, syscall.ENOENT)
+		return ceph.Ignore(err, syscall.ENOENT)
 	})
 	return exists, err
 }
@@ -136,7 +140,7 @@ func (t Table) Exists() (exists bool, err error) {
 // Change sets a key that holds Old to New, or removes it for "".
 type Change struct{ Key, Old, New string }
 
-// Swap sets a key, or removes it for "", if it still holds old. Otherwise it returns record.ErrConflict.
+// Swap sets a key, or removes it for "", if it still holds old. Otherwise it returns volume.ErrConflict.
 func (t Table) Swap(key, old, value string) error { return t.SwapAll(Change{key, old, value}) }
 
 // SwapAll makes all the changes in one write, or none. The object is created only if the first key is to be new.
@@ -173,17 +177,15 @@ func (t Table) swap(changes []Change, removeObject bool) error {
 				C.set_entry(op, text(change.Key), text(change.New))
 			}
 		}
-		err := result(C.rados_write_op_operate(op, ioctxOf(t.pool.io), text(t.object), nil, 0))
-		if errno := errnoOf(err); errno == syscall.ECANCELED || errno == syscall.ENOENT {
-			return record.ErrConflict
+		err := ceph.Result(C.rados_write_op_operate(op, C.rados_ioctx_t(t.pool.IO().Pointer()), text(t.object), nil, 0))
+		if errno := ceph.ErrnoOf(err); errno == syscall.ECANCELED || errno == syscall.ENOENT {
+			return volume.ErrConflict
 		}
 		return err
 	})
 }
 
-func ioctxOf(io *rados.IOContext) C.rados_ioctx_t { return C.rados_ioctx_t(io.Pointer()) }
-
 // Touch makes a write that every replica of the object must commit, and changes no entry.
 func (t Table) Touch() error {
-	return t.call("write", func() error { return t.pool.io.SetXattr(t.object, "touched", []byte{1}) })
+	return t.call("write", func() error { return t.pool.IO().SetXattr(t.object, "touched", []byte{1}) })
 }
