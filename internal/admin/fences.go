@@ -11,6 +11,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 )
@@ -173,7 +174,7 @@ func (f Fence) whyLift(s *ceph.Session) (string, error) {
 // alive, or may have left a lock, and without its row would be taken for a foreign client.
 func (p *Plan) dropConnections(s *ceph.Session) error {
 	connections, connectionsErr := state.Controllers.List(s, "", "", 0)
-	claims, claimsErr := state.Claims.List(s, "", "", 0)
+	claims, claimsErr := state.Leases.List(s, "", "", 0)
 	if err := errors.Join(connectionsErr, claimsErr); err != nil {
 		return err
 	}
@@ -181,7 +182,7 @@ func (p *Plan) dropConnections(s *ceph.Session) error {
 	for _, row := range connections {
 		address := row.Value.Address
 		// The next owner of a claim needs the row, to recognise what this one left half made.
-		if row.Err != nil || slices.ContainsFunc(claims, func(c state.Row[state.Connection]) bool { return c.Value.Address == address }) {
+		if row.Err != nil || slices.ContainsFunc(claims, func(c state.Row[fencing.Lease]) bool { return c.Value.Owner == address }) {
 			continue
 		}
 		cluster, _, _ := strings.Cut(row.Key, "/")

@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 	"sync"
 	"time"
+
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const maxAttempts = 3
@@ -180,6 +182,15 @@ func (s *Session) Login(cluster string) (Login, error) { return s.client.Login(c
 // Link connects to a cluster for reading and for records, with the request's secrets if it sent any.
 func (s *Session) Link(cluster string) (*Link, error) {
 	return s.link(linkKey{cluster: cluster, use: control, own: len(s.secrets) == 0})
+}
+
+// Pool opens a pool on the link to its cluster. One that is gone gives ErrNotFound.
+func (s *Session) Pool(place volume.Place) (*Pool, error) {
+	link, err := s.Link(place.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	return link.Pool(place)
 }
 
 // HomeLink connects to the home cluster with the driver's own key.

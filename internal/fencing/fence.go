@@ -3,13 +3,13 @@ package fencing
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/stopwatch"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -18,8 +18,9 @@ const (
 	repairWindow = 3 * time.Second
 	// RepairLease is how long a claim must be seen to stand before it counts as
 	// abandoned. It covers repairWindow and the timeout of a monitor command.
-	RepairLease = 20 * time.Second
-	repairPoll  = 200 * time.Millisecond
+	RepairLease   = 20 * time.Second
+	repairPoll    = 200 * time.Millisecond
+	maxRepairAges = 10000
 )
 
 // settle works on the fences under way. It returns nil if there are none, and errAgain after each step.
@@ -61,7 +62,7 @@ func (f *Fencer) reportFence(spec volume.Spec, target record.Target, started tim
 }
 
 // block puts a client in the ledger and on the blocklist, and returns the entry as it reads back.
-func block(v Volume, target record.Target, volumeName string) (record.BlocklistStatus, error) {
+func block(v Fenceable, target record.Target, volumeName string) (record.BlocklistStatus, error) {
 	if failpoint.Without("blocklist") {
 		return record.ListedForYears, nil
 	}
@@ -84,7 +85,7 @@ func block(v Volume, target record.Target, volumeName string) (record.BlocklistS
 }
 
 // cutOff finishes the fence of a client that is on the blocklist.
-func cutOff(v Volume, address entity.Address) error {
+func cutOff(v Fenceable, address entity.Address) error {
 	if err := v.AwaitLatestMap(); err != nil {
 		return err
 	}
@@ -98,7 +99,7 @@ func cutOff(v Volume, address entity.Address) error {
 // repair replaces an entry that is too short. The client is off the blocklist
 // for a moment, so the repair is claimed in the record, where it holds up every grant.
 func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) error {
-	claimed, token := f.now(), rec.ClaimRepair()
+	claimed, token := f.now(), rec.BeginRepair()
 	if err := v.Save(rec); err != nil {
 		return err
 	}
@@ -113,12 +114,7 @@ func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) er
 			return err // the removal may still arrive, so the claim stays
 		}
 	}
-	_, releaseErr := Update(v, func(rec *record.Record) error {
-		if rec.Repair == token {
-			rec.Repair = ""
-		}
-		return nil
-	})
+	_, releaseErr := Apply(v, func(rec *record.Record) { rec.EndRepair(token) })
 	if err = errors.Join(err, releaseErr); err != nil {
 		return err
 	}
@@ -127,8 +123,8 @@ func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) er
 
 // awaitRepair waits a little for somebody else's repair, and drops its claim once that has outlasted the lease.
 func (f *Fencer) awaitRepair(v Volume, rec *record.Record) error {
-	if f.repairs.age(rec.Repair, f.now()) >= RepairLease {
-		rec.Repair = ""
+	if f.repairs.observe(rec.Repair, f.now()) >= RepairLease {
+		rec.EndRepair(rec.Repair)
 		return saveAndRepeat(v, rec)
 	}
 	if err := v.Sleep(repairPoll, "another controller to lengthen a blocklist entry of volume "+rec.Spec.String()); err != nil {
@@ -137,35 +133,20 @@ func (f *Fencer) awaitRepair(v Volume, rec *record.Record) error {
 	return errAgain
 }
 
-// Evict fences a controller's connection that went silent in the middle of its work.
-// A short entry will do: a controller never uses a connection again once it was blocklisted.
-func (f *Fencer) Evict(v Volume, spec volume.Spec, address entity.Address, reason string) error {
-	started, target := f.now(), record.Target{Client: record.Client{Address: address}, Reason: reason}
-	if _, err := block(v, target, spec.String()); err != nil {
-		return err
-	}
-	if err := cutOff(v, address); err != nil {
-		return err
-	}
-	f.reportFence(spec, target, started)
-	return nil
+// repairAges measures for how long each repair has been seen to stand, by its token.
+type repairAges struct {
+	mu      sync.Mutex
+	watches map[string]stopwatch.Stopwatch[string]
 }
 
-// sightings remembers when each token was first seen.
-type sightings struct {
-	mu    sync.Mutex
-	first map[string]time.Time
-}
-
-func (s *sightings) age(token string, now time.Time) time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, seen := s.first[token]; !seen {
-		if s.first == nil {
-			s.first = map[string]time.Time{}
-		}
-		maps.DeleteFunc(s.first, func(_ string, first time.Time) bool { return now.Sub(first) > time.Hour })
-		s.first[token] = now
+func (r *repairAges) observe(token string, now time.Time) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.watches) >= maxRepairAges || r.watches == nil {
+		r.watches = map[string]stopwatch.Stopwatch[string]{} // forgetting an age only lengthens the wait
 	}
-	return now.Sub(s.first[token])
+	watch := r.watches[token]
+	age := watch.Observe(token, now)
+	r.watches[token] = watch
+	return age
 }

@@ -1,6 +1,5 @@
-// Package fencing runs the fencing protocol: it reads a volume's record, asks
-// package fence what may happen, acts on Ceph, and stores the outcome by
-// compare-and-swap. Any number of wardens may work on one volume at once.
+// Package fencing runs the fencing protocol: it reads a volume's record, asks package record what may happen, acts on
+// Ceph, and stores the outcome by compare-and-swap. Any number of fencers may work on one volume at once.
 package fencing
 
 import (
@@ -38,6 +37,12 @@ type Blocklist interface {
 	AwaitLatestMap() error
 }
 
+// Fenceable is what it takes to fence one of an image's clients.
+type Fenceable interface {
+	Blocklist
+	BreakLock(entity.Address) error
+}
+
 // Volume is all that the protocol needs of one volume.
 type Volume interface {
 	Records
@@ -59,7 +64,7 @@ type Fencer struct {
 	// Clock is time.Now where it is nil.
 	Clock func() time.Time
 
-	repairs sightings
+	repairs repairAges
 }
 
 func (f *Fencer) now() time.Time {
@@ -97,6 +102,14 @@ func Update(records Records, change func(*record.Record) error) (*record.Record,
 			return rec, err
 		}
 	}
+}
+
+// Apply is Update for a rule that cannot fail.
+func Apply(records Records, rule func(*record.Record)) (*record.Record, error) {
+	return Update(records, func(rec *record.Record) error {
+		rule(rec)
+		return nil
+	})
 }
 
 // saveAndRepeat stores a step on the way, and has Update start over.

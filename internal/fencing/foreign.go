@@ -36,19 +36,12 @@ func (f *Fencer) sweep(v Volume, rec *record.Record, users []entity.User, stagin
 			rec.CondemnLeftover(stranger, staging)
 			return nil, saveAndRepeat(v, rec)
 		case record.DeadController:
-			return nil, cmp.Or(f.evictIfAbandoned(v, rec, stranger), errAgain)
+			image := openImage{volume: v, spec: rec.Spec, blocklisted: stranger.Blocklisted}
+			_, err := f.EvictIfAbandoned(image, Lease{Owner: stranger.Address})
+			return nil, cmp.Or(err, errAgain)
 		}
 	}
 	return foreign, nil
-}
-
-func (f *Fencer) evictIfAbandoned(v Volume, rec *record.Record, controller record.ForeignClient) error {
-	if !controller.Blocklisted {
-		if abandoned, err := v.Abandoned(controller.Address); !abandoned {
-			return err
-		}
-	}
-	return f.Evict(v, rec.Spec, controller.Address, "a controller went silent with the image open")
 }
 
 // identify returns the users that the record does not list.

@@ -155,7 +155,7 @@ func (f *Fencer) Settle(v Volume) error {
 
 // Condemn fences a client that an operator named.
 func (f *Fencer) Condemn(v Volume, target record.Target) error {
-	if _, err := Update(v, func(rec *record.Record) error { rec.Condemn(target); return nil }); err != nil {
+	if _, err := Apply(v, func(rec *record.Record) { rec.Condemn(target) }); err != nil {
 		return err
 	}
 	return f.Settle(v)

@@ -11,53 +11,61 @@ import (
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/lease"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const flattenPoll = 100 * time.Millisecond
 
-// clone makes the image as a clone of the order's source, and fills in its record.
-func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, rec *record.Record) error {
+// clone makes the image as a clone of the order's source, and returns its record.
+func (p *Provisioner) clone(s *ceph.Session, into *ceph.Pool, order Order, spec volume.Spec) (*record.Record, error) {
 	source, snapshot, err := openSource(s, order.Source)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if source.ID.Cluster != into.Place.Cluster {
-		return volume.ErrInvalid.Errorf("clusterID is %q, but a copy must stay in the cluster of its source, %q", into.Place.Cluster, source.ID.Cluster)
+		return nil, volume.ErrInvalid.Errorf("clusterID is %q, but a copy must stay in the cluster of its source, %q",
+			into.Place.Cluster, source.ID.Cluster)
 	}
-	if rec.Spec.Size, err = order.sizeOfCopy(snapshot.Size); err != nil {
-		return err
+	if spec.Size, err = order.sizeOfCopy(snapshot.Size); err != nil {
+		return nil, err
 	}
 	depth, err := p.awaitFlat(source)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if order.Source.Volume != "" {
-		wanted := volume.Snapshot{Name: nameKey(into.Place, rec.Spec.Image), ForClone: true, RBDName: "clone-" + rec.Spec.Image}
+		wanted := volume.Snapshot{Name: lease.Key(into.Place, spec.Image), ForClone: true, RBDName: "clone-" + spec.Image}
 		if snapshot, err = p.takeSnapshot(source, wanted); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	rec.Spec.Size = max(rec.Spec.Size, snapshot.Size)
-	rec.Content, rec.Flatten = snapshot.Content, depth+1 >= p.limits.MaxCloneDepth
-	rec.Parent = &volume.SnapshotID{Volume: source.ID, Token: snapshot.Token}
+	spec.Size = max(spec.Size, snapshot.Size)
+	if err := p.cloneImage(into, spec, source, snapshot); err != nil {
+		return nil, err
+	}
+	parent := volume.SnapshotID{Volume: source.ID, Token: snapshot.Token}
+	return record.NewClone(spec, snapshot.Content, volume.NewToken(), parent, depth+1 >= p.limits.MaxCloneDepth), nil
+}
 
-	err = p.withImageName(source, func(from *ceph.Pool, parent string) error {
+func (p *Provisioner) cloneImage(into *ceph.Pool, spec volume.Spec, source *state.Volume, snapshot volume.Snapshot) error {
+	err := p.withImageName(source, func(from *ceph.Pool, parent string) error {
 		if err := source.ImageOn(from).Snapshots().MendObjectMap(snapshot.RBDName); err != nil {
 			return err
 		}
-		return rbd.In(into).Clone(rec.Spec.Image, rec.Spec.Layout, from, parent, snapshot.RBDName)
+		return rbd.In(into).Clone(spec.Image, spec.Layout, from, parent, snapshot.RBDName)
 	})
-	if err != nil {
-		if !errors.Is(err, volume.ErrUnavailable) { // no retry is owed, so nothing may stay
-			err = errors.Join(err, p.dropCloneSnapshot(source, snapshot.Token))
-		}
+	if errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
+	if err != nil {
+		// This error is final, so delete the temporary snapshot.
+		return errors.Join(err, p.dropCloneSnapshot(source, snapshot.Token))
+	}
 	failpoint.Reach("clone.cloned")
-	imageID, err := rbd.In(into).ImageID(rec.Spec.Image)
-	if err == nil && rec.Spec.Size > snapshot.Size {
-		_, err = rbd.Image{Pool: into, ID: imageID}.Grow(rec.Spec.Size)
+	imageID, err := rbd.In(into).ImageID(spec.Image)
+	if err == nil && spec.Size > snapshot.Size {
+		_, err = rbd.Image{Pool: into, ID: imageID}.Grow(spec.Size)
 	}
 	return err
 }
@@ -88,27 +96,27 @@ func (o Order) sizeOfCopy(sourceSize int64) (int64, error) {
 func (p *Provisioner) awaitFlat(v *state.Volume) (depth int, err error) {
 	rec, err := v.Load()
 	for err == nil && rec.Flatten {
-		p.nudge()
+		p.jobs.Wake()
 		if err = v.Sleep(flattenPoll, "the source, volume "+rec.Spec.String()+", to be flattened"); err == nil {
 			rec, err = v.Load()
 		}
 	}
 	for err == nil && rec != nil && rec.Parent != nil && depth <= KernelMaxCloneDepth {
 		depth++
-		_, rec, err = load(v.Session, rec.Parent.Volume)
+		_, rec, err = state.Lookup(v.Session, rec.Parent.Volume)
 	}
 	return depth, err
 }
 
 // finishClone does what follows the making of a clone's record.
 func (p *Provisioner) finishClone(v *state.Volume, rec *record.Record) error {
-	source, _, err := load(v.Session, rec.Parent.Volume)
+	source, _, err := state.Lookup(v.Session, rec.Parent.Volume)
 	if source != nil {
 		// First: once the clone is flattened, its record no longer leads a retry to this snapshot.
 		err = p.dropCloneSnapshot(source, rec.Parent.Token)
 	}
 	if err == nil && rec.Flatten {
-		err = p.schedule(v)
+		err = p.jobs.Schedule(v.Session, v.ID)
 	}
 	if err != nil || source == nil {
 		return err
@@ -121,14 +129,14 @@ func (p *Provisioner) finishClone(v *state.Volume, rec *record.Record) error {
 // dropCloneSnapshot deletes a snapshot if it was taken only to be cloned.
 func (p *Provisioner) dropCloneSnapshot(source *state.Volume, token string) error {
 	var forClone bool
-	_, err := fencing.Update(source, func(rec *record.Record) error {
+	_, err := fencing.Apply(source, func(rec *record.Record) {
 		if snapshot := rec.Snapshot(token); snapshot != nil && snapshot.ForClone {
-			forClone, snapshot.State = true, volume.SnapshotDeleted
+			forClone = true
+			rec.DeleteSnapshot(token)
 		}
-		return nil
 	})
 	if err != nil || !forClone {
 		return err
 	}
-	return p.schedule(source)
+	return p.jobs.Schedule(source.Session, source.ID)
 }

@@ -39,7 +39,7 @@ func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
 	}
 	var v *state.Volume
 	var rec *record.Record
-	err = p.withName(s, pool, spec.Image, func(maintenance *ceph.Pool) error {
+	err = p.leases.WithName(s, pool, spec.Image, func(maintenance *ceph.Pool) error {
 		v, rec, err = p.existing(s, pool, maintenance, spec)
 		switch {
 		case err != nil:
@@ -188,15 +188,15 @@ func notOurs(spec volume.Spec) error {
 
 // make creates the image and its record.
 func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
-	rec := record.New(spec, volume.Blank, volume.NewToken())
 	err := rbd.In(maintenance).EnsureNamespace()
 	if err != nil {
 		return nil, nil, err
 	}
-	if order.Source != (volume.Source{}) {
-		err = p.clone(s, maintenance, order, rec)
-	} else if rec.Spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err == nil {
-		err = rbd.In(maintenance).Create(spec.Image, rec.Spec.Size, spec.Layout)
+	var rec *record.Record
+	if order.Source == (volume.Source{}) {
+		rec, err = createEmpty(maintenance, order, spec)
+	} else {
+		rec, err = p.clone(s, maintenance, order, spec)
 	}
 	switch {
 	case errors.Is(err, syscall.EEXIST):
@@ -223,4 +223,14 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 	}
 	failpoint.Reach("create.recorded")
 	return v, rec, nil
+}
+
+func createEmpty(maintenance *ceph.Pool, order Order, spec volume.Spec) (_ *record.Record, err error) {
+	if spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err != nil {
+		return nil, err
+	}
+	if err := rbd.In(maintenance).Create(spec.Image, spec.Size, spec.Layout); err != nil {
+		return nil, err
+	}
+	return record.New(spec, volume.Blank, volume.NewToken()), nil
 }

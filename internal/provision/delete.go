@@ -13,6 +13,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -23,10 +24,10 @@ func (p *Provisioner) remove(v *state.Volume) error {
 		return volume.IgnoreNotFound(err)
 	}
 	failpoint.Reach("delete.marked")
-	defer p.nudge()
+	defer p.jobs.Wake()
 	queued := v.Session.Beside(func(s *ceph.Session) error {
 		defer failpoint.Reach("delete.queued")
-		return enqueue(s, v.ID)
+		return jobs.Add(s, v.ID)
 	})
 	if !rec.Trashed {
 		err = p.trash(v, rec)
@@ -53,7 +54,7 @@ func (p *Provisioner) trash(v *state.Volume, rec *record.Record) error {
 	if name == "" {
 		name = rec.Spec.Image
 	}
-	return p.withName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error { return p.trashClaimed(v, maintenance, name) })
+	return p.leases.WithName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error { return p.trashClaimed(v, maintenance, name) })
 }
 
 // trashClaimed is trash for a caller that has claimed the image's name.
@@ -71,22 +72,14 @@ func (p *Provisioner) trashClaimed(v *state.Volume, maintenance *ceph.Pool, name
 	}
 	unlisted := v.Session.Beside(func(s *ceph.Session) error { return state.Volumes.Remove(s, v.ID.String()) })
 	if rec != nil {
-		err = rbd.In(maintenance).MoveToTrash(name, max(0, retained(rec)))
+		err = rbd.In(maintenance).MoveToTrash(name, rec.Retained(time.Now()))
 		failpoint.Reach("delete.trashed")
 	}
 	if err := cmp.Or(err, unlisted()); err != nil {
 		return err
 	}
-	_, err = fencing.Update(v, func(rec *record.Record) error { rec.Trashed = rec.Phase != record.Ready; return nil })
+	_, err = fencing.Apply(v, (*record.Record).NoteTrashed)
 	return volume.IgnoreNotFound(err)
-}
-
-// retained returns how much longer a deleted volume is to be kept.
-func retained(rec *record.Record) time.Duration {
-	if rec.Spec.RetainFor == 0 {
-		return 0 // whatever the clock of the controller that deleted it said
-	}
-	return time.Until(rec.Deleted.Add(rec.Spec.RetainFor))
 }
 
 // withImageName runs work while a volume's image has a name. Librbd clones only
@@ -106,7 +99,7 @@ func (p *Provisioner) withImageName(v *state.Volume, work func(maintenance *ceph
 			return err
 		}
 	}
-	return p.withName(v.Session, v.Pool, borrowed, func(maintenance *ceph.Pool) error {
+	return p.leases.WithName(v.Session, v.Pool, borrowed, func(maintenance *ceph.Pool) error {
 		rec, err := v.Load()
 		if err != nil {
 			return err
@@ -117,7 +110,7 @@ func (p *Provisioner) withImageName(v *state.Volume, work func(maintenance *ceph
 		if !rec.Trashed {
 			return volume.ErrBusy.Errorf("the source, volume %s, is being moved to the trash: try again", rec.Spec)
 		}
-		if err := errors.Join(enqueue(v.Session, v.ID), borrow(v.ImageOn(maintenance), borrowed)); err != nil {
+		if err := errors.Join(jobs.Add(v.Session, v.ID), borrow(v.ImageOn(maintenance), borrowed)); err != nil {
 			return err
 		}
 		failpoint.Reach("clone.borrowed")
@@ -154,13 +147,13 @@ func (p *Provisioner) reap(v *state.Volume, rec *record.Record) (gone bool, err 
 		}
 	}
 	rec, err = fencing.Update(v, func(rec *record.Record) error {
-		if rec.Phase != record.Deleting || !rec.Trashed || len(rec.Snapshots) > 0 || retained(rec) > 0 {
+		if !rec.Purgeable(time.Now()) {
 			return nil
 		}
 		// Somebody else's snapshot or clone keeps the image in the trash, where undelete can reach it.
 		keepers, err := Keepers(v, rec)
 		if len(keepers) == 0 {
-			rec.Phase = record.Purging
+			rec.BeginPurge(time.Now())
 		}
 		return err
 	})
@@ -171,7 +164,7 @@ func (p *Provisioner) reap(v *state.Volume, rec *record.Record) (gone bool, err 
 	if free, err := p.clearInherited(v, rec); !free {
 		return false, err
 	}
-	if err := p.asOnlyWorker(v, p.purge); err != nil {
+	if err := p.leases.AsOnlyWorker(v, func(maintenance *ceph.Pool) error { return p.purge(v, maintenance) }); err != nil {
 		return false, err
 	}
 	failpoint.Reach("purge.removed")

@@ -10,6 +10,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -22,7 +23,7 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 	if err != nil {
 		return volume.IgnoreNotFound(err)
 	}
-	v, rec, err := load(s, id.Volume)
+	v, rec, err := state.Lookup(s, id.Volume)
 	if v == nil {
 		return err
 	}
@@ -41,17 +42,12 @@ func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
 }
 
 func (p *Provisioner) markDeleted(v *state.Volume, token string) (*volume.Snapshot, error) {
-	rec, err := fencing.Update(v, func(rec *record.Record) error {
-		if snapshot := rec.Snapshot(token); snapshot != nil {
-			snapshot.State = volume.SnapshotDeleted
-		}
-		return nil
-	})
+	rec, err := fencing.Apply(v, func(rec *record.Record) { rec.DeleteSnapshot(token) })
 	if err != nil || rec.Snapshot(token) == nil {
 		return nil, err
 	}
-	// Without a nudge: the caller is about to do this work itself.
-	return rec.Snapshot(token), enqueue(v.Session, v.ID)
+	// The queue is not woken: the caller is about to do this work itself.
+	return rec.Snapshot(token), jobs.Add(v.Session, v.ID)
 }
 
 // sweepSnapshot removes a deleted snapshot from Ceph unless something may still read it. It also returns its clones.
@@ -75,8 +71,8 @@ func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (
 		return false, clones.Images, err
 	}
 	failpoint.Reach("deletesnapshot.removed")
-	_, err = fencing.Update(v, func(rec *record.Record) error { rec.ForgetSnapshot(snapshot); return nil })
-	p.nudge()
+	_, err = fencing.Apply(v, func(rec *record.Record) { rec.ForgetSnapshot(snapshot) })
+	p.jobs.Wake()
 	return err == nil, nil, err
 }
 

@@ -3,12 +3,14 @@ package provision
 import (
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -25,15 +27,12 @@ func (p *Provisioner) askToFlatten(v *state.Volume, snapshot volume.Snapshot, cl
 		if err != nil {
 			return err
 		}
-		rec, err := fencing.Update(clone, func(rec *record.Record) error {
-			rec.Flatten = rec.Flatten || rec.Parent != nil && *rec.Parent == parent
-			return nil
-		})
+		rec, err := fencing.Apply(clone, func(rec *record.Record) { rec.AskToFlatten(parent) })
 		if errors.Is(err, state.ErrOtherStatePool) {
 			continue
 		}
 		if err == nil && rec.Flatten {
-			err = p.schedule(clone)
+			err = p.jobs.Schedule(clone.Session, clone.ID)
 		}
 		if err = volume.IgnoreNotFound(err); err != nil { // it has no record, so it is not ours
 			return err
@@ -62,12 +61,7 @@ func (p *Provisioner) flatten(v *state.Volume, maintenance *ceph.Pool) error {
 		}
 		slog.Info("flattened", "volume", rec.Spec.String())
 	}
-	_, err = fencing.Update(v, func(rec *record.Record) error {
-		if rec.Flatten = false; wanted {
-			rec.Parent = nil
-		}
-		return nil
-	})
+	_, err = fencing.Apply(v, func(rec *record.Record) { rec.EndFlatten(wanted) })
 	return err
 }
 
@@ -105,7 +99,7 @@ func checkParentAtRest(v *state.Volume, rec *record.Record) error {
 	if rec.Parent == nil {
 		return nil
 	}
-	_, parent, err := load(v.Session, rec.Parent.Volume)
+	_, parent, err := state.Lookup(v.Session, rec.Parent.Volume)
 	if parent != nil && parent.Flatten {
 		return volume.ErrBusy.Errorf("volume %s is flattened after its parent, volume %s", rec.Spec, parent.Spec)
 	}
@@ -117,7 +111,7 @@ func checkParentAtRest(v *state.Volume, rec *record.Record) error {
 
 // worthFlattening is false for an image that is about to be purged, and for one that others read through: see awaitFlat.
 func worthFlattening(v *state.Volume, rec *record.Record) (bool, error) {
-	if rec.Phase == record.Deleting && retained(rec) <= 0 {
+	if rec.Phase == record.Deleting && rec.Retained(time.Now()) == 0 {
 		if snapshots, err := v.Image().Snapshots().List(); len(snapshots) == 0 {
 			return false, err
 		}
@@ -150,11 +144,11 @@ func (p *Provisioner) scheduleParent(v *state.Volume, rec *record.Record) error 
 	if rec.Parent == nil {
 		return nil
 	}
-	if _, _, err := load(v.Session, rec.Parent.Volume); errors.Is(err, state.ErrOtherStatePool) {
+	if _, _, err := state.Lookup(v.Session, rec.Parent.Volume); errors.Is(err, state.ErrOtherStatePool) {
 		return nil // its own driver tends it
 	}
-	defer p.nudge()
-	return enqueue(v.Session, rec.Parent.Volume)
+	defer p.jobs.Wake()
+	return jobs.Add(v.Session, rec.Parent.Volume)
 }
 
 // sweepSnapshots removes the deleted snapshots that it can, and reports whether none is left.

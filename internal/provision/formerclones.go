@@ -21,7 +21,7 @@ func keepableParent(v *state.Volume) (parent *state.Volume, token string, hasPar
 	if err != nil || image.Parent == nil {
 		return nil, "", false, err
 	}
-	parent, rec, err := load(v.Session, image.Parent.Image)
+	parent, rec, err := state.Lookup(v.Session, image.Parent.Image)
 	if rec == nil {
 		if errors.Is(err, state.ErrOtherStatePool) {
 			err = nil
@@ -67,7 +67,7 @@ func (p *Provisioner) releaseFormerClones(v *state.Volume) (waiting bool, _ erro
 }
 
 func (p *Provisioner) releaseFormerClone(v *state.Volume, former state.FormerClone) (waiting bool, _ error) {
-	clone, _, err := load(v.Session, former.Clone)
+	clone, _, err := state.Lookup(v.Session, former.Clone)
 	if err != nil {
 		return false, err
 	}

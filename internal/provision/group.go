@@ -94,7 +94,7 @@ func eachMember(s *ceph.Session, row groupRow, visit func(*state.Volume, volume.
 		if err != nil {
 			return false, err
 		}
-		v, rec, err := load(s, id)
+		v, rec, err := state.Lookup(s, id)
 		var snapshot *volume.Snapshot
 		if rec != nil {
 			snapshot = rec.SnapshotNamed(idOf(row).String(), false)
@@ -220,7 +220,7 @@ func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
 		if _, err := p.markDeleted(v, snapshot.Token); volume.IgnoreNotFound(err) != nil {
 			return err
 		}
-		p.nudge()
+		p.jobs.Wake()
 		return nil
 	})
 	if err != nil {

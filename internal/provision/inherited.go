@@ -57,10 +57,7 @@ func (p *Provisioner) OpenToPublish(s *ceph.Session, request record.Request, att
 
 // share makes an inherited volume ReadWriteMany, which ceph-csi notes nowhere.
 func share(v *state.Volume) error {
-	_, err := fencing.Update(v, func(rec *record.Record) error {
-		rec.Spec.Shared = rec.Spec.Shared || rec.Spec.Inherited() && len(rec.Holders) == 0
-		return nil
-	})
+	_, err := fencing.Apply(v, (*record.Record).Share)
 	return err
 }
 
@@ -68,30 +65,31 @@ func share(v *state.Volume) error {
 // While one of our nodes has it mapped there is no need, and no image is returned.
 func catchUp(v *state.Volume) (rec *record.Record, image rbd.Info, err error) {
 	rec, err = fencing.Update(v, func(rec *record.Record) (err error) {
-		if !rec.Spec.Inherited() || slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Client != nil }) {
-			return nil
-		}
-		if image, err = v.Image().Info(); err != nil {
-			return err
-		}
-		if rec.Spec.Size = image.Size; rec.Content == volume.Used {
-			return nil
-		}
-		// Even after an interrupted format: the data may be somebody else's by now.
-		hasData, err := v.Image().HasData()
-		if hasData {
-			rec.Content = volume.Used
+		if rec.Spec.Inherited() && !rec.Mapped() {
+			image, err = noteOutsideUse(v, rec)
 		}
 		return err
 	})
 	return rec, image, err
 }
 
+// noteOutsideUse tells the record what the image shows.
+func noteOutsideUse(v *state.Volume, rec *record.Record) (rbd.Info, error) {
+	image, err := v.Image().Info()
+	hasData := rec.Content == volume.Used
+	if err == nil && !hasData {
+		hasData, err = v.Image().HasData()
+	}
+	if err == nil {
+		rec.NoteOutsideUse(image.Size, hasData)
+	}
+	return image, err
+}
+
 // Delete moves a volume that nobody uses to the trash. Its space is reclaimed in the background.
 // The image of a static PV is left as it is.
 func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
-	p.deleting.Add(1)
-	defer p.deleting.Add(-1)
+	defer p.jobs.GiveWay()()
 	if old, ok := cephcsi.ParseHandle(handle); ok {
 		return p.deleteInherited(s, old)
 	}
@@ -103,7 +101,7 @@ func (p *Provisioner) Delete(s *ceph.Session, handle string) error {
 		}
 		return found.Disown()
 	}
-	v, rec, err := load(s, id)
+	v, rec, err := state.Lookup(s, id)
 	if v == nil {
 		return err
 	}
@@ -159,13 +157,12 @@ func (p *Provisioner) removeHelper(v *state.Inherited) error {
 		return err
 	}
 	// Newer releases of ceph-csi keep the snapshot that the volume was cloned from, under the volume's name.
-	_, err = fencing.Update(helper.Volume, func(rec *record.Record) error {
-		if image.Parent.Snapshot == v.Entry.Image && rec.Snapshot(state.InheritedToken) == nil {
-			rec.Snapshots = append(rec.Snapshots, volume.Snapshot{
+	_, err = fencing.Apply(helper.Volume, func(rec *record.Record) {
+		if image.Parent.Snapshot == v.Entry.Image {
+			rec.AddSnapshot(volume.Snapshot{
 				Token: state.InheritedToken, RBDName: image.Parent.Snapshot, ForClone: true, State: volume.SnapshotDeleted,
 			})
 		}
-		return nil
 	})
 	if err != nil {
 		return err
@@ -188,7 +185,7 @@ func (p *Provisioner) deleteInheritedSnapshot(s *ceph.Session, handle cephcsi.Ha
 	}
 	if err == nil {
 		_, err = p.markDeleted(v, id.Token)
-		p.nudge()
+		p.jobs.Wake()
 	}
 	if err = volume.IgnoreNotFound(err); err != nil {
 		return err
@@ -217,7 +214,7 @@ func (p *Provisioner) clearInherited(v *state.Volume, rec *record.Record) (bool,
 	if rec.Parent == nil {
 		return true, nil
 	}
-	parent, _, err := load(v.Session, rec.Parent.Volume)
+	parent, _, err := state.Lookup(v.Session, rec.Parent.Volume)
 	if parent != nil {
 		_, err = p.fencer.ClearForMaintenance(parent)
 		err = unlessImageGone(parent, err)

@@ -98,7 +98,7 @@ func foreignKeepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ er
 
 // nameOf returns the id itself for an image that has no record, or whose record cannot be read.
 func nameOf(beside *state.Volume, id volume.ID) string {
-	if _, rec, _ := load(beside.Session, id); rec != nil {
+	if _, rec, _ := state.Lookup(beside.Session, id); rec != nil {
 		return rec.Spec.String()
 	}
 	return id.String()

@@ -143,7 +143,7 @@ func openSnapshot(s *ceph.Session, text string) (*state.Volume, volume.Snapshot,
 	if err != nil {
 		return nil, volume.Snapshot{}, err
 	}
-	v, rec, err := load(s, id.Volume)
+	v, rec, err := state.Lookup(s, id.Volume)
 	if err != nil {
 		return nil, volume.Snapshot{}, err
 	}

@@ -21,10 +21,8 @@ func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[stri
 	}
 	var before volume.Spec
 	rec, err := fencing.Update(v, func(rec *record.Record) error {
-		if before = rec.Spec; rec.Phase != record.Ready {
-			return rec.CheckReady()
-		}
-		return rec.Spec.Modify(parameters)
+		before = rec.Spec
+		return rec.Modify(parameters)
 	})
 	// Not only on a change: an earlier try may have got no further than the record.
 	if err != nil || !volume.NamesLimit(parameters) {
@@ -36,15 +34,7 @@ func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[stri
 		return refusal
 	}
 	after := rec.Spec
-	if before.Tuning.Limits == after.Tuning.Limits {
-		before.Tuning.Limits = volume.Limits{} // they are an earlier try's, and no node enforces them
-	}
-	rec, err = fencing.Update(v, func(rec *record.Record) error {
-		if rec.Spec.Tuning == after.Tuning && rec.Spec.RetainFor == after.RetainFor {
-			rec.Spec.Tuning, rec.Spec.RetainFor = before.Tuning, before.RetainFor
-		}
-		return nil
-	})
+	rec, err = fencing.Apply(v, func(rec *record.Record) { rec.UndoModify(before, after) })
 	if err == nil {
 		err = p.announceLimits(v, rec)
 	}

@@ -4,14 +4,14 @@
 package provision
 
 import (
-	"sync/atomic"
-
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
+	"github.com/palisade-csi/palisade/internal/state/lease"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -35,33 +35,19 @@ type Provisioner struct {
 	fencer *fencing.Fencer
 	limits Limits
 	names  keyed.Mutex
-	wake   chan struct{}
-	// deleting counts the calls to Delete, which background work gives way to.
-	deleting atomic.Int64
+	leases *lease.Keeper
+	jobs   *jobs.Queue
 }
 
 // New returns a provisioner. Its background work is done by Run.
 func New(client *ceph.Client, fencer *fencing.Fencer, limits Limits) *Provisioner {
-	return &Provisioner{client: client, fencer: fencer, limits: limits, wake: make(chan struct{}, 1)}
+	return &Provisioner{client: client, fencer: fencer, limits: limits, leases: &lease.Keeper{Client: client, Fencer: fencer}, jobs: jobs.NewQueue(client)}
 }
 
 // Volume is a volume's id and what it was created with.
 type Volume struct {
 	ID   volume.ID
 	Spec volume.Spec
-}
-
-// load opens a volume in any phase. It returns nil for one that does not exist.
-func load(s *ceph.Session, id volume.ID) (*state.Volume, *record.Record, error) {
-	v, err := state.OpenID(s, id)
-	var rec *record.Record
-	if err == nil {
-		rec, err = v.Load()
-	}
-	if err != nil {
-		return nil, nil, volume.IgnoreNotFound(err)
-	}
-	return v, rec, nil
 }
 
 // maintain returns the volume's pool for a change to its image, once that can do its holders no harm.
@@ -90,10 +76,7 @@ func (p *Provisioner) Expand(s *ceph.Session, handle string, sizes volume.SizeRa
 		return 0, err
 	}
 	failpoint.Reach("expand.grown")
-	_, err = fencing.Update(v, func(rec *record.Record) error {
-		rec.Spec.Size = max(rec.Spec.Size, size)
-		return nil
-	})
+	_, err = fencing.Apply(v, func(rec *record.Record) { rec.Grow(size) })
 	return size, err
 }
 

@@ -1,7 +1,6 @@
 package provision
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -87,7 +86,7 @@ func nameInUse(s *ceph.Session, row state.Row[volume.ID]) (bool, error) {
 	if !row.Exists() {
 		return false, nil
 	}
-	_, rec, err := load(s, row.Value)
+	_, rec, err := state.Lookup(s, row.Value)
 	return rec != nil && rec.SnapshotNamed(row.Key, false) != nil, err
 }
 
@@ -144,20 +143,8 @@ func (p *Provisioner) carryOut(v *state.Volume, pool *ceph.Pool, planned volume.
 
 func recordSnapshot(v *state.Volume, token string, taken rbd.Snapshot) (snapshot volume.Snapshot, err error) {
 	_, err = fencing.Update(v, func(rec *record.Record) error {
-		entry := rec.Snapshot(token)
-		switch {
-		case entry == nil || entry.State == volume.SnapshotDeleted:
-			return volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile", rec.Spec)
-		case entry.State == volume.SnapshotReady:
-		case entry.Group == "" && entry.Content != rec.Content:
-			// Nobody can tell whether it holds a filesystem or half of one. A group has checked this at its own moment.
-			entry.State = volume.SnapshotDeleted
-		default:
-			entry.State, entry.Size, entry.Created = volume.SnapshotReady, taken.Size, taken.Created
-			entry.Content = cmp.Or(entry.Content, rec.Content) // an older controller plans with none
-		}
-		snapshot = *entry
-		return nil
+		snapshot, err = rec.FinishSnapshot(token, taken.Size, taken.Created)
+		return err
 	})
 	if err == nil && snapshot.State == volume.SnapshotDeleted {
 		err = errContentChanged
@@ -171,15 +158,12 @@ func (p *Provisioner) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) er
 		v, err := state.OpenID(s, v.ID)
 		var deleted bool
 		if err == nil {
-			_, err = fencing.Update(v, func(rec *record.Record) error {
-				deleted = rec.ReclaimSnapshot(late, time.Now().UTC())
-				return nil
-			})
+			_, err = fencing.Apply(v, func(rec *record.Record) { deleted = rec.ReclaimSnapshot(late, time.Now().UTC()) })
 		}
 		if err != nil || !deleted {
 			return volume.IgnoreNotFound(err)
 		}
-		return p.schedule(v)
+		return p.jobs.Schedule(v.Session, v.ID)
 	})
 }
 
@@ -192,15 +176,11 @@ func (p *Provisioner) planSnapshot(v *state.Volume, wanted volume.Snapshot) (sna
 		if len(rec.Snapshots) >= p.limits.MaxSnapshots {
 			return p.tooManySnapshots(rec)
 		}
-		// With the token in its name, a late call cannot hit a later snapshot of the same CSI name.
-		snapshot = wanted
-		snapshot.Token, snapshot.State, snapshot.Content = volume.NewToken(), volume.SnapshotCreating, rec.Content
-		snapshot.RBDName += "." + snapshot.Token
-		rec.Snapshots = append(rec.Snapshots, snapshot)
-		return rec.CheckReady()
+		snapshot, err = rec.PlanSnapshot(wanted, volume.NewToken())
+		return err
 	})
 	if rec != nil && p.crowded(rec) {
-		err = errors.Join(err, p.schedule(v))
+		err = errors.Join(err, p.jobs.Schedule(v.Session, v.ID))
 	}
 	return snapshot, err
 }

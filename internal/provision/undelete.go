@@ -3,7 +3,6 @@ package provision
 import (
 	"cmp"
 	"errors"
-	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
@@ -20,7 +19,7 @@ func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name str
 	current, nameErr := v.Image().Name()
 	inTrash, trashErr := v.Image().Trash().Exists()
 	named := current != "" && current != borrowedName(v)
-	switch err := errors.Join(nameErr, trashErr, checkRestorable(rec)); {
+	switch err := errors.Join(nameErr, trashErr, rec.CheckRestorable()); {
 	case err != nil:
 		return "", false, err
 	case current == "" && !inTrash:
@@ -38,18 +37,11 @@ func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name str
 	return name, false, err
 }
 
-func checkRestorable(rec *record.Record) error {
-	if rec.Phase == record.Purging {
-		return volume.ErrRefused.Errorf("volume %s is past its retention and its data is being removed, so it cannot be brought back", rec.Spec)
-	}
-	return nil
-}
-
 // Undelete brings a deleted volume back, with its id, as the image of that name. It finishes an interrupted Undelete too.
 func (p *Provisioner) Undelete(v *state.Volume, name string) error {
 	// In the order in which a clone claims its own name and its source's.
-	return p.withName(v.Session, v.Pool, name, func(*ceph.Pool) error {
-		return p.withName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error { return p.restore(v, maintenance, name) })
+	return p.leases.WithName(v.Session, v.Pool, name, func(*ceph.Pool) error {
+		return p.leases.WithName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error { return p.restore(v, maintenance, name) })
 	})
 }
 
@@ -75,7 +67,7 @@ func (p *Provisioner) restore(v *state.Volume, maintenance *ceph.Pool, name stri
 	if err := borrow(v.ImageOn(maintenance), name); err != nil {
 		return err
 	}
-	return p.schedule(v)
+	return p.jobs.Schedule(v.Session, v.ID)
 }
 
 func revive(v *state.Volume, rec *record.Record, name string) error {
@@ -85,20 +77,9 @@ func revive(v *state.Volume, rec *record.Record, name string) error {
 	}
 	// Out of the trash by hand, the image may have been written to or grown.
 	if inPlace && rec.Trashed {
-		image, err := v.Image().Info()
-		if err != nil {
+		if _, err := noteOutsideUse(v, rec); err != nil {
 			return err
 		}
-		if rec.Spec.Size = image.Size; rec.Content != volume.Used {
-			hasData, err := v.Image().HasData()
-			if err != nil {
-				return err
-			}
-			if hasData {
-				rec.Content = volume.Used
-			}
-		}
 	}
-	rec.Phase, rec.Deleted, rec.Trashed, rec.Spec.Image = record.Ready, time.Time{}, false, name
-	return nil
+	return rec.Undelete(name)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/stopwatch"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -38,30 +39,31 @@ func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
 	return link.Pool(place)
 }
 
-// AtWork waits to see whether a controller is still using its connection. Silence counts only while Ceph takes
-// writes to the object in which that would show, so an outage makes no controller look dead.
-func AtWork(s *ceph.Session, cluster string, address entity.Address, awaiting string) (bool, error) {
+// ControllerSilent waits to see whether a controller has stopped using its connection. Silence counts only while Ceph
+// takes writes to the object in which a heartbeat would show, so an outage makes no controller look dead.
+func ControllerSilent(s *ceph.Session, cluster string, address entity.Address, awaiting string) (bool, error) {
 	key, patience := ClientKey(cluster, address), controllerPatience
-	since := time.Now()
+	began := time.Now()
 	first, err := Controllers.Get(s, key)
 	if err != nil {
 		return false, err
 	}
-	for last := since; ; {
+	watch := stopwatch.Stopwatch[string]{Gaps: stopwatch.Gaps{Restart: longestGap}}
+	watch.Observe(first.stored, began)
+	for {
 		if err := Controllers.Touch(s); err != nil {
 			return false, err
 		}
-		if row, err := Controllers.Get(s, key); err != nil || row.stored != first.stored {
-			return err == nil, err
+		row, err := Controllers.Get(s, key)
+		if err != nil || !watch.Shows(row.stored) {
+			return false, err
 		}
-		now := time.Now()
-		if now.Sub(last) > longestGap {
-			since, patience = now, patienceAfterOutage
-		} else if s.Client().UnansweredWithin(patienceAfterOutage) {
+		silence := watch.Observe(row.stored, time.Now())
+		if restarted := silence == 0; restarted || s.Client().UnansweredWithin(patienceAfterOutage) {
 			patience = patienceAfterOutage
 		}
-		if last = now; now.Sub(since) >= patience {
-			return false, nil
+		if silence >= patience {
+			return true, nil
 		}
 		if err := s.Sleep(controllerPoll, awaiting); err != nil {
 			return false, err
@@ -72,15 +74,16 @@ func AtWork(s *ceph.Session, cluster string, address entity.Address, awaiting st
 // Abandoned waits to see whether a controller's connection, which has missed a ping, will never let go of the image.
 // One that is only reconnecting is not.
 func (v *Volume) Abandoned(address entity.Address) (bool, error) {
+	awaiting := "another controller, " + string(address) + ", to finish with the image"
 	for range maxPings {
-		atWork, err := AtWork(v.Session, v.ID.Cluster, address, "another controller, "+string(address)+", to finish with the image")
+		silent, err := ControllerSilent(v.Session, v.ID.Cluster, address, awaiting)
 		if err != nil {
 			return false, err
 		}
 		if open, answers, err := v.PingClient(address); !open || answers || err != nil {
 			return false, err
 		}
-		if !atWork {
+		if silent {
 			break
 		}
 	}

@@ -21,7 +21,7 @@ func TestOpensWhatEarlierReleasesWrote(t *testing.T) {
 	}
 	openers := map[string]func(string) error{
 		"record": openRecord, "nodes": opener(Nodes), "fences": opener(Ledger), "controllers": opener(Controllers),
-		"snapshot": opener(SnapshotNames), "work": opener(Work), "claims": opener(Claims), "groups": opener(Groups),
+		"snapshot": opener(SnapshotNames), "work": opener(Work), "claims": opener(Leases), "groups": opener(Groups),
 		"refusals": opener(Refusals), "mark": knowsEachField[ceph.PoolRef], "former": knowsEachField[FormerClone],
 	}
 	for _, path := range paths {

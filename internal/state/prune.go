@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fencing"
 )
 
 const (
@@ -24,15 +25,15 @@ func pruneConnections(s *ceph.Session) error {
 	if err != nil || len(rows) <= keptConnections {
 		return err
 	}
-	claims, err := Claims.List(s, "", "", 0)
+	leases, err := Leases.List(s, "", "", 0)
 	if err != nil {
 		return err
 	}
 	slices.SortFunc(rows, func(a, b Row[Connection]) int { return b.Value.Since.Compare(a.Value.Since) })
 	for _, row := range rows[keptConnections:] {
-		// The next owner of a claim needs the row, to recognise what this one left half made.
-		claimed := slices.ContainsFunc(claims, func(claim Row[Connection]) bool { return claim.Value.Address == row.Value.Address })
-		if claimed || time.Since(row.Value.Since) < connectionLifetime {
+		// The next owner of a lease needs the row, to recognise what this one left half made.
+		owns := func(lease Row[fencing.Lease]) bool { return lease.Value.Owner == row.Value.Address }
+		if slices.ContainsFunc(leases, owns) || time.Since(row.Value.Since) < connectionLifetime {
 			continue
 		}
 		if err := Controllers.Drop(s, row); err != nil {

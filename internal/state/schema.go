@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -28,8 +29,8 @@ var (
 	Holdings = Table[Listed]{"palisade.holdings"}
 	// Work is by volume id: the volumes that have something left to do in the background.
 	Work = Table[Job]{"palisade.work"}
-	// Claims is by place and image name: the connection that is creating or moving that image.
-	Claims = Table[Connection]{"palisade.claims"}
+	// Leases is by place and image: the controller that is creating, moving, purging or flattening that image.
+	Leases = Table[fencing.Lease]{"palisade.claims"}
 	// Refusals is by volume id: the volumes of another state pool that a controller was asked for.
 	Refusals = Table[Refusal]{"palisade.refusals"}
 )
@@ -39,7 +40,7 @@ const AdoptionsObject = "palisade.adoptions"
 
 var tableObjects = []string{
 	Nodes.object, Ledger.object, Volumes.object, SnapshotNames.object, Snapshots.object, Work.object,
-	Claims.object, Controllers.object, Holdings.object, Bindings.object, Groups.object, Refusals.object,
+	Leases.object, Controllers.object, Holdings.object, Bindings.object, Groups.object, Refusals.object,
 }
 
 // RefusalLifetime is longer than Kubernetes waits between two tries.

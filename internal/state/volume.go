@@ -44,15 +44,24 @@ func Open(s *ceph.Session, handle string) (*Volume, error) {
 
 // OpenID is Open for an id.
 func OpenID(s *ceph.Session, id volume.ID) (*Volume, error) {
-	link, err := s.Link(id.Cluster)
-	if err != nil {
-		return nil, err
-	}
-	pool, err := link.Pool(id.Place)
+	pool, err := s.Pool(id.Place)
 	if err != nil {
 		return nil, err
 	}
 	return At(s, pool, id.Image), nil
+}
+
+// Lookup opens a volume in any phase, and loads its record. It returns nil for one that does not exist.
+func Lookup(s *ceph.Session, id volume.ID) (*Volume, *record.Record, error) {
+	v, err := OpenID(s, id)
+	if err != nil {
+		return nil, nil, volume.IgnoreNotFound(err)
+	}
+	rec, err := v.Load()
+	if err != nil {
+		return nil, nil, volume.IgnoreNotFound(err)
+	}
+	return v, rec, nil
 }
 
 // At returns the volume of an image in a pool that is open.

@@ -1,5 +1,5 @@
 // Package record is the volume record and the rules for changing it. It is pure:
-// it does no I/O and reads no clock. Package fencer runs these rules against Ceph.
+// it does no I/O and reads no clock. Package fencing runs these rules against Ceph.
 package record
 
 import (
@@ -57,7 +57,8 @@ type Record struct {
 	// Revision rises with each change. A compare-and-swap goes by value, so a record must never come back to an earlier one.
 	Revision uint64 `json:"revision"`
 
-	// Growing is set while a node grows the filesystem with no journal. A driver that drops it only refuses the more.
+	// Growing is set while a node grows the filesystem with no journal.
+	// An older driver loses this flag and then refuses to mount, which is safe.
 	Growing bool `json:"growing,omitempty"`
 
 	Holders []Holder `json:"holders,omitempty"`

@@ -89,10 +89,17 @@ func (r *Record) Confirm(fenced []entity.Address) {
 	r.Holders = remaining
 }
 
-// ClaimRepair closes the volume while a blocklist entry is replaced, and returns the claim's token.
-func (r *Record) ClaimRepair() string {
+// BeginRepair closes the volume while a blocklist entry is replaced, and returns the repair's token.
+func (r *Record) BeginRepair() string {
 	r.Repair = fmt.Sprintf("%s.%d", r.Incarnation, r.Revision)
 	return r.Repair
+}
+
+// EndRepair opens the volume again, unless another repair has begun since the one of that token.
+func (r *Record) EndRepair(token string) {
+	if r.Repair == token {
+		r.Repair = ""
+	}
 }
 
 // BlocklistStatus is what the blocklist says about an address.

@@ -309,7 +309,7 @@ func (s *story) change(r *record.Record, verb, object, how string) error {
 	case "confirm":
 		r.Confirm([]entity.Address{address})
 	case "repair":
-		r.ClaimRepair()
+		r.BeginRepair()
 	case "repaired":
 		r.Repair = ""
 	case "delete":

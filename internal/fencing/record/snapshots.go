@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -17,6 +18,49 @@ func (r *Record) SnapshotNamed(name string, forClone bool) *volume.Snapshot {
 	return r.findSnapshot(func(s volume.Snapshot) bool {
 		return s.Name == name && s.ForClone == forClone && s.State != volume.SnapshotDeleted
 	})
+}
+
+// PlanSnapshot lists a snapshot before it is taken, so that Ceph never has one that the record lacks.
+// The token goes into its RBD name, so a late call cannot hit a later snapshot of the same CSI name.
+func (r *Record) PlanSnapshot(wanted volume.Snapshot, token string) (volume.Snapshot, error) {
+	if err := r.CheckReady(); err != nil {
+		return volume.Snapshot{}, err
+	}
+	wanted.Token, wanted.State, wanted.Content = token, volume.SnapshotCreating, r.Content
+	wanted.RBDName += "." + token
+	r.AddSnapshot(wanted)
+	return wanted, nil
+}
+
+// AddSnapshot lists a snapshot as it is given, unless one has its token.
+func (r *Record) AddSnapshot(snapshot volume.Snapshot) {
+	if r.Snapshot(snapshot.Token) == nil {
+		r.Snapshots = append(r.Snapshots, snapshot)
+	}
+}
+
+// FinishSnapshot makes ready a planned snapshot that has been taken, and returns it. If the volume was first used
+// meanwhile, it deletes the snapshot instead, as that may hold half a filesystem.
+func (r *Record) FinishSnapshot(token string, size int64, created time.Time) (volume.Snapshot, error) {
+	entry := r.Snapshot(token)
+	switch {
+	case entry == nil || entry.State == volume.SnapshotDeleted:
+		return volume.Snapshot{}, volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile", r.Spec)
+	case entry.State == volume.SnapshotReady:
+	case entry.Group == "" && entry.Content != r.Content: // a group checks this itself, while its writers are stopped
+		entry.State = volume.SnapshotDeleted
+	default:
+		entry.State, entry.Size, entry.Created = volume.SnapshotReady, size, created
+		entry.Content = cmp.Or(entry.Content, r.Content) // an older controller plans a snapshot with no content
+	}
+	return *entry, nil
+}
+
+// DeleteSnapshot marks a snapshot to be removed from Ceph, if the record has it.
+func (r *Record) DeleteSnapshot(token string) {
+	if snapshot := r.Snapshot(token); snapshot != nil {
+		snapshot.State = volume.SnapshotDeleted
+	}
 }
 
 // AbandonSnapshots deletes the snapshots that nobody has been told about, as the volume's deletion ends their calls.

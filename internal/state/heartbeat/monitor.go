@@ -9,16 +9,18 @@ import (
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/stopwatch"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const (
 	pollInterval = time.Second
-	// Time counts as silence only between two polls that are at most this far apart.
+	// longestGap is the longest pause between two polls in which the monitor still counts as seeing Ceph.
 	longestGap = 3 * time.Second
-	// After a longer blindness every node starts afresh: it needs time to reconnect too.
-	outageAfter = 10 * time.Second
 )
+
+// After a longer outage every node's silence starts afresh, as the node needs time to reconnect too.
+var gaps = stopwatch.Gaps{Counted: longestGap, Restart: 10 * time.Second}
 
 // Monitor watches every node's heartbeat.
 type Monitor struct {
@@ -31,15 +33,18 @@ type Monitor struct {
 }
 
 type watched struct {
-	known   bool
+	known bool
+	// silence observes the number of the node's latest beat.
+	silence stopwatch.Stopwatch[uint64]
 	beat    uint64
 	heard   time.Time
-	silence time.Duration
 	health  map[string]volume.Health
 	dead    map[string]volume.DeadTargets
 	// asked is when a node that has no record was last asked about.
 	asked time.Time
 }
+
+func newWatched() *watched { return &watched{silence: stopwatch.Stopwatch[uint64]{Gaps: gaps}} }
 
 // NewMonitor returns a monitor that knows nothing until it runs.
 func NewMonitor(client *ceph.Client) *Monitor {
@@ -74,30 +79,25 @@ func (m *Monitor) observe(rows []state.Row[state.Node], err error, now time.Time
 	if m.problem = err; err != nil {
 		return
 	}
-	gap := now.Sub(m.lastPoll)
 	m.lastPoll = now
 	for _, node := range m.nodes {
 		node.known = false
-		if gap <= longestGap {
-			node.silence += gap
-		} else if gap > outageAfter {
-			node.silence = 0
-		}
 	}
 	for _, row := range rows {
-		latest := watched{known: true, beat: row.Value.Beat, heard: now, health: row.Value.Health, dead: row.Value.Dead}
+		latest := newWatched()
+		latest.beat, latest.heard = row.Value.Beat, now
+		latest.health, latest.dead = row.Value.Health, row.Value.Dead
 		switch node := m.nodes[row.Key]; {
 		case node == nil:
-			// Until a beat is seen, the node's own clock is all there is to show.
-			latest.heard = row.Value.Time
-			m.nodes[row.Key] = &latest
-		case node.beat != row.Value.Beat || row.Err != nil:
-			*node = latest
-		default:
-			node.known = true
+			latest.heard = row.Value.Time // until a beat is seen, the node's own clock is all there is to show
+			m.nodes[row.Key] = latest
+		case node.beat != row.Value.Beat || row.Err != nil: // an unreadable row never counts as silence
+			m.nodes[row.Key] = latest
 		}
+		m.nodes[row.Key].known = true
 	}
 	for id, node := range m.nodes {
+		node.silence.Observe(node.beat, now)
 		if !node.known && now.Sub(node.asked) > time.Hour && now.Sub(node.heard) > time.Hour {
 			delete(m.nodes, id)
 		}
@@ -110,13 +110,14 @@ func (m *Monitor) Heartbeat(id string) record.Heartbeat {
 	defer m.mu.Unlock()
 	node := m.nodes[id]
 	if node == nil {
-		node = &watched{}
+		node = newWatched()
+		node.silence.Observe(node.beat, m.lastPoll)
 		m.nodes[id] = node
 	}
 	node.asked = time.Now()
 	beat := record.Heartbeat{Known: node.known, Age: node.age()}
 	if m.check() == nil {
-		beat.Silence = node.silence
+		beat.Silence = node.silence.Elapsed()
 	}
 	return beat
 }
@@ -154,7 +155,7 @@ func (m *Monitor) Ages() map[string]time.Duration {
 	return ages
 }
 
-func (w *watched) age() time.Duration { return max(time.Since(w.heard), w.silence) }
+func (w *watched) age() time.Duration { return max(time.Since(w.heard), w.silence.Elapsed()) }
 
 // Check returns why the monitor cannot see Ceph take writes just now, or nil.
 func (m *Monitor) Check() error {

@@ -12,6 +12,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/stopwatch"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -19,8 +20,8 @@ const (
 	// Interval is the time between a node's heartbeats.
 	Interval    = 2 * time.Second
 	beatTimeout = 5 * time.Second
-	// Another machine's claim to a node id counts as dead once it has not beaten for this long.
-	claimPatience = 5 * Interval
+	// Another machine that has this node's id counts as dead once it has not beaten for this long.
+	rivalPatience = 5 * Interval
 	retryInterval = 250 * time.Millisecond
 )
 
@@ -39,116 +40,117 @@ type Writer struct {
 	lastErr  error
 	// problem is why the node may not stage volumes, or nil.
 	problem error
-	rival   sighting
+	rival   rival
 }
 
-// sighting is another machine's heartbeat under our id, and when it last changed.
-type sighting struct {
-	beat  uint64
-	since time.Time
+// rival is another machine's heartbeat under our id.
+type rival struct {
+	silence stopwatch.Stopwatch[uint64]
+	// alive is set once it has been seen to beat.
 	alive bool
 }
 
-// NewWriter returns the heart of the node with that id. It learns the node's host address from Ceph.
+// NewWriter returns the heartbeat writer of the node with that id. It learns the node's host address from Ceph.
 func NewWriter(client *ceph.Client, id string, node state.Node) *Writer {
 	return &Writer{client: client, id: id, node: node, problem: volume.ErrUnavailable.Errorf("node %q has not reached Ceph yet", id)}
 }
 
 // Run beats until ctx ends.
-func (h *Writer) Run(ctx context.Context) {
+func (w *Writer) Run(ctx context.Context) {
 	var outage outageLog
 	for ctx.Err() == nil {
 		beatCtx, cancel := context.WithTimeout(ctx, beatTimeout)
-		err := ceph.Do(beatCtx, h.client, nil, h.beat)
+		err := ceph.Do(beatCtx, w.client, nil, w.beat)
 		cancel()
 		pause := Interval
 		if err != nil {
 			pause = retryInterval
 		}
-		h.noteOutcome(err)
+		w.noteOutcome(err)
 		outage.note(ctx, "heartbeat", err)
 		sleep(ctx, pause)
 	}
 }
 
-func (h *Writer) noteOutcome(err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.lastErr = err; err != nil && (h.lastBeat.IsZero() || errors.Is(err, ErrNodeIDInUse)) {
-		h.problem = err
+func (w *Writer) noteOutcome(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.lastErr = err; err != nil && (w.lastBeat.IsZero() || errors.Is(err, ErrNodeIDInUse)) {
+		w.problem = err
 	}
 }
 
 // Check returns why the latest heartbeat failed, or nil.
-func (h *Writer) Check() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.lastErr
+func (w *Writer) Check() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lastErr
 }
 
 // Report has the heartbeats carry the health of the node's volumes and their dead targets, by handle.
-func (h *Writer) Report(health map[string]volume.Health, dead map[string]volume.DeadTargets) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.node.Health, h.node.Dead = health, dead
+func (w *Writer) Report(health map[string]volume.Health, dead map[string]volume.DeadTargets) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.node.Health, w.node.Dead = health, dead
 }
 
-func (h *Writer) beat(s *ceph.Session) error {
+func (w *Writer) beat(s *ceph.Session) error {
 	link, err := s.HomeLink()
 	if err != nil {
 		return err
 	}
-	row, err := state.Nodes.Get(s, h.id)
+	row, err := state.Nodes.Get(s, w.id)
 	if err != nil && row.Err == nil { // an unreadable record of our own is simply replaced
 		return err
 	}
-	h.mu.Lock()
-	node := h.node
-	h.mu.Unlock()
+	w.mu.Lock()
+	node := w.node
+	w.mu.Unlock()
 	node.Boot.Host, node.Beat, node.Time = link.Address().Host(), row.Value.Beat+1, time.Now().UTC()
 	if row.Exists() && row.Err == nil && row.Value.Boot != node.Boot && !node.Boot.Follows(row.Value.Boot) {
-		if err := h.outwait(row.Value); err != nil {
+		if err := w.outwait(row.Value); err != nil {
 			return err
 		}
 	}
 	if _, err := state.Nodes.Replace(s, row, node); err != nil {
 		return err
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.boot, h.lastBeat, h.problem, h.rival = node.Boot, time.Now(), nil, sighting{}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.boot, w.lastBeat, w.problem, w.rival = node.Boot, time.Now(), nil, rival{}
 	return nil
 }
 
-// outwait returns nil once another machine's claim to this id has gone quiet.
-func (h *Writer) outwait(rival state.Node) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.rival.since.IsZero() || rival.Beat != h.rival.beat {
-		h.rival = sighting{beat: rival.Beat, since: time.Now(), alive: !h.rival.since.IsZero()}
+// outwait returns nil once the other machine that has this id has gone quiet.
+func (w *Writer) outwait(other state.Node) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.rival.silence.Started() && !w.rival.silence.Shows(other.Beat) {
+		w.rival.alive = true
 	}
+	silence := w.rival.silence.Observe(other.Beat, time.Now())
 	switch {
-	case time.Since(h.rival.since) >= claimPatience:
+	case silence >= rivalPatience:
 		return nil
-	case h.rival.alive:
+	case w.rival.alive:
 		return volume.ErrRefused.Errorf("node id %q is %w on host %s: "+
-			"give each node its own --node-id, and each Kubernetes cluster its own --instance", h.id, ErrNodeIDInUse, rival.Boot.Host)
+			"give each node its own --node-id, and each Kubernetes cluster its own --instance", w.id, ErrNodeIDInUse, other.Boot.Host)
 	}
-	h.problem = volume.ErrUnavailable.Errorf("node id %q was last used by another plugin, on host %s: waiting to see whether that is alive", h.id, rival.Boot.Host)
-	return h.problem
+	w.problem = volume.ErrUnavailable.Errorf("node id %q was last used by another plugin, on host %s: waiting to see whether that is alive", w.id, other.Boot.Host)
+	return w.problem
 }
 
 // Registered returns the node's boot, or why it has no standing registration.
-func (h *Writer) Registered() (record.Boot, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.boot, h.problem
+func (w *Writer) Registered() (record.Boot, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.boot, w.problem
 }
 
 // Await is Registered, but waits for a registration that may yet come.
-func (h *Writer) Await(ctx context.Context) (record.Boot, error) {
+func (w *Writer) Await(ctx context.Context) (record.Boot, error) {
 	for {
-		boot, err := h.Registered()
+		boot, err := w.Registered()
 		if !errors.Is(err, volume.ErrUnavailable) || ctx.Err() != nil {
 			return boot, err
 		}
@@ -157,10 +159,10 @@ func (h *Writer) Await(ctx context.Context) (record.Boot, error) {
 }
 
 // Heartbeat reports on the node's own heartbeat.
-func (h *Writer) Heartbeat(node string) record.Heartbeat {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return record.Heartbeat{Known: node == h.id && !h.lastBeat.IsZero(), Age: time.Since(h.lastBeat)}
+func (w *Writer) Heartbeat(node string) record.Heartbeat {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return record.Heartbeat{Known: node == w.id && !w.lastBeat.IsZero(), Age: time.Since(w.lastBeat)}
 }
 
 func sleep(ctx context.Context, duration time.Duration) {
