@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -27,18 +26,10 @@ func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) 
 		return &csi.GetCapacityResponse{}, nil
 	}
 	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.GetCapacityResponse, error) {
-		link, err := session.Link(class.ClusterID)
-		if err != nil {
-			return nil, err
-		}
 		// Pools may share their disks, so the roomiest counts, not the sum.
 		response := &csi.GetCapacityResponse{MinimumVolumeSize: wrapperspb.Int64(volume.MinSize)}
 		for _, placement := range placements {
-			pool, err := link.PoolNamed("pool", cmp.Or(placement.DataPool, placement.Pool), "")
-			if err != nil {
-				return nil, err
-			}
-			available, err := pool.Available()
+			available, err := s.backend.Capacity(session, class.ClusterID, placement)
 			if err != nil {
 				return nil, err
 			}

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -28,7 +28,7 @@ func (f FailoverStorage) Silence(node string) time.Duration {
 // Release takes a volume from a node, and returns nil only once the fence is confirmed.
 func (f FailoverStorage) Release(ctx context.Context, handle, node, reason string) error {
 	return ceph.Do(ctx, f.Service.ceph, nil, func(session *ceph.Session) error {
-		v, err := state.Open(session, handle)
+		v, err := catalog.Locate(session, handle)
 		if err != nil {
 			return volume.IgnoreNotFound(err)
 		}
@@ -46,7 +46,7 @@ func (f FailoverStorage) Released(ctx context.Context, handle, node string) (boo
 func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withWatch bool) (record.Holding, error) {
 	id := volume.NodeID(node, f.Instance)
 	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (record.Holding, error) {
-		v, rec, err := state.Read(session, handle)
+		v, rec, err := catalog.Read(session, handle)
 		if err != nil {
 			return record.Holding{}, volume.IgnoreNotFound(err)
 		}
@@ -65,7 +65,7 @@ func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withW
 // Regrant gives a volume back to the node that it was released from at that epoch.
 func (f FailoverStorage) Regrant(ctx context.Context, handle string, epoch uint64) error {
 	return ceph.Do(ctx, f.Service.ceph, nil, func(session *ceph.Session) error {
-		v, err := state.Open(session, handle)
+		v, err := catalog.Locate(session, handle)
 		if err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (f FailoverStorage) Dead(node string) map[string]volume.DeadTargets {
 // Problem says what is wrong with a volume, or returns "".
 func (f FailoverStorage) Problem(ctx context.Context, handle string) (string, error) {
 	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (string, error) {
-		v, _, readErr := state.Read(session, handle)
+		v, _, readErr := catalog.Read(session, handle)
 		health, err := f.Service.examine(v, readErr)
 		var messages []string
 		for _, condition := range health {

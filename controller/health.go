@@ -6,9 +6,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
@@ -20,7 +20,7 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.Contro
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerGetVolumeHealthResponse, error) {
-		v, _, readErr := state.Read(session, req.GetVolumeId())
+		v, _, readErr := catalog.Read(session, req.GetVolumeId())
 		health, err := s.examine(v, readErr)
 		return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: csiconv.Health(req.GetVolumeId(), health)}, err
 	})
@@ -34,7 +34,7 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerListVolumeHealthResponse, error) {
 		response := &csi.ControllerListVolumeHealthResponse{}
-		next, err := provision.EachVolume(session, page, func(entry provision.Entry) error {
+		next, err := catalog.EachVolume(session, page, func(entry catalog.Entry) error {
 			if entry.Err != nil {
 				response.Entries = append(response.Entries, csiconv.Health(entry.Handle, state.Unreadable(entry.Err)))
 				return nil

@@ -6,10 +6,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
@@ -24,15 +23,15 @@ func pageToken(last string) string {
 	return pageTokenPrefix + last
 }
 
-func parsePage(maxEntries int32, token string) (provision.Page, error) {
+func parsePage(maxEntries int32, token string) (catalog.Page, error) {
 	after, ours := strings.CutPrefix(token, pageTokenPrefix)
 	switch {
 	case maxEntries < 0:
-		return provision.Page{}, volume.ErrInvalid.Errorf("max_entries is %d: allowed are 0, for all, and above", maxEntries)
+		return catalog.Page{}, volume.ErrInvalid.Errorf("max_entries is %d: allowed are 0, for all, and above", maxEntries)
 	case token != "" && (!ours || len(after) > volume.MaxIDLength):
-		return provision.Page{}, volume.ErrBusy.Errorf("starting_token %.64q is not one that this driver gave out: list from the start", token)
+		return catalog.Page{}, volume.ErrBusy.Errorf("starting_token %.64q is not one that this driver gave out: list from the start", token)
 	}
-	return provision.Page{After: after, Size: int(maxEntries)}, nil
+	return catalog.Page{After: after, Size: int(maxEntries)}, nil
 }
 
 // ListVolumes lists volumes by page, each with the nodes that it is published to.
@@ -43,7 +42,7 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 	}
 	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.ListVolumesResponse, error) {
 		response := &csi.ListVolumesResponse{}
-		next, err := provision.EachVolume(session, page, func(entry provision.Entry) error {
+		next, err := catalog.EachVolume(session, page, func(entry catalog.Entry) error {
 			listed := &csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: entry.Handle}, Status: &csi.ListVolumesResponse_VolumeStatus{}}
 			// Without these, the attacher would publish an unreadable volume again after every listing.
 			listed.Status.PublishedNodeIds = entry.Nodes
@@ -75,7 +74,7 @@ func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.ControllerGetVolumeResponse, error) {
-		_, rec, err := state.Read(session, req.GetVolumeId())
+		_, rec, err := catalog.Read(session, req.GetVolumeId())
 		if err != nil {
 			return nil, err
 		}

@@ -7,8 +7,10 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/palisade-csi/palisade/internal/backend"
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
@@ -55,8 +57,8 @@ func (s *Service) streamChanges(ctx context.Context, req metadataRequest, base, 
 	perMessage, sent := min(cmp.Or(int(req.GetMaxResults()), maxExtents), maxExtents), false
 	for offset := req.GetStartingOffset(); ; {
 		from := offset
-		changes, err := ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (provision.Changes, error) {
-			return provision.FindChanges(session, base, target, from)
+		changes, err := ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (rbdbackend.Changes, error) {
+			return findChanges(session, base, target, from)
 		})
 		if err != nil {
 			return err
@@ -79,4 +81,16 @@ func (s *Service) streamChanges(ctx context.Context, req metadataRequest, base, 
 			return send(changes.Size, nil) // the caller still needs the size
 		}
 	}
+}
+
+func findChanges(session *ceph.Session, baseHandle, targetHandle string, offset int64) (rbdbackend.Changes, error) {
+	var base backend.Snapshot
+	target, err := catalog.ReadSnapshot(session, targetHandle)
+	if err == nil && baseHandle != "" {
+		base, err = catalog.ReadSnapshot(session, baseHandle)
+	}
+	if err != nil {
+		return rbdbackend.Changes{}, err
+	}
+	return rbdbackend.FindChanges(base, target, offset)
 }

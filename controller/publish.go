@@ -10,10 +10,10 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
@@ -30,15 +30,15 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 	s.warn(Warning{Handle: request.Handle}, "PV's volumeAttributes", volume.AttributeWarnings(req.GetVolumeContext()))
 
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerPublishVolumeResponse, error) {
-		v, granted, err := s.provisioner.OpenToPublish(session, request, req.GetVolumeContext())
+		v, granted, err := catalog.OpenToPublish(session, request, req.GetVolumeContext())
 		if err != nil {
 			return nil, err
 		}
 		holder, err := s.fencer.Publish(v, request, func(rec *record.Record) error {
-			if err := admit(session, rec, request); err != nil || !request.Access.ReadOnly {
+			if err := admit(session, rec, request); err != nil {
 				return err
 			}
-			return provision.CheckReadable(v, rec)
+			return s.backend.CheckGrant(v, rec, request.Access)
 		})
 		if err != nil {
 			return nil, err
@@ -47,9 +47,10 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 		if err := state.Holdings.Put(session, state.HoldingKey(request.Node, request.Handle), state.Listed{}); err != nil {
 			return nil, err
 		}
-		if err = granted(); err == nil && holder.Client == nil {
-			err = s.provisioner.EnsureLock(v)
+		if err := granted(); err != nil {
+			return nil, err
 		}
+		err = s.backend.PrepareGrant(v, holder)
 		return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"epoch": strconv.FormatUint(holder.Epoch, 10)}}, err
 	})
 }
@@ -96,7 +97,7 @@ func checkRoom(session *ceph.Session, node string, limit int) error {
 
 // checkHolding unlists a holding that the volume's record denies. A record that cannot be read denies nothing.
 func checkHolding(session *ceph.Session, node, handle string) (holds bool, _ error) {
-	_, rec, err := state.Read(session, handle)
+	_, rec, err := catalog.Read(session, handle)
 	if !errors.Is(err, volume.ErrNotFound) && (err != nil || rec.Holder(node, handle) != nil) {
 		return true, nil
 	}
@@ -121,7 +122,7 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 		return nil, err
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		v, err := state.Locate(session, req.GetVolumeId())
+		v, err := catalog.Locate(session, req.GetVolumeId())
 		if err == nil {
 			err = s.fencer.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
 		} else if errors.Is(err, volume.ErrNotFound) {

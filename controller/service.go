@@ -10,11 +10,15 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/palisade-csi/palisade/internal/backend"
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
+	"github.com/palisade-csi/palisade/internal/state/lease"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -29,7 +33,7 @@ type Config struct {
 	DriverName    string
 	Ceph          *ceph.Client
 	TakeoverAfter time.Duration
-	Limits        provision.Limits
+	Limits        rbdbackend.Limits
 	// Observers hear of each refusal and fence. They must not block.
 	Observers []func(fencing.Event)
 	// OnWarning, which may be nil, hears of the parameters that are ignored. It must not block.
@@ -42,31 +46,43 @@ type Service struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedSnapshotMetadataServer
-	driverName  string
-	ceph        *ceph.Client
-	monitor     *heartbeat.Monitor
-	fencer      *fencing.Fencer
-	provisioner *provision.Provisioner
-	onWarning   func(Warning)
+	driverName string
+	ceph       *ceph.Client
+	monitor    *heartbeat.Monitor
+	fencer     *fencing.Fencer
+	leases     *lease.Keeper
+	jobs       *jobs.Queue
+	backend    backend.Backend
+	groups     *rbdbackend.Groups
+	onWarning  func(Warning)
 }
 
 // New returns a controller. Run does its background work.
 func New(config Config) *Service {
 	monitor := heartbeat.NewMonitor(config.Ceph)
-	keeper := &fencing.Fencer{
-		TakeoverAfter: config.TakeoverAfter, Heartbeat: monitor.Heartbeat, Reported: monitor.Reported, Observers: config.Observers,
+	fencer := &fencing.Fencer{
+		TakeoverAfter: config.TakeoverAfter, Heartbeat: monitor.Heartbeat, Reported: monitor.Reported,
+		Observers: config.Observers,
 	}
+	leases := &lease.Keeper{Client: config.Ceph, Fencer: fencer}
+	queue := jobs.NewQueue(config.Ceph)
+	block := rbdbackend.New(rbdbackend.Config{Fencer: fencer, Leases: leases, Jobs: queue, Limits: config.Limits})
 	return &Service{
-		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, fencer: keeper,
-		provisioner: provision.New(config.Ceph, keeper, config.Limits), onWarning: config.OnWarning,
+		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, fencer: fencer, leases: leases, jobs: queue,
+		backend: block, groups: block.Groups, onWarning: config.OnWarning,
 	}
+}
+
+func (s *Service) deleter() cephcsi.Deleter {
+	return cephcsi.Deleter{Fencer: s.fencer, Backend: s.backend}
 }
 
 // Run watches heartbeats, keeps fences on the blocklist until they are due, and reclaims space, until ctx ends.
 func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { s.monitor.Run(ctx) })
-	group.Go(func() { s.provisioner.Run(ctx) })
+	group.Go(func() { s.jobs.Run(ctx, s.backend.Reconcile) })
+	group.Go(func() { s.leases.Sweep(ctx) })
 	group.Go(func() { s.keepFences(ctx) })
 	group.Go(func() { s.keepTablesBounded(ctx) })
 	group.Go(func() { s.pruneFences(ctx) })

@@ -3,13 +3,13 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/palisade-csi/palisade/internal/backend"
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
@@ -22,8 +22,15 @@ func (s *Service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 	}
 	s.warn(Warning{Name: req.GetName(), Parameters: req.GetParameters()}, "VolumeSnapshotClass", class.Warnings)
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateSnapshotResponse, error) {
-		snapshot, err := s.provisioner.CreateSnapshot(session, req.GetSourceVolumeId(), req.GetName(), class)
-		return &csi.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, err
+		v, err := catalog.Enrol(session, req.GetSourceVolumeId())
+		if err != nil {
+			return nil, err
+		}
+		snapshot, err := s.backend.CreateSnapshot(v, req.GetName(), class)
+		if err != nil {
+			return nil, err
+		}
+		return &csi.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
 	})
 }
 
@@ -33,7 +40,7 @@ func (s *Service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotReq
 		return nil, err
 	}
 	return &csi.DeleteSnapshotResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		return s.provisioner.DeleteSnapshot(session, req.GetSnapshotId())
+		return catalog.DeleteSnapshot(session, req.GetSnapshotId(), s.deleter())
 	})
 }
 
@@ -43,8 +50,11 @@ func (s *Service) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) 
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.GetSnapshotResponse, error) {
-		snapshot, err := provision.GetSnapshot(session, req.GetSnapshotId())
-		return &csi.GetSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, err
+		snapshot, err := catalog.ReadSnapshot(session, req.GetSnapshotId())
+		if err != nil {
+			return nil, err
+		}
+		return &csi.GetSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
 	})
 }
 
@@ -64,22 +74,23 @@ func (s *Service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReque
 	})
 }
 
-func findSnapshots(session *ceph.Session, req *csi.ListSnapshotsRequest, page provision.Page) ([]provision.Snapshot, string, error) {
+func findSnapshots(session *ceph.Session, req *csi.ListSnapshotsRequest, page catalog.Page) ([]backend.Snapshot, string, error) {
 	if req.GetSnapshotId() == "" {
-		return provision.Snapshots(session, req.GetSourceVolumeId(), page)
+		return catalog.Snapshots(session, req.GetSourceVolumeId(), page)
 	}
-	snapshot, err := provision.GetSnapshot(session, req.GetSnapshotId())
-	_, source := snapshot.Handles()
-	if errors.Is(err, volume.ErrNotFound) || err == nil && req.GetSourceVolumeId() != "" && req.GetSourceVolumeId() != source {
+	snapshot, err := catalog.ReadSnapshot(session, req.GetSnapshotId())
+	if err != nil {
+		return nil, "", volume.IgnoreNotFound(err)
+	}
+	if source := req.GetSourceVolumeId(); source != "" && source != snapshot.SourceHandle() {
 		return nil, "", nil
 	}
-	return []provision.Snapshot{snapshot}, "", err
+	return []backend.Snapshot{snapshot}, "", nil
 }
 
-func describeSnapshot(snapshot provision.Snapshot) *csi.Snapshot {
-	id, source := snapshot.Handles()
+func describeSnapshot(snapshot backend.Snapshot) *csi.Snapshot {
 	return &csi.Snapshot{
-		SnapshotId: id, SourceVolumeId: source, GroupSnapshotId: snapshot.Group,
+		SnapshotId: snapshot.Handle(), SourceVolumeId: snapshot.SourceHandle(), GroupSnapshotId: snapshot.Group,
 		SizeBytes: snapshot.Size, CreationTime: timestamppb.New(snapshot.Created), ReadyToUse: true,
 	}
 }

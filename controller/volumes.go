@@ -7,9 +7,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/palisade-csi/palisade/internal/backend"
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/provision"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
@@ -21,13 +21,13 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateVolumeResponse, error) {
-		made, err := s.provisioner.Create(session, order)
-		return &csi.CreateVolumeResponse{Volume: s.describe(made.ID.String(), made.Spec)}, err
+		id, spec, err := s.backend.Create(session, order)
+		return &csi.CreateVolumeResponse{Volume: s.describe(id.String(), spec)}, err
 	})
 }
 
-func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (provision.Order, error) {
-	order := provision.Order{Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange()), Mutable: req.GetMutableParameters()}
+func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error) {
+	order := backend.Order{Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange()), Mutable: req.GetMutableParameters(), Sources: catalog.Sources{}}
 	accesses, accessErr := parseCapabilities(req.GetVolumeCapabilities())
 	var classErr, sourceErr error
 	order.Class, classErr = volume.ParseClass(req.GetParameters())
@@ -109,7 +109,7 @@ func (s *Service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest
 		return nil, err
 	}
 	return &csi.DeleteVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		return s.provisioner.Delete(session, req.GetVolumeId())
+		return catalog.DeleteVolume(session, req.GetVolumeId(), s.deleter())
 	})
 }
 
@@ -122,7 +122,7 @@ func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 		return nil, volume.Missing("volume_capabilities")
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ValidateVolumeCapabilitiesResponse, error) {
-		_, rec, err := state.Read(session, req.GetVolumeId())
+		_, rec, err := catalog.Read(session, req.GetVolumeId())
 		if err != nil {
 			return nil, err
 		}
@@ -159,7 +159,11 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 		return nil, volume.Missing("capacity_range")
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerExpandVolumeResponse, error) {
-		size, err := s.provisioner.Expand(session, req.GetVolumeId(), sizes)
+		v, err := catalog.Enrol(session, req.GetVolumeId())
+		if err != nil {
+			return nil, err
+		}
+		size, err := s.backend.Expand(v, sizes)
 		// A block volume needs the node too: a loop device does not notice by itself.
 		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, err
 	})
@@ -173,6 +177,10 @@ func (s *Service) ControllerModifyVolume(ctx context.Context, req *csi.Controlle
 	}
 	s.warn(Warning{Handle: req.GetVolumeId()}, "VolumeAttributesClass", warnings)
 	return &csi.ControllerModifyVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		return s.provisioner.Modify(session, req.GetVolumeId(), req.GetMutableParameters())
+		v, err := catalog.Enrol(session, req.GetVolumeId())
+		if err != nil {
+			return err
+		}
+		return s.backend.Modify(v, req.GetMutableParameters())
 	})
 }

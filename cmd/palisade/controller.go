@@ -11,11 +11,11 @@ import (
 
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/kube/failover"
 	"github.com/palisade-csi/palisade/internal/metrics"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 )
 
@@ -27,7 +27,7 @@ type controllerFlags struct {
 	failover      bool
 	failoverAfter time.Duration
 	pod           string
-	limits        provision.Limits
+	limits        rbdbackend.Limits
 }
 
 func controllerCommand() *cobra.Command {
@@ -55,10 +55,10 @@ func (f *controllerFlags) check() error {
 		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s", f.takeoverAfter, heartbeat.Interval)
 	case f.failoverAfter < failover.ShortestSilence:
 		return fmt.Errorf("--failover-after is %s: allowed is %s, two heartbeats, or more", f.failoverAfter, failover.ShortestSilence)
-	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= provision.KernelMaxSnapshots:
-		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d", f.limits.MaxSnapshots, provision.KernelMaxSnapshots-1)
-	case f.limits.MaxCloneDepth < 1 || f.limits.MaxCloneDepth >= provision.KernelMaxCloneDepth:
-		return fmt.Errorf("--max-clone-depth is %d: allowed are 1 to %d", f.limits.MaxCloneDepth, provision.KernelMaxCloneDepth-1)
+	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= rbdbackend.KernelMaxSnapshots:
+		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d", f.limits.MaxSnapshots, rbdbackend.KernelMaxSnapshots-1)
+	case f.limits.MaxCloneDepth < 1 || f.limits.MaxCloneDepth >= rbdbackend.KernelMaxCloneDepth:
+		return fmt.Errorf("--max-clone-depth is %d: allowed are 1 to %d", f.limits.MaxCloneDepth, rbdbackend.KernelMaxCloneDepth-1)
 	}
 	return nil
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -105,17 +105,17 @@ func (d *Doctor) compare(s *ceph.Session, e entry) (findings []Finding, _ error)
 }
 
 // fixOf returns "" for a keeper that needs no mending.
-func fixOf(keeper provision.Keeper, e entry) string {
+func fixOf(keeper rbdbackend.Keeper, e entry) string {
 	image := "--pool " + e.Pool + " --image-id " + e.at.Image
 	if e.at.Namespace != "" {
 		image += " --namespace " + e.at.Namespace
 	}
 	switch keeper.Kind {
-	case provision.ForeignSnapshot:
+	case rbdbackend.ForeignSnapshot:
 		return fmt.Sprintf(`"palisade undelete %s" to use it, or "rbd snap rm %s --snap %s" to let it go`, e.ID, image, keeper.Name)
-	case provision.ProtectedSnapshot:
+	case rbdbackend.ProtectedSnapshot:
 		return fmt.Sprintf("rbd snap unprotect %s --snap %s", image, keeper.Name)
-	case provision.FormerClone:
+	case rbdbackend.FormerClone:
 		return "restart the pods that have that clone read-only"
 	default:
 		return ""

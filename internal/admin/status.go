@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -45,7 +45,7 @@ type Volume struct {
 	Deleted   time.Time `json:"deleted,omitzero"`
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
 	// KeptFor is what else keeps a deleted volume's image, or any volume's deleted snapshots, in Ceph.
-	KeptFor []provision.Keeper `json:"keptFor,omitempty"`
+	KeptFor []rbdbackend.Keeper `json:"keptFor,omitempty"`
 }
 
 // Holder is a node that a volume is published to.
@@ -156,7 +156,7 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	}
 	v, err := e.open(s)
 	if err == nil {
-		found.KeptFor, err = provision.Keepers(v, rec)
+		found.KeptFor, err = rbdbackend.Keepers(v, rec)
 	}
 	// A snapshot that goes while it is read keeps nothing.
 	if err != nil && (v == nil || !errors.Is(err, volume.ErrNotFound)) {
@@ -262,9 +262,9 @@ func (v Volume) kept() string {
 	return "no longer"
 }
 
-func isClone(keeper provision.Keeper) bool { return keeper.Kind == provision.Clone }
+func isClone(keeper rbdbackend.Keeper) bool { return keeper.Kind == rbdbackend.Clone }
 
-func listKeepers(keepers []provision.Keeper) string {
+func listKeepers(keepers []rbdbackend.Keeper) string {
 	if len(keepers) == 1 {
 		return keepers[0].String()
 	}

@@ -13,10 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing"
-	"github.com/palisade-csi/palisade/internal/provision"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
+	"github.com/palisade-csi/palisade/internal/state/lease"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -58,7 +60,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		if err != nil {
 			return nil, err
 		}
-		image, inPlace, err := provision.NameToRestore(v, e.rec, revival.Image)
+		image, inPlace, err := rbdbackend.NameToRestore(v, e.rec, revival.Image)
 		if err != nil {
 			return nil, err
 		}
@@ -78,7 +80,8 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 			description = fmt.Sprintf("bring back volume %s, whose image is already out of the trash as %s/%s", e, e.Pool, image)
 		}
 		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withWarden(e, func(w *fencing.Fencer, v *state.Volume) error {
-			return provision.New(a.Ceph, w, provision.Limits{}).Undelete(v, image)
+			leases := &lease.Keeper{Client: a.Ceph, Fencer: w}
+			return rbdbackend.New(rbdbackend.Config{Fencer: w, Leases: leases, Jobs: jobs.NewQueue(a.Ceph)}).Undelete(v, image)
 		}))
 		return plan, nil
 	})

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -50,17 +51,17 @@ type entry struct {
 
 func (e entry) deleted() bool { return e.rec != nil && e.rec.Phase != record.Ready }
 
-func (e entry) open(s *ceph.Session) (*state.Volume, error) { return state.OpenID(s, e.at) }
+func (e entry) open(s *ceph.Session) (*state.Volume, error) { return state.Open(s, e.at) }
 
 // read returns the volume of a handle, in any phase. ErrNotFound means that there is none.
 func read(s *ceph.Session, handle string) (entry, error) {
-	return readIn(state.NewSurvey(s), s, handle)
+	return readIn(catalog.NewSurvey(s), s, handle)
 }
 
-func readIn(survey *state.Survey, s *ceph.Session, handle string) (entry, error) {
+func readIn(survey *catalog.Survey, s *ceph.Session, handle string) (entry, error) {
 	e := entry{Names: Names{ID: handle}}
 	problem, err := survey.Try(handle, func() error {
-		v, err := state.Locate(s, handle)
+		v, err := catalog.Locate(s, handle)
 		if err != nil {
 			return err
 		}
@@ -102,7 +103,7 @@ func everyVolume(s *ceph.Session) (entries []entry, _ error) {
 	refusals = slices.DeleteFunc(refusals, func(row state.Row[state.Refusal]) bool {
 		return time.Since(row.Value.Time) > state.RefusalLifetime
 	})
-	survey, seen := state.NewSurvey(s), map[string]bool{}
+	survey, seen := catalog.NewSurvey(s), map[string]bool{}
 	for i, handle := range slices.Concat(keys(listed), keys(work), keys(refusals)) {
 		if i >= len(listed) && seen[handle] {
 			continue

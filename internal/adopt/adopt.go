@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/kube"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -216,7 +217,7 @@ func (m *move) apply(ctx context.Context, target *corev1.PersistentVolume) (err 
 		return err
 	}
 	return m.inCeph(ctx, func(s *ceph.Session) error {
-		v, err := state.Find(s, target.Spec.CSI.VolumeHandle, target.Spec.CSI.VolumeAttributes)
+		v, err := cephcsi.Find(s, target.Spec.CSI.VolumeHandle, target.Spec.CSI.VolumeAttributes)
 		if err == nil && m.Undo {
 			err = v.Disown()
 		} else if err == nil {

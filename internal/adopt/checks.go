@@ -11,8 +11,8 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -84,7 +84,7 @@ func checkAdoptable(s *ceph.Session, pv *corev1.PersistentVolume) error {
 	return checkClosed(v, name)
 }
 
-func checkClosed(v *state.Inherited, name string) error {
+func checkClosed(v *cephcsi.Volume, name string) error {
 	users, err := v.Users()
 	if err != nil || len(users) == 0 {
 		return err
@@ -99,7 +99,7 @@ func checkClosed(v *state.Inherited, name string) error {
 
 // checkReturnable refuses an image that still needs Palisade.
 func checkReturnable(s *ceph.Session, pv *corev1.PersistentVolume) error {
-	v, err := state.Find(s, pv.Spec.CSI.VolumeHandle, pv.Spec.CSI.VolumeAttributes)
+	v, err := cephcsi.Find(s, pv.Spec.CSI.VolumeHandle, pv.Spec.CSI.VolumeAttributes)
 	if err != nil {
 		return err
 	}

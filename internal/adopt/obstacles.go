@@ -10,7 +10,6 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -77,7 +76,7 @@ func checkKind(pv *corev1.PersistentVolume) error {
 }
 
 // inspect returns the image of a PV and its name, or why Palisade could not serve the PV as it stands.
-func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*state.Inherited, string, error) {
+func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*cephcsi.Volume, string, error) {
 	source := pv.Spec.CSI
 	if usesNBD(pv) {
 		return nil, "", volume.ErrRefused.Errorf(`it has mounter: rbd-nbd, which Palisade lacks: "palisade adopt" moves it and drops that`)
@@ -99,7 +98,7 @@ func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*state.Inherited, st
 	if err := CheckMountOptions(pv); err != nil {
 		return nil, "", err
 	}
-	v, err := state.Find(s, source.VolumeHandle, source.VolumeAttributes)
+	v, err := cephcsi.Find(s, source.VolumeHandle, source.VolumeAttributes)
 	if err != nil {
 		return nil, "", err
 	}

@@ -43,7 +43,7 @@ func (a Attributes) Check(handle string) error {
 	case err != nil:
 		return err
 	case encrypted:
-		return Encrypted(handle)
+		return refuseEncrypted(handle)
 	case strings.HasPrefix(handle, "mig_mons-"):
 		return volume.ErrRefused.Errorf("volume %.128s comes from the in-tree RBD driver, whose handles Palisade does not read: make a static PV for its image", handle)
 	}
@@ -51,13 +51,13 @@ func (a Attributes) Check(handle string) error {
 	return err
 }
 
-// Encrypted is the refusal of a volume or snapshot that ceph-csi encrypted.
-func Encrypted(name string) error {
+// refuseEncrypted is the refusal of a volume or snapshot that ceph-csi encrypted.
+func refuseEncrypted(name string) error {
 	return volume.ErrRefused.Errorf("ceph-csi encrypts %.256s, and Palisade does not: leave it with ceph-csi, or copy its data to a new claim", name)
 }
 
-// MarksEncrypted reports whether an image's metadata says that ceph-csi encrypts it.
-func MarksEncrypted(metadata map[string]string) bool {
+// marksEncrypted reports whether an image's metadata says that ceph-csi encrypts it.
+func marksEncrypted(metadata map[string]string) bool {
 	const key = "rbd.csi.ceph.com/encrypted"
 	return metadata[key] != "" || metadata["."+key] != ""
 }

@@ -1,5 +1,5 @@
-// Package cephcsi reads what ceph-csi leaves behind: its handles, the
-// attributes of its PVs, and its journal in Ceph.
+// Package cephcsi has all that knows ceph-csi: its handles, the attributes of its PVs, its journal and images in
+// Ceph, and the moving of a claim from it and back.
 package cephcsi
 
 import (

@@ -12,17 +12,17 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Journal is one of ceph-csi's two journals. Each has a directory from CSI names to uuids, and an object for each uuid.
-type Journal struct{ directory, prefix, nameKey, imagePrefix string }
+// journal is one of ceph-csi's two journals. Each has a directory from CSI names to uuids, and an object for each uuid.
+type journal struct{ directory, prefix, nameKey, imagePrefix string }
 
 // The journals of a ceph-csi that runs with its default --instanceid.
 var (
-	Volumes   = Journal{"csi.volumes.default", "csi.volume.", "csi.volname", "csi-vol-"}
-	Snapshots = Journal{"csi.snaps.default", "csi.snap.", "csi.snapname", "csi-snap-"}
+	volumeJournal   = journal{"csi.volumes.default", "csi.volume.", "csi.volname", "csi-vol-"}
+	snapshotJournal = journal{"csi.snaps.default", "csi.snap.", "csi.snapname", "csi-snap-"}
 )
 
-// Entry is what a journal says about one handle.
-type Entry struct {
+// entry is what a journal says about one handle.
+type entry struct {
 	Handle Handle
 	// Pool holds the image and the entry's object.
 	Pool *ceph.Pool
@@ -35,13 +35,13 @@ type Entry struct {
 	Source             string
 	Encrypted, Grouped bool
 
-	journal Journal
+	journal journal
 	// directoryPool is set, in hex, where the directory is in another pool.
 	directoryPool string
 }
 
-// Read returns the entry of a handle. Where there is none the image has its default name, as it has for ceph-csi.
-func (j Journal) Read(s *ceph.Session, handle Handle) (*Entry, error) {
+// read returns the entry of a handle. Where there is none the image has its default name, as it has for ceph-csi.
+func (j journal) read(s *ceph.Session, handle Handle) (*entry, error) {
 	link, err := s.Link(handle.Cluster)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func (j Journal) Read(s *ceph.Session, handle Handle) (*Entry, error) {
 	for _, row := range rows {
 		values[row.Key] = row.Value
 	}
-	return &Entry{
+	return &entry{
 		Handle: handle, Pool: pool, Name: values[j.nameKey],
 		Image: cmp.Or(values["csi.imagename"], j.imagePrefix+handle.UUID), ImageID: values["csi.imageid"], Source: values["csi.source"],
 		Encrypted: values["csi.volume.encryptKMS"] != "", Grouped: values["csi.groupid"] != "",
@@ -66,8 +66,8 @@ func (j Journal) Read(s *ceph.Session, handle Handle) (*Entry, error) {
 	}, nil
 }
 
-// SourceHandle returns the handle of the volume that a snapshot was taken of.
-func (e *Entry) SourceHandle() string {
+// sourceHandle returns the handle of the volume that a snapshot was taken of.
+func (e *entry) sourceHandle() string {
 	source := e.Handle
 	if source.UUID = finalUUID.FindString(e.Source); source.UUID == "" {
 		return e.Source
@@ -75,11 +75,11 @@ func (e *Entry) SourceHandle() string {
 	return source.String()
 }
 
-// Helper returns the name of the image that ceph-csi puts between a cloned volume and its source.
-func (e *Entry) Helper() string { return e.Image + "-temp" }
+// helper returns the name of the image that ceph-csi puts between a cloned volume and its source.
+func (e *entry) helper() string { return e.Image + "-temp" }
 
 // directory opens the pool that has the entry's directory.
-func (e *Entry) directory() (*ceph.Pool, error) {
+func (e *entry) directory() (*ceph.Pool, error) {
 	if e.directoryPool == "" {
 		return e.Pool, nil
 	}
@@ -92,8 +92,8 @@ func (e *Entry) directory() (*ceph.Pool, error) {
 	return e.Pool.Link.Pool(place)
 }
 
-// Remove takes the entry out of the journal. Its object goes last, as a retry starts from that.
-func (e *Entry) Remove() error {
+// remove takes the entry out of the journal. Its object goes last, as a retry starts from that.
+func (e *entry) remove() error {
 	object := e.journal.prefix + e.Handle.UUID
 	pool, err := e.directory()
 	if err == nil {
@@ -109,7 +109,7 @@ func (e *Entry) Remove() error {
 }
 
 // unlist frees the entry's name, unless a later volume has taken it.
-func (e *Entry) unlist(directory omap.Table) error {
+func (e *entry) unlist(directory omap.Table) error {
 	key := e.journal.prefix + e.Name
 	listed, err := directory.Get(key)
 	if err != nil || !strings.HasSuffix(listed, e.Handle.UUID) {
@@ -121,8 +121,8 @@ func (e *Entry) unlist(directory omap.Table) error {
 	return nil
 }
 
-// Snapshots returns, in order, the handles of the snapshots that ceph-csi took of a volume.
-func (e *Entry) Snapshots(s *ceph.Session) ([]string, error) {
+// snapshots returns, in order, the handles of the snapshots that ceph-csi took of a volume.
+func (e *entry) snapshots(s *ceph.Session) ([]string, error) {
 	pools := []*ceph.Pool{e.Pool}
 	if other, err := e.directory(); err != nil && !errors.Is(err, volume.ErrNotFound) {
 		return nil, err
@@ -131,13 +131,13 @@ func (e *Entry) Snapshots(s *ceph.Session) ([]string, error) {
 	}
 	var handles []string
 	for _, pool := range pools {
-		rows, err := omap.Of(pool, Snapshots.directory).List(Snapshots.prefix, "", 0)
+		rows, err := omap.Of(pool, snapshotJournal.directory).List(snapshotJournal.prefix, "", 0)
 		if err != nil {
 			return nil, err
 		}
 		for _, row := range rows {
 			handle := Handle{Cluster: e.Handle.Cluster, Pool: e.Handle.Pool, UUID: finalUUID.FindString(row.Value)}
-			snapshot, err := Snapshots.Read(s, handle)
+			snapshot, err := snapshotJournal.read(s, handle)
 			if err != nil {
 				return nil, err
 			}

@@ -68,12 +68,12 @@ func (f Fence) Needed(s *ceph.Session) (bool, error) {
 }
 
 func (f Fence) leftOnVolume(s *ceph.Session) (bool, error) {
-	v, err := Open(s, f.VolumeID)
+	id, err := volume.ParseID(f.VolumeID)
 	if err != nil {
 		return false, err
 	}
-	rec, err := v.Load()
-	if err != nil {
+	v, rec, err := Lookup(s, id)
+	if rec == nil {
 		return false, err
 	}
 	if slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Uses(f.Address) }) ||

@@ -31,11 +31,13 @@ var (
 	Work = Table[Job]{"palisade.work"}
 	// Leases is by place and image: the controller that is creating, moving, purging or flattening that image.
 	Leases = Table[fencing.Lease]{"palisade.claims"}
+	// Bindings is by the handle of a static PV, which does not say where its image is.
+	Bindings = Table[Binding]{"palisade.static-handles"}
 	// Refusals is by volume id: the volumes of another state pool that a controller was asked for.
 	Refusals = Table[Refusal]{"palisade.refusals"}
 )
 
-// AdoptionsObject holds the table of package adopt.
+// AdoptionsObject holds the table of the PVs that are being moved from or to ceph-csi.
 const AdoptionsObject = "palisade.adoptions"
 
 var tableObjects = []string{
@@ -49,6 +51,12 @@ const RefusalLifetime = time.Hour
 // Refusal is the latest time that a volume was refused.
 type Refusal struct {
 	Time time.Time `json:"time"`
+}
+
+// Binding ties a static handle to an image. Its token changes at each publish.
+type Binding struct {
+	Volume volume.ID `json:"volume"`
+	Token  string    `json:"token"`
 }
 
 // Listed is the value of a table that only has keys.
@@ -97,7 +105,7 @@ type Group struct {
 	Created time.Time            `json:"created,omitzero"`
 }
 
-// Job asks for a volume to be tended. Its token changes each time that more is asked.
+// Job asks for a volume to be reconciled. Its token changes each time that more is asked.
 type Job struct {
 	Token string `json:"token"`
 }

@@ -66,7 +66,7 @@ func (v *Volume) checkUnmarked(rec *record.Record) error {
 	cache := &v.Session.Client().State.Unmarked
 	if listed, known := cache.Load(v.ID); known {
 		v.listed, _ = listed.(bool)
-		if v.listed || v.handle == "" { // a handle is one more name to look for
+		if v.listed || v.Alias == "" { // a handle is one more name to look for
 			return nil
 		}
 	}
@@ -116,8 +116,8 @@ func (v *Volume) checkUnlisted(rec *record.Record) error {
 // listedIn reports whether the tables in a pool show that their driver made the volume, attached it or deleted it.
 func (v *Volume) listedIn(pool *ceph.Pool, rec *record.Record) (bool, error) {
 	handles := []string{v.ID.String()}
-	if v.handle != "" {
-		handles = append(handles, v.handle)
+	if v.Alias != "" {
+		handles = append(handles, v.Alias)
 	}
 	var jobs []string
 	if rec.Phase != record.Ready { // a live volume also gets jobs from whoever has a clone of it
@@ -241,8 +241,8 @@ func ownMark(s *ceph.Session) (string, error) {
 	return string(mark), err
 }
 
-// unmark lets whichever driver comes next have the volume, unless its record has changed since it was loaded.
-func (v *Volume) unmark(rec *record.Record) error {
+// Unmark lets whichever driver comes next have the volume, unless its record has changed since it was loaded.
+func (v *Volume) Unmark(rec *record.Record) error {
 	v.Session.Client().State.Unmarked.Delete(v.ID)
 	return v.table().SwapAll(
 		omap.Change{Key: recordKey, Old: rec.Stored(), New: rec.Stored()}, omap.Change{Key: markKey, Old: v.mark})

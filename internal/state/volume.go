@@ -1,13 +1,10 @@
 package state
 
 import (
-	"errors"
 	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
@@ -22,28 +19,20 @@ type Volume struct {
 	Session *ceph.Session
 	ID      volume.ID
 	Pool    *ceph.Pool
+	// Alias is the handle that the volume was found by, where that is not its id.
+	Alias string
 
 	// loaded are the holders as last read.
 	loaded []record.Holder
-	// handle is set where the volume was found by another than its id.
-	handle string
 	// mark is the value of markKey as last read. Where it is empty, listed says whether the state pool lists the volume.
 	mark   string
 	listed bool
+	// draft, where set, is what Load returns for as long as the stored record is draftOver.
+	draft, draftOver string
 }
 
-// Open finds the volume that a CSI handle names. ErrNotFound means that there is none.
-// An image that Palisade did not create gets its record here, when it is first used.
-func Open(s *ceph.Session, handle string) (*Volume, error) {
-	id, err := volume.ParseID(handle)
-	if err != nil {
-		return openInherited(s, handle)
-	}
-	return OpenID(s, id)
-}
-
-// OpenID is Open for an id.
-func OpenID(s *ceph.Session, id volume.ID) (*Volume, error) {
+// Open returns the volume of an id. ErrNotFound means that its pool is gone.
+func Open(s *ceph.Session, id volume.ID) (*Volume, error) {
 	pool, err := s.Pool(id.Place)
 	if err != nil {
 		return nil, err
@@ -53,7 +42,7 @@ func OpenID(s *ceph.Session, id volume.ID) (*Volume, error) {
 
 // Lookup opens a volume in any phase, and loads its record. It returns nil for one that does not exist.
 func Lookup(s *ceph.Session, id volume.ID) (*Volume, *record.Record, error) {
-	v, err := OpenID(s, id)
+	v, err := Open(s, id)
 	if err != nil {
 		return nil, nil, volume.IgnoreNotFound(err)
 	}
@@ -67,19 +56,6 @@ func Lookup(s *ceph.Session, id volume.ID) (*Volume, *record.Record, error) {
 // At returns the volume of an image in a pool that is open.
 func At(s *ceph.Session, pool *ceph.Pool, imageID string) *Volume {
 	return &Volume{Session: s, ID: volume.ID{Place: pool.Place, Image: imageID}, Pool: pool}
-}
-
-// Read opens a volume that has not been deleted, and loads its record.
-func Read(s *ceph.Session, handle string) (*Volume, *record.Record, error) {
-	v, err := Open(s, handle)
-	if err != nil {
-		return nil, nil, err
-	}
-	rec, err := v.Load()
-	if err != nil {
-		return nil, nil, err
-	}
-	return v, rec, rec.CheckReady()
 }
 
 // Image returns the volume's image, for reading.
@@ -98,6 +74,9 @@ func (v *Volume) Load() (*record.Record, error) {
 	}
 	stored := values[recordKey]
 	v.mark = values[markKey]
+	if v.draft != "" && stored == v.draftOver {
+		return record.Decode(v.draft)
+	}
 	if stored == "" {
 		return nil, volume.ErrNotFound.Errorf("volume %s does not exist", v.ID)
 	}
@@ -112,12 +91,31 @@ func (v *Volume) Load() (*record.Record, error) {
 	return rec, nil
 }
 
+// LoadReady is Load for a volume that must not have been deleted.
+func (v *Volume) LoadReady() (*record.Record, error) {
+	rec, err := v.Load()
+	if err != nil {
+		return nil, err
+	}
+	return rec, rec.CheckReady()
+}
+
+// ReadAs has Load return a record that is not stored, until somebody stores one. It is for callers that only read.
+func (v *Volume) ReadAs(draft *record.Record) (err error) {
+	v.draftOver = draft.Stored()
+	v.draft, err = draft.Encode()
+	return err
+}
+
 // Save stores a changed record if nobody else has since it was loaded, or
 // returns volume.ErrConflict. A record can be saved once: load it again for more.
 func (v *Volume) Save(rec *record.Record) error {
 	encoded, err := rec.Encode()
 	if err != nil || encoded == rec.Stored() {
 		return err
+	}
+	if v.draft != "" && rec.Stored() == v.draft {
+		return volume.ErrRefused.Errorf("volume %s has no record yet, and was opened only to be read", rec.Spec)
 	}
 	mark, err := v.nextMark(rec)
 	if err != nil {
@@ -146,64 +144,4 @@ func (v *Volume) Save(rec *record.Record) error {
 // Erase removes the record, unless it has changed since it was loaded.
 func (v *Volume) Erase(rec *record.Record) error {
 	return v.table().Destroy(recordKey, rec.Stored())
-}
-
-// Users returns the clients that watch the image or hold its lock.
-func (v *Volume) Users() ([]entity.User, error) {
-	if !slices.ContainsFunc(v.loaded, func(h record.Holder) bool { return h.Client != nil }) {
-		if unused, err := v.Image().Clients().None(); unused || err != nil {
-			return nil, err
-		}
-	}
-	return v.Image().Clients().List()
-}
-
-// Ping returns the names of the image's watchers that answer in time.
-func (v *Volume) Ping(timeout time.Duration) ([]string, error) {
-	return v.Image().Clients().Ping(timeout)
-}
-
-// BreakLock breaks the image's lock if that client holds it.
-func (v *Volume) BreakLock(address entity.Address) error {
-	return v.Image().Clients().BreakLock(address)
-}
-
-// CheckSpace gives ErrExhausted if a pool of the volume is full.
-func (v *Volume) CheckSpace() error { return v.Image().CheckSpace() }
-
-// Sleep pauses, unless the session ends first.
-func (v *Volume) Sleep(duration time.Duration, awaiting string) error {
-	return v.Session.Sleep(duration, awaiting)
-}
-
-// Identify finds out what Ceph knows about users that the record does not list. Those that have left meanwhile are dropped.
-func (v *Volume) Identify(users []entity.User) ([]record.ForeignClient, error) {
-	blocklist, err := v.Pool.Link.Blocklist()
-	if err != nil {
-		return nil, err
-	}
-	strangers := make([]record.ForeignClient, len(users))
-	for i, user := range users {
-		connection, err := Controllers.Get(v.Session, ClientKey(v.ID.Cluster, user.Address))
-		if err != nil {
-			return nil, err
-		}
-		strangers[i] = record.ForeignClient{User: user, Controller: connection.Exists(), Blocklisted: record.StatusIn(blocklist, user.Address, time.Now()) != record.Unlisted}
-	}
-	var answered, mirrors []string
-	var pingErr, mirrorErr error
-	if slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return s.Controller && !s.Blocklisted }) {
-		answered, pingErr = v.Ping(pingTimeout)
-	}
-	if slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return !s.Controller && !s.Blocklisted && !s.Kernel }) {
-		mirrors, mirrorErr = rbd.MirrorDaemons(v.Pool)
-	}
-	remaining, err := v.Users()
-	for i := range strangers {
-		strangers[i].Answers = slices.Contains(answered, strangers[i].Name)
-		strangers[i].Mirror = slices.Contains(mirrors, strangers[i].Name)
-	}
-	return slices.DeleteFunc(strangers, func(s record.ForeignClient) bool {
-		return !slices.ContainsFunc(remaining, func(u entity.User) bool { return u.Address == s.Address })
-	}), errors.Join(pingErr, mirrorErr, err)
 }

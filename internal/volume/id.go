@@ -147,3 +147,6 @@ func NodeID(name, instance string) string {
 	}
 	return name + "@" + instance
 }
+
+// InheritedToken stands for a snapshot that another driver took.
+const InheritedToken = "0"

@@ -1,10 +1,9 @@
-package provision
+package rbd
 
 import (
 	"errors"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -13,30 +12,48 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Modify applies a VolumeAttributesClass, and returns once each mapping of the volume enforces its limits.
-func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[string]string) error {
-	v, err := state.Open(s, handle)
+// Expand grows the image.
+func (b *Backend) Expand(v *state.Volume, sizes volume.SizeRange) (int64, error) {
+	rec, err := v.LoadReady()
 	if err != nil {
-		return err
+		return 0, err
 	}
+	size, err := sizes.Pick(rec.Spec.Size, rec.Spec.Size)
+	if err != nil || size == rec.Spec.Size {
+		return size, err
+	}
+	image, err := b.config.maintain(v)
+	if err != nil {
+		return 0, err
+	}
+	if size, err = image.Grow(size); err != nil {
+		return 0, err
+	}
+	failpoint.Reach("expand.grown")
+	_, err = fencing.Apply(v, func(rec *record.Record) { rec.Grow(size) })
+	return size, err
+}
+
+// Modify stores the parameters and tells the holders' nodes. If one of those refuses the limits, it takes all back.
+func (*Backend) Modify(v *state.Volume, parameters map[string]string) error {
 	var before volume.Spec
 	rec, err := fencing.Update(v, func(rec *record.Record) error {
 		before = rec.Spec
 		return rec.Modify(parameters)
 	})
-	// Not only on a change: an earlier try may have got no further than the record.
+	// Tell the nodes even if the record has not changed, as an earlier try may have died before it did that.
 	if err != nil || !volume.NamesLimit(parameters) {
 		return err
 	}
 	failpoint.Reach("modify.recorded")
-	refusal := p.announceLimits(v, rec)
+	refusal := announceLimits(v, rec)
 	if volume.KindOf(refusal) != volume.ErrRefused {
 		return refusal
 	}
 	after := rec.Spec
 	rec, err = fencing.Apply(v, func(rec *record.Record) { rec.UndoModify(before, after) })
 	if err == nil {
-		err = p.announceLimits(v, rec)
+		err = announceLimits(v, rec)
 	}
 	if err != nil && !errors.Is(err, volume.ErrRefused) {
 		return err
@@ -44,15 +61,15 @@ func (p *Provisioner) Modify(s *ceph.Session, handle string, parameters map[stri
 	return volume.ErrInvalid.Errorf("volume %s cannot have these limits: %w", after, refusal)
 }
 
-func (p *Provisioner) announceLimits(v *state.Volume, rec *record.Record) error {
+func announceLimits(v *state.Volume, rec *record.Record) error {
 	requests := limitRequests(rec)
-	err := noderequest.Ask(v.Session.Context(), p.client, requests)
+	err := noderequest.Ask(v.Session.Context(), v.Session.Client(), requests)
 	if !errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
 	// A mapping that has ended meanwhile needs no limits.
 	if current, loadErr := v.Load(); loadErr == nil && !slices.Equal(limitRequests(current), requests) {
-		return p.announceLimits(v, current)
+		return announceLimits(v, current)
 	}
 	return err
 }

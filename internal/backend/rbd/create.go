@@ -1,13 +1,12 @@
-package provision
+package rbd
 
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"reflect"
 	"slices"
 	"syscall"
 
+	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
@@ -16,50 +15,42 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Order asks for a new volume.
-type Order struct {
-	Name  string
-	Class volume.Class
-	// Topologies holds the preferred segments, then the requisite ones.
-	Topologies []volume.Segment
-	Sizes      volume.SizeRange
-	// MinSize is what the filesystem needs.
-	MinSize int64
-	Shared  bool
-	Source  volume.Source
-	// Mutable are the parameters of its VolumeAttributesClass.
-	Mutable map[string]string
+// creator makes images.
+type creator struct {
+	Config
+	snapshots *snapshotter
+	trash     trash
 }
 
-// Create makes the volume, or returns the one that the same order made before.
-func (p *Provisioner) Create(s *ceph.Session, order Order) (Volume, error) {
+// create makes the volume, or returns the one that the same order made before.
+func (c creator) create(s *ceph.Session, order backend.Order) (volume.ID, volume.Spec, error) {
 	pool, spec, err := place(s, order)
 	if err != nil {
-		return Volume{}, err
+		return volume.ID{}, volume.Spec{}, err
 	}
 	var v *state.Volume
 	var rec *record.Record
-	err = p.leases.WithName(s, pool, spec.Image, func(maintenance *ceph.Pool) error {
-		v, rec, err = p.existing(s, pool, maintenance, spec)
+	err = c.Leases.WithName(s, pool, spec.Image, func(maintenance *ceph.Pool) error {
+		v, rec, err = c.existing(s, pool, maintenance, order, spec)
 		switch {
 		case err != nil:
 			return err
 		case rec != nil:
-			if err := order.check(rec.Spec, spec); err != nil {
+			if err := order.CheckSame(rec.Spec, spec); err != nil {
 				return err
 			}
 			return list(s, v.ID)
 		}
-		v, rec, err = p.make(s, pool, maintenance, order, spec)
+		v, rec, err = c.make(s, pool, maintenance, order, spec)
 		return err
 	})
 	if err == nil && rec.Parent != nil {
-		err = p.finishClone(v, rec)
+		err = c.finishClone(v, rec)
 	}
 	if err != nil {
-		return Volume{}, err
+		return volume.ID{}, volume.Spec{}, err
 	}
-	return Volume{ID: v.ID, Spec: rec.Spec}, nil
+	return v.ID, rec.Spec, nil
 }
 
 func list(s *ceph.Session, id volume.ID) error {
@@ -67,7 +58,7 @@ func list(s *ceph.Session, id volume.ID) error {
 }
 
 // place picks the pool, and returns what the volume is to be.
-func place(s *ceph.Session, order Order) (*ceph.Pool, volume.Spec, error) {
+func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error) {
 	class := order.Class
 	placement, err := class.Place(order.Topologies)
 	if err != nil {
@@ -109,30 +100,8 @@ func place(s *ceph.Session, order Order) (*ceph.Pool, volume.Spec, error) {
 	return pool, spec, err
 }
 
-// check refuses a volume of this name that another order made.
-func (o Order) check(have, want volume.Spec) error {
-	var differs string
-	switch {
-	case have.Name != want.Name:
-		differs = "name"
-	case !o.Sizes.Holds(have.Size):
-		return volume.ErrExists.Errorf("volume %s already exists with %d bytes, outside the capacity_range asked for", have, have.Size)
-	case have.Shared != want.Shared:
-		differs = "access mode"
-	case have.Source != want.Source:
-		differs = "source"
-	case !reflect.DeepEqual(have.Layout, want.Layout) || !reflect.DeepEqual(have.Node, want.Node) || have.RetainFor != want.RetainFor || have.Tuning != want.Tuning:
-		differs = "class"
-	case !maps.Equal(have.Topology, want.Topology) && !slices.ContainsFunc(o.Topologies, have.Topology.Covers):
-		differs = "topology"
-	default:
-		return nil
-	}
-	return volume.ErrExists.Errorf("volume %s already exists with another %s", have, differs)
-}
-
 // existing returns the live volume of that name, or frees the name and returns nil.
-func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, spec volume.Spec) (*state.Volume, *record.Record, error) {
+func (c creator) existing(s *ceph.Session, pool, maintenance *ceph.Pool, order backend.Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
 	imageID, err := rbd.In(pool).ImageID(spec.Image)
 	if err != nil || imageID == "" {
 		return nil, nil, err
@@ -141,7 +110,7 @@ func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, sp
 	rec, err := v.Load()
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
-		return nil, nil, discardUnfinished(v, maintenance, spec)
+		return nil, nil, discardUnfinished(v, maintenance, order, spec)
 	case err != nil:
 		return nil, nil, err
 	case rec.Phase == record.Ready:
@@ -149,11 +118,11 @@ func (p *Provisioner) existing(s *ceph.Session, pool, maintenance *ceph.Pool, sp
 	case rec.Trashed:
 		return nil, nil, notOurs(spec)
 	}
-	return nil, nil, p.trashClaimed(v, maintenance, spec.Image)
+	return nil, nil, c.trash.moveInLeased(v, maintenance, spec.Image)
 }
 
 // discardUnfinished removes an image that has no record, if an interrupted Create may have left it: it has no data of its own.
-func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, spec volume.Spec) error {
+func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, order backend.Order, spec volume.Spec) error {
 	header, err := v.Image().Header()
 	if err != nil {
 		return err
@@ -163,7 +132,7 @@ func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, spec volume.Spec
 		hasData, dataErr := v.Image().HasData()
 		snapshots, snapshotsErr := v.Image().Snapshots().List()
 		users, usersErr := v.Users()
-		source, sourceErr := sourceImage(v.Session, spec.Source)
+		source, sourceErr := order.Sources.Locate(v.Session, spec.Source)
 		if err := errors.Join(imageErr, dataErr, snapshotsErr, usersErr, sourceErr); err != nil {
 			return err
 		}
@@ -187,7 +156,7 @@ func notOurs(spec volume.Spec) error {
 }
 
 // make creates the image and its record.
-func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
+func (c creator) make(s *ceph.Session, pool, maintenance *ceph.Pool, order backend.Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
 	err := rbd.In(maintenance).EnsureNamespace()
 	if err != nil {
 		return nil, nil, err
@@ -196,7 +165,7 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 	if order.Source == (volume.Source{}) {
 		rec, err = createEmpty(maintenance, order, spec)
 	} else {
-		rec, err = p.clone(s, maintenance, order, spec)
+		rec, err = c.clone(s, maintenance, order, spec)
 	}
 	switch {
 	case errors.Is(err, syscall.EEXIST):
@@ -217,7 +186,7 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 	}
 	v := state.At(s, pool, imageID)
 	listed := s.Beside(func(s *ceph.Session) error { return list(s, v.ID) })
-	// On the connection that holds the claim, so that this write is fenced with it.
+	// On the connection that has the lease, so that this write is fenced with it.
 	if err := cmp.Or(state.At(s, maintenance, imageID).Save(rec), listed()); err != nil {
 		return nil, nil, err
 	}
@@ -225,7 +194,7 @@ func (p *Provisioner) make(s *ceph.Session, pool, maintenance *ceph.Pool, order 
 	return v, rec, nil
 }
 
-func createEmpty(maintenance *ceph.Pool, order Order, spec volume.Spec) (_ *record.Record, err error) {
+func createEmpty(maintenance *ceph.Pool, order backend.Order, spec volume.Spec) (_ *record.Record, err error) {
 	if spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err != nil {
 		return nil, err
 	}

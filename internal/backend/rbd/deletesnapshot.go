@@ -1,11 +1,10 @@
-package provision
+package rbd
 
 import (
 	"errors"
 	"log/slog"
 
-	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/cephcsi"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -14,34 +13,19 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// DeleteSnapshot deletes a snapshot. Its data goes once no clone needs it.
-func (p *Provisioner) DeleteSnapshot(s *ceph.Session, handle string) error {
-	if old, ok := cephcsi.ParseHandle(handle); ok {
-		return p.deleteInheritedSnapshot(s, old)
-	}
-	id, err := volume.ParseSnapshotID(handle)
-	if err != nil {
-		return volume.IgnoreNotFound(err)
-	}
-	v, rec, err := state.Lookup(s, id.Volume)
-	if v == nil {
-		return err
-	}
-	if member := rec.Snapshot(id.Token); member != nil && member.Group != "" && member.State != volume.SnapshotDeleted {
-		return volume.ErrInvalid.Errorf("snapshot %s is a member of group snapshot %s: delete that instead", handle, member.Group)
-	}
-	snapshot, err := p.markDeleted(v, id.Token)
+func (n *snapshotter) remove(v *state.Volume, token string) error {
+	snapshot, err := n.markDeleted(v, token)
 	if err != nil || snapshot == nil {
 		return volume.IgnoreNotFound(err)
 	}
 	failpoint.Reach("deletesnapshot.marked")
-	if _, _, err := p.sweepSnapshot(v, *snapshot); err != nil {
-		slog.Info("a deleted snapshot is left for the background", "snapshot", id.String(), "cause", err)
+	if _, _, err := n.sweep(v, *snapshot); err != nil {
+		slog.Info("a deleted snapshot is left for the background", "snapshot", snapshotID(v, *snapshot).String(), "cause", err)
 	}
 	return nil
 }
 
-func (p *Provisioner) markDeleted(v *state.Volume, token string) (*volume.Snapshot, error) {
+func (n *snapshotter) markDeleted(v *state.Volume, token string) (*volume.Snapshot, error) {
 	rec, err := fencing.Apply(v, func(rec *record.Record) { rec.DeleteSnapshot(token) })
 	if err != nil || rec.Snapshot(token) == nil {
 		return nil, err
@@ -50,8 +34,8 @@ func (p *Provisioner) markDeleted(v *state.Volume, token string) (*volume.Snapsh
 	return rec.Snapshot(token), jobs.Add(v.Session, v.ID)
 }
 
-// sweepSnapshot removes a deleted snapshot from Ceph unless something may still read it. It also returns its clones.
-func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (gone bool, _ []volume.ID, _ error) {
+// sweep removes a deleted snapshot from Ceph unless something may still read it. It also returns its clones.
+func (n *snapshotter) sweep(v *state.Volume, snapshot volume.Snapshot) (gone bool, _ []volume.ID, _ error) {
 	if err := unlistSnapshot(v, snapshot); err != nil {
 		return false, nil, err
 	}
@@ -62,9 +46,9 @@ func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (
 		needed, err = hasFormerClone(v, snapshot.Token)
 	}
 	if err == nil && !needed {
-		var pool *ceph.Pool
-		if pool, err = p.maintain(v); err == nil {
-			err = v.ImageOn(pool).Snapshots().Remove(snapshot.RBDName)
+		var image rbd.Image
+		if image, err = n.maintain(v); err == nil {
+			err = image.Snapshots().Remove(snapshot.RBDName)
 		}
 	}
 	if err = unlessImageGone(v, err); err != nil || needed {
@@ -72,7 +56,7 @@ func (p *Provisioner) sweepSnapshot(v *state.Volume, snapshot volume.Snapshot) (
 	}
 	failpoint.Reach("deletesnapshot.removed")
 	_, err = fencing.Apply(v, func(rec *record.Record) { rec.ForgetSnapshot(snapshot) })
-	p.jobs.Wake()
+	n.Jobs.Wake()
 	return err == nil, nil, err
 }
 
@@ -80,7 +64,7 @@ func unlistSnapshot(v *state.Volume, snapshot volume.Snapshot) error {
 	if snapshot.ForClone {
 		return nil
 	}
-	if err := state.Snapshots.Remove(v.Session, snapshotOf(v, snapshot).ID.String()); err != nil {
+	if err := state.Snapshots.Remove(v.Session, snapshotID(v, snapshot).String()); err != nil {
 		return err
 	}
 	row, err := state.SnapshotNames.Get(v.Session, snapshot.Name)

@@ -7,8 +7,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/provision"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
@@ -33,7 +35,15 @@ func (s *Service) CreateVolumeGroupSnapshot(ctx context.Context, req *csi.Create
 	}
 	s.warn(Warning{Name: req.GetName(), Parameters: req.GetParameters()}, "VolumeGroupSnapshotClass", class.Warnings)
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateVolumeGroupSnapshotResponse, error) {
-		group, err := s.provisioner.CreateGroup(session, req.GetName(), req.GetSourceVolumeIds(), class)
+		var volumes []*state.Volume
+		for _, handle := range req.GetSourceVolumeIds() {
+			v, err := catalog.Enrol(session, handle)
+			if err != nil {
+				return nil, err
+			}
+			volumes = append(volumes, v)
+		}
+		group, err := s.groups.Create(session, req.GetName(), volumes, class)
 		return &csi.CreateVolumeGroupSnapshotResponse{GroupSnapshot: describeGroup(group)}, err
 	})
 }
@@ -44,7 +54,7 @@ func (s *Service) DeleteVolumeGroupSnapshot(ctx context.Context, req *csi.Delete
 		return nil, err
 	}
 	return &csi.DeleteVolumeGroupSnapshotResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
-		return s.provisioner.DeleteGroup(session, req.GetGroupSnapshotId(), req.GetSnapshotIds())
+		return s.groups.Delete(session, req.GetGroupSnapshotId(), req.GetSnapshotIds())
 	})
 }
 
@@ -54,7 +64,7 @@ func (s *Service) GetVolumeGroupSnapshot(ctx context.Context, req *csi.GetVolume
 		return nil, err
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.GetVolumeGroupSnapshotResponse, error) {
-		group, err := provision.GetGroup(session, req.GetGroupSnapshotId())
+		group, err := s.groups.Get(session, req.GetGroupSnapshotId())
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +72,7 @@ func (s *Service) GetVolumeGroupSnapshot(ctx context.Context, req *csi.GetVolume
 	})
 }
 
-func describeGroup(group provision.Group) *csi.VolumeGroupSnapshot {
+func describeGroup(group rbdbackend.Group) *csi.VolumeGroupSnapshot {
 	described := &csi.VolumeGroupSnapshot{GroupSnapshotId: group.ID.String(), CreationTime: timestamppb.New(group.Created), ReadyToUse: true}
 	for _, snapshot := range group.Snapshots {
 		described.Snapshots = append(described.Snapshots, describeSnapshot(snapshot))

@@ -1,71 +1,59 @@
-package provision
+package rbd
 
 import (
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Snapshot is a snapshot that is ready, with its id.
-type Snapshot struct {
-	volume.Snapshot
-	ID volume.SnapshotID
-	// handle is the id that it was asked for by, which may be ceph-csi's.
-	handle string
+// snapshotter takes and removes snapshots.
+type snapshotter struct {
+	Config
+	names keyed.Mutex
 }
 
-func snapshotOf(v *state.Volume, snapshot volume.Snapshot) Snapshot {
-	return Snapshot{Snapshot: snapshot, ID: volume.SnapshotID{Volume: v.ID, Token: snapshot.Token}}
+func snapshotID(v *state.Volume, snapshot volume.Snapshot) volume.SnapshotID {
+	return volume.SnapshotID{Volume: v.ID, Token: snapshot.Token}
 }
 
-// aliasOf returns the handle by which a volume was named, unless that is its id.
-func aliasOf(v *state.Volume, handle string) string {
-	if handle == v.ID.String() {
-		return ""
-	}
-	return handle
-}
-
-// CreateSnapshot snapshots a volume, or returns the snapshot that the same call made before.
-func (p *Provisioner) CreateSnapshot(s *ceph.Session, handle, name string, class volume.SnapshotClass) (Snapshot, error) {
-	v, err := state.Open(s, handle)
-	if err != nil {
-		return Snapshot{}, err
-	}
+func (n *snapshotter) create(v *state.Volume, name string, class volume.SnapshotClass) (backend.Snapshot, error) {
+	s := v.Session
 	if err := class.Allows(v.ID); err != nil {
-		return Snapshot{}, err
+		return backend.Snapshot{}, err
 	}
-	unlock, err := p.names.Lock(s.Context(), "snapshot "+name)
+	unlock, err := n.names.Lock(s.Context(), name)
 	if err != nil {
-		return Snapshot{}, err
+		return backend.Snapshot{}, err
 	}
 	defer unlock()
-	claim, err := claimSnapshotName(v, name)
+	reserved, err := reserveSnapshotName(v, name)
 	if err != nil {
-		return Snapshot{}, err
+		return backend.Snapshot{}, err
 	}
-	wanted := volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name), Source: aliasOf(v, handle)}
-	taken, err := p.takeSnapshot(v, wanted)
+	wanted := volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name), Source: v.Alias}
+	taken, err := n.take(v, wanted)
 	if err != nil {
-		if inUse, checkErr := nameInUse(s, claim); checkErr == nil && !inUse {
-			err = errors.Join(err, state.SnapshotNames.Drop(s, claim))
+		if inUse, checkErr := nameInUse(s, reserved); checkErr == nil && !inUse {
+			err = errors.Join(err, state.SnapshotNames.Drop(s, reserved))
 		}
-		return Snapshot{}, err
+		return backend.Snapshot{}, err
 	}
-	snapshot := snapshotOf(v, taken)
-	return snapshot, state.Snapshots.Put(s, snapshot.ID.String(), state.Listed{})
+	snapshot := backend.Snapshot{Snapshot: taken, Volume: v}
+	return snapshot, state.Snapshots.Put(s, snapshot.ID().String(), state.Listed{})
 }
 
-// claimSnapshotName ties a name to the volume, unless another volume has a snapshot of that name.
-func claimSnapshotName(v *state.Volume, name string) (state.Row[volume.ID], error) {
+// reserveSnapshotName ties a name to the volume, unless another volume has a snapshot of that name.
+func reserveSnapshotName(v *state.Volume, name string) (state.Row[volume.ID], error) {
 	for {
 		row, err := state.SnapshotNames.Get(v.Session, name)
 		if err != nil || row.Value == v.ID {
@@ -90,8 +78,8 @@ func nameInUse(s *ceph.Session, row state.Row[volume.ID]) (bool, error) {
 	return rec != nil && rec.SnapshotNamed(row.Key, false) != nil, err
 }
 
-// takeSnapshot puts the snapshot in the record first, so that no RBD snapshot is ever unaccounted for.
-func (p *Provisioner) takeSnapshot(v *state.Volume, wanted volume.Snapshot) (volume.Snapshot, error) {
+// take puts the snapshot in the record first, so that no RBD snapshot is ever unaccounted for.
+func (n *snapshotter) take(v *state.Volume, wanted volume.Snapshot) (volume.Snapshot, error) {
 	rec, _, err := catchUp(v)
 	if err != nil {
 		return volume.Snapshot{}, err
@@ -102,19 +90,19 @@ func (p *Provisioner) takeSnapshot(v *state.Volume, wanted volume.Snapshot) (vol
 	if err := rec.CheckReady(); err != nil {
 		return volume.Snapshot{}, err
 	}
-	pool, err := p.maintain(v)
+	image, err := n.maintain(v)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
 	for {
-		snapshot, err := p.planSnapshot(v, wanted)
+		snapshot, err := n.plan(v, wanted)
 		if err != nil {
 			return volume.Snapshot{}, err
 		}
 		failpoint.Reach("snapshot.planned")
-		ready, err := p.carryOut(v, pool, snapshot)
+		ready, err := n.carryOut(v, image, snapshot)
 		if err != nil {
-			err = errors.Join(err, p.reclaimIfDeleted(v, snapshot))
+			err = errors.Join(err, n.reclaimIfDeleted(v, snapshot))
 		}
 		// A volume's content changes at most twice in its life.
 		if !errors.Is(err, errContentChanged) {
@@ -126,11 +114,11 @@ func (p *Provisioner) takeSnapshot(v *state.Volume, wanted volume.Snapshot) (vol
 var errContentChanged = errors.New("the volume was first used while its snapshot was taken")
 
 // carryOut takes a snapshot that is planned, and marks it ready.
-func (p *Provisioner) carryOut(v *state.Volume, pool *ceph.Pool, planned volume.Snapshot) (volume.Snapshot, error) {
-	taken, err := v.ImageOn(pool).Snapshots().Take(planned.RBDName)
+func (n *snapshotter) carryOut(v *state.Volume, image rbd.Image, planned volume.Snapshot) (volume.Snapshot, error) {
+	taken, err := image.Snapshots().Take(planned.RBDName)
 	if kind := volume.KindOf(err); kind == volume.ErrRefused || kind == volume.ErrExhausted || kind == volume.ErrDenied {
 		// This error is final, so delete the snapshot.
-		_, undoErr := p.markDeleted(v, planned.Token)
+		_, undoErr := n.markDeleted(v, planned.Token)
 		return volume.Snapshot{}, errors.Join(err, undoErr)
 	}
 	if err != nil {
@@ -153,9 +141,9 @@ func recordSnapshot(v *state.Volume, token string, taken rbd.Snapshot) (snapshot
 }
 
 // reclaimIfDeleted has a snapshot removed that a failed call may have made after its deletion.
-func (p *Provisioner) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) error {
+func (n *snapshotter) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) error {
 	return v.Session.Regardless(discardTimeout, func(s *ceph.Session) error {
-		v, err := state.OpenID(s, v.ID)
+		v, err := state.Open(s, v.ID)
 		var deleted bool
 		if err == nil {
 			_, err = fencing.Apply(v, func(rec *record.Record) { deleted = rec.ReclaimSnapshot(late, time.Now().UTC()) })
@@ -163,29 +151,29 @@ func (p *Provisioner) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) er
 		if err != nil || !deleted {
 			return volume.IgnoreNotFound(err)
 		}
-		return p.jobs.Schedule(v.Session, v.ID)
+		return n.Jobs.Schedule(v.Session, v.ID)
 	})
 }
 
-func (p *Provisioner) planSnapshot(v *state.Volume, wanted volume.Snapshot) (snapshot volume.Snapshot, err error) {
+func (n *snapshotter) plan(v *state.Volume, wanted volume.Snapshot) (snapshot volume.Snapshot, err error) {
 	rec, err := fencing.Update(v, func(rec *record.Record) error {
 		if known := rec.SnapshotNamed(wanted.Name, wanted.ForClone); known != nil {
 			snapshot = *known
 			return nil
 		}
-		if len(rec.Snapshots) >= p.limits.MaxSnapshots {
-			return p.tooManySnapshots(rec)
+		if len(rec.Snapshots) >= n.Limits.MaxSnapshots {
+			return n.tooManySnapshots(rec)
 		}
 		snapshot, err = rec.PlanSnapshot(wanted, volume.NewToken())
 		return err
 	})
-	if rec != nil && p.crowded(rec) {
-		err = errors.Join(err, p.jobs.Schedule(v.Session, v.ID))
+	if rec != nil && n.crowded(rec) {
+		err = errors.Join(err, n.Jobs.Schedule(v.Session, v.ID))
 	}
 	return snapshot, err
 }
 
-func (p *Provisioner) tooManySnapshots(rec *record.Record) error {
+func (n *snapshotter) tooManySnapshots(rec *record.Record) error {
 	deleted := 0
 	for _, snapshot := range rec.Snapshots {
 		if snapshot.State == volume.SnapshotDeleted || snapshot.ForClone {
@@ -198,5 +186,5 @@ func (p *Provisioner) tooManySnapshots(rec *record.Record) error {
 			`and "palisade who %s" names those that are left`, deleted, rec.Spec.Image)
 	}
 	return volume.ErrExhausted.Errorf("volume %s has %d snapshots, and --max-snapshots is %d: %s",
-		rec.Spec, len(rec.Snapshots), p.limits.MaxSnapshots, advice)
+		rec.Spec, len(rec.Snapshots), n.Limits.MaxSnapshots, advice)
 }

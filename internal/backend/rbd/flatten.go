@@ -1,4 +1,4 @@
-package provision
+package rbd
 
 import (
 	"errors"
@@ -14,16 +14,19 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+// flattener parts clones from their parents.
+type flattener struct{ Config }
+
 // crowded reports whether a volume has so many snapshots that clones should let go of the deleted ones.
-func (p *Provisioner) crowded(rec *record.Record) bool {
-	return len(rec.Snapshots) > p.limits.MaxSnapshots/2
+func (c Config) crowded(rec *record.Record) bool {
+	return len(rec.Snapshots) > c.Limits.MaxSnapshots/2
 }
 
 // askToFlatten marks the clones of one of v's snapshots to be flattened.
-func (p *Provisioner) askToFlatten(v *state.Volume, snapshot volume.Snapshot, clones []volume.ID) error {
-	parent := snapshotOf(v, snapshot).ID
+func (f flattener) askToFlatten(v *state.Volume, snapshot volume.Snapshot, clones []volume.ID) error {
+	parent := snapshotID(v, snapshot)
 	for _, id := range clones {
-		clone, err := state.OpenID(v.Session, id)
+		clone, err := state.Open(v.Session, id)
 		if err != nil {
 			return err
 		}
@@ -32,7 +35,7 @@ func (p *Provisioner) askToFlatten(v *state.Volume, snapshot volume.Snapshot, cl
 			continue
 		}
 		if err == nil && rec.Flatten {
-			err = p.jobs.Schedule(clone.Session, clone.ID)
+			err = f.Jobs.Schedule(clone.Session, clone.ID)
 		}
 		if err = volume.IgnoreNotFound(err); err != nil { // it has no record, so it is not ours
 			return err
@@ -43,7 +46,7 @@ func (p *Provisioner) askToFlatten(v *state.Volume, snapshot volume.Snapshot, cl
 
 // flatten parts a clone from its parent, if that is safe and of use. It decides as the only worker: a controller
 // that called the flatten off beside another that went on would let the volume be copied in the middle of it.
-func (p *Provisioner) flatten(v *state.Volume, maintenance *ceph.Pool) error {
+func (f flattener) flatten(v *state.Volume, maintenance *ceph.Pool) error {
 	rec, err := v.Load()
 	if err != nil || !rec.Flatten {
 		return err
@@ -53,10 +56,10 @@ func (p *Provisioner) flatten(v *state.Volume, maintenance *ceph.Pool) error {
 		return err
 	}
 	if wanted {
-		if err := p.flattenImage(v, maintenance); err != nil {
+		if err := f.flattenImage(v, maintenance); err != nil {
 			return err
 		}
-		if err := p.scheduleParent(v, rec); err != nil {
+		if err := f.scheduleParent(v, rec); err != nil {
 			return err
 		}
 		slog.Info("flattened", "volume", rec.Spec.String())
@@ -87,7 +90,7 @@ func prepareToFlatten(v *state.Volume, rec *record.Record) (bool, error) {
 		return false, err
 	}
 	if parent == nil {
-		// Nothing can keep the snapshot for a reader. CheckReadable keeps new ones away.
+		// Nothing can keep the snapshot for a reader. CheckGrant keeps new ones away.
 		return len(rec.ReadersBefore(rec.Epoch+1)) == 0, nil
 	}
 	err = parent.PutFormerClone(state.FormerClone{Clone: v.ID, Token: token})
@@ -123,12 +126,12 @@ func worthFlattening(v *state.Volume, rec *record.Record) (bool, error) {
 	return !kept && err == nil, err
 }
 
-func (p *Provisioner) flattenImage(v *state.Volume, maintenance *ceph.Pool) error {
+func (f flattener) flattenImage(v *state.Volume, maintenance *ceph.Pool) error {
 	if err := v.ImageOn(maintenance).DistrustObjectMap(); err != nil {
 		return err
 	}
 	// Each writer answers a ping here, and so rereads the image's header.
-	if _, err := p.fencer.ClearForMaintenance(v); err != nil {
+	if _, err := f.Fencer.ClearForMaintenance(v); err != nil {
 		return err
 	}
 	failpoint.Reach("flatten.begun")
@@ -139,33 +142,14 @@ func (p *Provisioner) flattenImage(v *state.Volume, maintenance *ceph.Pool) erro
 	return v.ImageOn(maintenance).RebuildObjectMap()
 }
 
-// scheduleParent has the parent tended, as one of its snapshots has lost a clone.
-func (p *Provisioner) scheduleParent(v *state.Volume, rec *record.Record) error {
+// scheduleParent has the parent reconciled, as one of its snapshots has lost a clone.
+func (c Config) scheduleParent(v *state.Volume, rec *record.Record) error {
 	if rec.Parent == nil {
 		return nil
 	}
 	if _, _, err := state.Lookup(v.Session, rec.Parent.Volume); errors.Is(err, state.ErrOtherStatePool) {
-		return nil // its own driver tends it
+		return nil // its own driver reconciles it
 	}
-	defer p.jobs.Wake()
+	defer c.Jobs.Wake()
 	return jobs.Add(v.Session, rec.Parent.Volume)
-}
-
-// sweepSnapshots removes the deleted snapshots that it can, and reports whether none is left.
-func (p *Provisioner) sweepSnapshots(v *state.Volume, rec *record.Record) (done bool, err error) {
-	done = true
-	for _, snapshot := range rec.Snapshots {
-		if snapshot.State != volume.SnapshotDeleted {
-			continue
-		}
-		gone, clones, sweepErr := p.sweepSnapshot(v, snapshot)
-		if errors.Is(sweepErr, volume.ErrUnavailable) {
-			return false, sweepErr
-		}
-		if err = errors.Join(err, sweepErr); p.crowded(rec) && rec.Phase == record.Ready {
-			err = errors.Join(err, p.askToFlatten(v, snapshot, clones))
-		}
-		done = done && gone
-	}
-	return done, err
 }

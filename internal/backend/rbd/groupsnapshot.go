@@ -1,12 +1,15 @@
-package provision
+package rbd
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/failpoint"
+	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -15,25 +18,32 @@ const discardTimeout = 30 * time.Second
 
 var errMemberGone = errors.New("one of its volumes was deleted meanwhile")
 
+// Groups takes and removes group snapshots.
+type Groups struct {
+	config    Config
+	snapshots *snapshotter
+	names     keyed.Mutex
+}
+
 // Group is a group snapshot that is ready.
 type Group struct {
 	ID        volume.GroupID
 	Created   time.Time
-	Snapshots []Snapshot
+	Snapshots []backend.Snapshot
 }
 
 type groupRow = state.Row[state.Group]
 
 func idOf(row groupRow) volume.GroupID { return volume.GroupID{Key: row.Key, Token: row.Value.Token} }
 
-// CreateGroup snapshots volumes as they were at one moment, or returns the group that the same call made before.
+// Create snapshots volumes as they were at one moment, or returns the group that the same call made before.
 // An attempt that was cut short is discarded and never taken up: its moment has passed.
-func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (Group, error) {
-	wanted, err := planGroup(s, name, handles, class)
+func (g *Groups) Create(s *ceph.Session, name string, volumes []*state.Volume, class volume.SnapshotClass) (Group, error) {
+	wanted, err := planGroup(name, volumes, class)
 	if err != nil {
 		return Group{}, err
 	}
-	unlock, err := p.names.Lock(s.Context(), "group "+name)
+	unlock, err := g.names.Lock(s.Context(), name)
 	if err != nil {
 		return Group{}, err
 	}
@@ -45,21 +55,21 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 	case row.Value.State == volume.SnapshotReady && !slices.Equal(row.Value.Volumes, wanted.Volumes):
 		return Group{}, volume.ErrExists.Errorf("group snapshot %q already exists, of other volumes", name)
 	case row.Value.State != volume.SnapshotReady:
-		if err := p.discardGroup(s, row); err != nil {
+		if err := g.discard(s, row); err != nil {
 			return Group{}, err
 		}
 		if row, err = state.Groups.Replace(s, groupRow{Key: row.Key}, wanted); err != nil {
 			return Group{}, err
 		}
 		failpoint.Reach("group.listed")
-		row, err = p.cutGroup(s, row, handles, class)
+		row, err = g.cut(s, row, volumes, class)
 	}
 	if err == nil {
 		err = finishGroup(s, row)
 	}
 	// A group that is ready may have been reported, so it stays unless it can never be whole.
 	if err != nil && (row.Value.State != volume.SnapshotReady || errors.Is(err, errMemberGone)) {
-		err = errors.Join(err, s.Regardless(discardTimeout, func(s *ceph.Session) error { return p.discardGroup(s, row) }))
+		err = errors.Join(err, s.Regardless(discardTimeout, func(s *ceph.Session) error { return g.discard(s, row) }))
 	}
 	if err != nil {
 		return Group{}, err
@@ -67,18 +77,14 @@ func (p *Provisioner) CreateGroup(s *ceph.Session, name string, handles []string
 	return readGroup(s, row)
 }
 
-func planGroup(s *ceph.Session, name string, handles []string, class volume.SnapshotClass) (state.Group, error) {
+func planGroup(name string, volumes []*state.Volume, class volume.SnapshotClass) (state.Group, error) {
 	group := state.Group{Name: name, Token: volume.NewToken(), State: volume.SnapshotCreating}
-	for _, handle := range handles {
-		v, err := state.Open(s, handle)
-		if err == nil {
-			err = class.Allows(v.ID)
-		}
-		if err != nil {
+	for _, v := range volumes {
+		if err := class.Allows(v.ID); err != nil {
 			return group, err
 		}
 		if slices.Contains(group.Volumes, v.ID.String()) {
-			return group, volume.ErrInvalid.Errorf("source_volume_ids has the image of %s twice", handle)
+			return group, volume.ErrInvalid.Errorf("source_volume_ids has the image of %s twice", cmp.Or(v.Alias, v.ID.String()))
 		}
 		group.Volumes = append(group.Volumes, v.ID.String())
 	}
@@ -124,7 +130,7 @@ func finishGroup(s *ceph.Session, row groupRow) error {
 			}
 			failpoint.Reach("group.member")
 		}
-		return state.Snapshots.Put(s, snapshotOf(v, snapshot).ID.String(), state.Listed{})
+		return state.Snapshots.Put(s, snapshotID(v, snapshot).String(), state.Listed{})
 	})
 	if err == nil && !whole {
 		return volume.ErrNotFound.Errorf("group snapshot %q: %w", row.Value.Name, errMemberGone)
@@ -148,8 +154,8 @@ func noSuchGroup(id string) error {
 	return volume.ErrNotFound.Errorf("group snapshot %s does not exist", id)
 }
 
-// GetGroup returns the group snapshot of that id.
-func GetGroup(s *ceph.Session, id string) (Group, error) {
+// Get returns the group snapshot of that id.
+func (*Groups) Get(s *ceph.Session, id string) (Group, error) {
 	row, err := findGroup(s, id)
 	if err != nil {
 		return Group{}, err
@@ -160,7 +166,8 @@ func GetGroup(s *ceph.Session, id string) (Group, error) {
 func readGroup(s *ceph.Session, row groupRow) (Group, error) {
 	group, ready := Group{ID: idOf(row), Created: row.Value.Created}, row.Value.State == volume.SnapshotReady
 	whole, err := eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
-		group.Snapshots, ready = append(group.Snapshots, snapshotOf(v, snapshot)), ready && snapshot.State == volume.SnapshotReady
+		group.Snapshots = append(group.Snapshots, backend.Snapshot{Snapshot: snapshot, Volume: v})
+		ready = ready && snapshot.State == volume.SnapshotReady
 		return nil
 	})
 	if err == nil && (!whole || !ready) {
@@ -173,7 +180,7 @@ func readGroup(s *ceph.Session, row groupRow) (Group, error) {
 func (g Group) CheckMembers(ids []string) error {
 	var own []string
 	for _, snapshot := range g.Snapshots {
-		own = append(own, snapshot.ID.String())
+		own = append(own, snapshot.Handle())
 	}
 	if slices.Sort(own); len(ids) > 0 && !slices.Equal(own, slices.Sorted(slices.Values(ids))) {
 		return volume.ErrInvalid.Errorf("snapshot_ids are not those of group snapshot %s: allowed are exactly %v", g.ID, own)
@@ -181,8 +188,8 @@ func (g Group) CheckMembers(ids []string) error {
 	return nil
 }
 
-// DeleteGroup deletes a group snapshot and its members.
-func (p *Provisioner) DeleteGroup(s *ceph.Session, id string, members []string) error {
+// Delete deletes a group snapshot and its members.
+func (g *Groups) Delete(s *ceph.Session, id string, members []string) error {
 	row, err := findGroup(s, id)
 	if err != nil {
 		return volume.IgnoreNotFound(err)
@@ -194,11 +201,11 @@ func (p *Provisioner) DeleteGroup(s *ceph.Session, id string, members []string) 
 	if err := volume.IgnoreNotFound(err); err != nil {
 		return err
 	}
-	return p.discardGroup(s, row)
+	return g.discard(s, row)
 }
 
-// discardGroup deletes all that an attempt has made, unless another call has completed it meanwhile.
-func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
+// discard deletes all that an attempt has made, unless another call has completed it meanwhile.
+func (g *Groups) discard(s *ceph.Session, row groupRow) error {
 	if !row.Exists() {
 		return nil
 	}
@@ -217,10 +224,10 @@ func (p *Provisioner) discardGroup(s *ceph.Session, row groupRow) error {
 	}
 	_, err = eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		defer failpoint.Reach("deletegroup.member")
-		if _, err := p.markDeleted(v, snapshot.Token); volume.IgnoreNotFound(err) != nil {
+		if _, err := g.snapshots.markDeleted(v, snapshot.Token); volume.IgnoreNotFound(err) != nil {
 			return err
 		}
-		p.jobs.Wake()
+		g.config.Jobs.Wake()
 		return nil
 	})
 	if err != nil {

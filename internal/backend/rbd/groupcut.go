@@ -1,4 +1,4 @@
-package provision
+package rbd
 
 import (
 	"cmp"
@@ -30,23 +30,23 @@ type member struct {
 	planned volume.Snapshot
 }
 
-// cutGroup takes the snapshots while no member can be written to, and marks the row ready once that is proved.
+// cut takes the snapshots while no member can be written to, and marks the row ready once that is proved.
 // It returns the row as it last stored it.
-func (p *Provisioner) cutGroup(s *ceph.Session, row groupRow, handles []string, class volume.SnapshotClass) (groupRow, error) {
+func (g *Groups) cut(s *ceph.Session, row groupRow, volumes []*state.Volume, class volume.SnapshotClass) (groupRow, error) {
 	id := idOf(row).String()
 	var members []member
-	for _, handle := range handles {
+	for _, v := range volumes {
 		wanted := volume.Snapshot{Name: id, Group: id, RBDName: volume.CephName(class.NamePrefix, row.Value.Name)}
-		m, err := p.prepareMember(s, handle, wanted)
+		m, err := g.prepareMember(v, wanted)
 		if err != nil {
 			return row, err
 		}
 		members = append(members, m)
 	}
 	failpoint.Reach("group.planned")
-	err := p.snapshotAtRest(s.Context(), members, row.Value.Token)
+	err := snapshotAtRest(s, members, row.Value.Token)
 	for _, m := range members {
-		err = cmp.Or(err, p.reclaimIfDeleted(m.volume, m.planned))
+		err = cmp.Or(err, g.snapshots.reclaimIfDeleted(m.volume, m.planned))
 	}
 	if err != nil {
 		return row, err
@@ -70,16 +70,13 @@ func (p *Provisioner) cutGroup(s *ceph.Session, row groupRow, handles []string, 
 	return stored, nil
 }
 
-func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volume.Snapshot) (m member, err error) {
-	if m.volume, err = state.Open(s, handle); err != nil {
-		return m, err
-	}
-	v := m.volume
+func (g *Groups) prepareMember(v *state.Volume, wanted volume.Snapshot) (m member, err error) {
+	m.volume = v
 	if _, _, err := catchUp(v); err != nil {
 		return m, err
 	}
 	var users []entity.User
-	if m.before, users, err = p.fencer.ClearForPause(v); err != nil {
+	if m.before, users, err = g.config.Fencer.ClearForPause(v); err != nil {
 		return m, err
 	}
 	if err := m.chooseStop(users); err != nil {
@@ -89,8 +86,8 @@ func (p *Provisioner) prepareMember(s *ceph.Session, handle string, wanted volum
 	if err != nil {
 		return m, err
 	}
-	wanted.Source = aliasOf(v, handle)
-	m.planned, err = p.planSnapshot(v, wanted)
+	wanted.Source = v.Alias
+	m.planned, err = g.snapshots.plan(v, wanted)
 	m.Image, m.Snapshot = v.ImageOn(maintenance), m.planned.RBDName
 	return m, err
 }
@@ -112,7 +109,8 @@ func (m *member) chooseStop(users []entity.User) error {
 	return nil
 }
 
-func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, token string) error {
+func snapshotAtRest(s *ceph.Session, members []member, token string) error {
+	ctx := s.Context()
 	var images []rbd.Member
 	var pauses, resumes []noderequest.Request
 	for _, m := range members {
@@ -121,7 +119,7 @@ func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, toke
 			pauses, resumes = append(pauses, noderequest.To(holder, noderequest.Pause, token)), append(resumes, noderequest.To(holder, noderequest.Resume, token))
 		}
 	}
-	err := noderequest.Ask(ctx, p.client, pauses)
+	err := noderequest.Ask(ctx, s.Client(), pauses)
 	if err == nil {
 		failpoint.Reach("group.paused")
 		err = rbd.TakeSnapshotsTogether(ctx, images)
@@ -129,5 +127,5 @@ func (p *Provisioner) snapshotAtRest(ctx context.Context, members []member, toke
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
 	defer cancel()
-	return cmp.Or(err, noderequest.Ask(ctx, p.client, resumes))
+	return cmp.Or(err, noderequest.Ask(ctx, s.Client(), resumes))
 }

@@ -1,7 +1,6 @@
-package provision
+package rbd
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -20,24 +19,18 @@ const (
 	formerClonePoll = 5 * time.Second
 )
 
-// Run does the background work until ctx ends.
-func (p *Provisioner) Run(ctx context.Context) {
-	go p.leases.Sweep(ctx)
-	p.jobs.Run(ctx, p.Reconcile)
-}
-
 // Reconcile sweeps, flattens and purges. A mapping of a former clone can last for months, so with polling it looks
 // no further while there is one.
-func (p *Provisioner) Reconcile(s *ceph.Session, id volume.ID, polling bool) (time.Duration, error) {
+func (b *Backend) Reconcile(s *ceph.Session, id volume.ID, polling bool) (time.Duration, error) {
 	v, rec, err := state.Lookup(s, id)
 	if rec == nil {
 		return 0, err
 	}
-	awaitsMapping, err := p.releaseFormerClones(v)
+	awaitsMapping, err := b.flattener.releaseFormerClones(v)
 	if err != nil || awaitsMapping && polling {
 		return formerClonePoll, err
 	}
-	wait, err := p.advance(v, rec)
+	wait, err := b.advance(v, rec)
 	if awaitsMapping && err == nil {
 		wait = formerClonePoll
 	}
@@ -45,16 +38,16 @@ func (p *Provisioner) Reconcile(s *ceph.Session, id volume.ID, polling bool) (ti
 }
 
 // advance does all that can be done now, and returns what Reconcile does.
-func (p *Provisioner) advance(v *state.Volume, rec *record.Record) (time.Duration, error) {
-	swept, err := p.sweepSnapshots(v, rec)
+func (b *Backend) advance(v *state.Volume, rec *record.Record) (time.Duration, error) {
+	swept, err := b.sweepSnapshots(v, rec)
 	var flattenErr error
 	if rec.Flatten {
-		flattenErr = p.leases.AsOnlyWorker(v, func(maintenance *ceph.Pool) error { return p.flatten(v, maintenance) })
+		flattenErr = b.config.Leases.AsOnlyWorker(v, func(maintenance *ceph.Pool) error { return b.flattener.flatten(v, maintenance) })
 	}
 	// A flatten that has filled its pool must not hold up the purge that makes room.
 	if err == nil && rec.Phase != record.Ready {
 		var gone bool
-		if gone, err = p.reap(v, rec); gone {
+		if gone, err = b.trash.reap(v, rec); gone {
 			return 0, err
 		}
 	}
@@ -71,4 +64,23 @@ func (p *Provisioner) advance(v *state.Volume, rec *record.Record) (time.Duratio
 		return keeperPoll, nil
 	}
 	return lookAgainAfter, nil
+}
+
+// sweepSnapshots removes the deleted snapshots that it can, and reports whether none is left.
+func (b *Backend) sweepSnapshots(v *state.Volume, rec *record.Record) (done bool, err error) {
+	done = true
+	for _, snapshot := range rec.Snapshots {
+		if snapshot.State != volume.SnapshotDeleted {
+			continue
+		}
+		gone, clones, sweepErr := b.snapshots.sweep(v, snapshot)
+		if errors.Is(sweepErr, volume.ErrUnavailable) {
+			return false, sweepErr
+		}
+		if err = errors.Join(err, sweepErr); b.config.crowded(rec) && rec.Phase == record.Ready {
+			err = errors.Join(err, b.flattener.askToFlatten(v, snapshot, clones))
+		}
+		done = done && gone
+	}
+	return done, err
 }

@@ -1,11 +1,11 @@
-package state
+package catalog
 
 import (
 	"errors"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -49,22 +49,6 @@ func (s *Survey) placeOf(handle string) (place volume.Place, known bool) {
 	if inherited, ok := cephcsi.ParseHandle(handle); ok {
 		return volume.Place{Cluster: inherited.Cluster, Pool: inherited.Pool}, true
 	}
-	binding, err := Bindings.Get(s.session, handle)
+	binding, err := state.Bindings.Get(s.session, handle)
 	return binding.Value.Volume.Place, err == nil && binding.Exists()
-}
-
-// Unreadable is the health of a volume that cannot be read for that reason.
-func Unreadable(problem error) volume.Health {
-	reason := volume.CephUnreachable
-	switch {
-	case errors.Is(problem, record.ErrUnreadable):
-		reason = volume.RecordUnreadable
-	case errors.Is(problem, ErrOtherStatePool):
-		reason = volume.OtherStatePool
-	case errors.Is(problem, ceph.ErrHostBlocklisted):
-		reason = volume.HostBlocklisted
-	case volume.KeyRefused(problem):
-		reason = volume.AccessDenied
-	}
-	return volume.Health{{Severity: volume.Inaccessible, Reason: reason, Message: problem.Error()}}
 }

@@ -1,4 +1,4 @@
-package provision
+package catalog
 
 import (
 	"errors"
@@ -6,7 +6,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -59,12 +61,12 @@ type Entry struct {
 
 // EachVolume calls visit with the volumes on a page, and returns the token of the next page.
 func EachVolume(s *ceph.Session, page Page, visit func(Entry) error) (string, error) {
-	survey := state.NewSurvey(s)
+	survey := NewSurvey(s)
 	holdings := sync.OnceValues(func() (map[string][]string, error) { return holdersByHandle(s) })
 	return walk(s, state.Volumes, "", page, func(handle string) (bool, error) {
 		entry := Entry{Handle: handle}
 		problem, err := survey.Try(handle, func() (err error) {
-			entry.Volume, entry.Record, err = state.Read(s, handle)
+			entry.Volume, entry.Record, err = Read(s, handle)
 			return err
 		})
 		switch {
@@ -96,7 +98,7 @@ func holdersByHandle(s *ceph.Session) (map[string][]string, error) {
 }
 
 // Snapshots returns the snapshots on a page, of one volume if source is set, and the token of the next page.
-func Snapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot, next string, err error) {
+func Snapshots(s *ceph.Session, source string, page Page) (snapshots []backend.Snapshot, next string, err error) {
 	var prefix string
 	if source != "" {
 		id, err := volume.ParseID(source)
@@ -105,11 +107,11 @@ func Snapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot,
 		}
 		prefix = volume.SnapshotID{Volume: id}.String()
 	}
-	survey := state.NewSurvey(s)
+	survey := NewSurvey(s)
 	next, err = walk(s, state.Snapshots, prefix, page, func(id string) (bool, error) {
-		var snapshot Snapshot
+		var snapshot backend.Snapshot
 		problem, err := survey.Try(id, func() (err error) {
-			snapshot, err = GetSnapshot(s, id)
+			snapshot, err = ReadSnapshot(s, id)
 			return err
 		})
 		switch {
@@ -127,30 +129,38 @@ func Snapshots(s *ceph.Session, source string, page Page) (snapshots []Snapshot,
 	return snapshots, next, err
 }
 
-// GetSnapshot returns the snapshot of that id.
-func GetSnapshot(s *ceph.Session, id string) (Snapshot, error) {
-	v, snapshot, err := openSnapshot(s, id)
+// inheritedSnapshots is Snapshots for a handle that is not Palisade's. Those that ceph-csi took come first.
+func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []backend.Snapshot, next string, err error) {
+	v, err := cephcsi.Find(s, source, nil)
 	if err != nil {
-		return Snapshot{}, err
+		return nil, "", volume.IgnoreNotFound(err)
 	}
-	found := snapshotOf(v, snapshot)
-	found.handle = id
-	return found, nil
-}
-
-func openSnapshot(s *ceph.Session, text string) (*state.Volume, volume.Snapshot, error) {
-	id, err := state.LocateSnapshot(s, text)
+	ids, err := v.SnapshotHandles()
 	if err != nil {
-		return nil, volume.Snapshot{}, err
+		return nil, "", err
 	}
-	v, rec, err := state.Lookup(s, id.Volume)
+	rows, err := state.Snapshots.List(s, volume.SnapshotID{Volume: v.ID}.String(), "", 0)
 	if err != nil {
-		return nil, volume.Snapshot{}, err
+		return nil, "", err
 	}
-	if rec != nil {
-		if snapshot := rec.Snapshot(id.Token); snapshot != nil && snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
-			return v, *snapshot, nil
+	for _, row := range rows {
+		ids = append(ids, row.Key)
+	}
+	for _, id := range ids {
+		if id <= page.After {
+			continue
 		}
+		if page.Size > 0 && len(snapshots) == page.Size {
+			return snapshots, page.After, nil
+		}
+		snapshot, err := ReadSnapshot(s, id)
+		if err == nil {
+			snapshot.Source = source
+			snapshots = append(snapshots, snapshot)
+		} else if !errors.Is(err, volume.ErrNotFound) {
+			return nil, "", err
+		}
+		page.After = id
 	}
-	return nil, volume.Snapshot{}, volume.ErrNotFound.Errorf("snapshot %s does not exist", text)
+	return snapshots, "", nil
 }

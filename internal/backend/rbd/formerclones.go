@@ -1,11 +1,10 @@
-package provision
+package rbd
 
 import (
 	"errors"
 	"log/slog"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -36,27 +35,15 @@ func keepableParent(v *state.Volume) (parent *state.Volume, token string, hasPar
 	return nil, "", true, nil
 }
 
-// CheckReadable refuses a read-only attach while a flatten may take away the snapshot that it would read from.
-func CheckReadable(v *state.Volume, rec *record.Record) error {
-	if !rec.Flatten {
-		return nil
-	}
-	parent, _, hasParent, err := keepableParent(v)
-	if err == nil && hasParent && parent == nil {
-		return volume.ErrBusy.Errorf("volume %s is being flattened, and can be attached read-only after that: try again", rec.Spec)
-	}
-	return err
-}
-
 // releaseFormerClones lets go of the snapshots that no mapping of a former clone can read any more.
 // It reports whether it is waiting for such a mapping to end.
-func (p *Provisioner) releaseFormerClones(v *state.Volume) (waiting bool, _ error) {
+func (f flattener) releaseFormerClones(v *state.Volume) (waiting bool, _ error) {
 	clones, err := v.FormerClones()
 	if err != nil {
 		return false, err
 	}
 	for _, former := range clones {
-		held, err := p.releaseFormerClone(v, former)
+		held, err := f.releaseFormerClone(v, former)
 		if err != nil {
 			// The trouble is the clone's, and must not hold up this volume's other work.
 			slog.Info("a snapshot is kept for a former clone", "volume", v.ID.String(), "clone", former.Clone.String(), "cause", err)
@@ -66,7 +53,7 @@ func (p *Provisioner) releaseFormerClones(v *state.Volume) (waiting bool, _ erro
 	return waiting, nil
 }
 
-func (p *Provisioner) releaseFormerClone(v *state.Volume, former state.FormerClone) (waiting bool, _ error) {
+func (f flattener) releaseFormerClone(v *state.Volume, former state.FormerClone) (waiting bool, _ error) {
 	clone, _, err := state.Lookup(v.Session, former.Clone)
 	if err != nil {
 		return false, err
@@ -80,7 +67,7 @@ func (p *Provisioner) releaseFormerClone(v *state.Volume, former state.FormerClo
 		return false, err // the flatten schedules this volume when it ends
 	}
 	// Each writer answers a ping here, and so rereads the image's header. Each fence is finished.
-	rec, err := p.fencer.ClearForMaintenance(clone)
+	rec, err := f.Fencer.ClearForMaintenance(clone)
 	if err != nil {
 		if err = unlessImageGone(clone, err); err != nil {
 			return false, err
@@ -104,11 +91,11 @@ func (p *Provisioner) releaseFormerClone(v *state.Volume, former state.FormerClo
 // Call it after reading RBD's list of clones: a clone is entered here before it leaves that list.
 func hasFormerClone(v *state.Volume, token string) (bool, error) {
 	clones, err := v.FormerClones()
-	return slices.ContainsFunc(clones, func(f state.FormerClone) bool { return token == "" || f.Token == token }), err
+	return slices.ContainsFunc(clones, func(former state.FormerClone) bool { return token == "" || former.Token == token }), err
 }
 
 // isFormerClone reports whether one of the parent's snapshots is kept for that clone.
 func isFormerClone(parent *state.Volume, clone volume.ID) (bool, error) {
 	clones, err := parent.FormerClones()
-	return slices.ContainsFunc(clones, func(f state.FormerClone) bool { return f.Clone == clone }), err
+	return slices.ContainsFunc(clones, func(former state.FormerClone) bool { return former.Clone == clone }), err
 }

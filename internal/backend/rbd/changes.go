@@ -1,10 +1,10 @@
-package provision
+package rbd
 
 import (
 	"cmp"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -21,15 +21,10 @@ type Changes struct {
 	Next, Size int64
 }
 
-// FindChanges compares two snapshots of a volume from an offset on. With no base it finds what holds data.
-func FindChanges(s *ceph.Session, baseID, targetID string, offset int64) (Changes, error) {
-	v, target, err := openSnapshot(s, targetID)
-	if err != nil {
-		return Changes{}, err
-	}
-	var base volume.Snapshot
-	if baseID != "" {
-		if base, err = openBase(v, baseID, target); err != nil {
+// FindChanges compares two snapshots of a volume from an offset on. With the zero base it finds what holds data.
+func FindChanges(base, target backend.Snapshot, offset int64) (_ Changes, err error) {
+	if base.Volume != nil {
+		if err := checkBase(base, target); err != nil {
 			return Changes{}, err
 		}
 	}
@@ -38,7 +33,7 @@ func FindChanges(s *ceph.Session, baseID, targetID string, offset int64) (Change
 	}
 	changes := Changes{Next: min(offset-offset%changesWindow+changesWindow, target.Size), Size: target.Size}
 	if changes.Next > offset && base.Token != target.Token {
-		changes.Extents, err = compare(v, base, target, rbd.Extent{Offset: offset, Length: changes.Next - offset})
+		changes.Extents, err = compare(target.Volume, base.Snapshot, target.Snapshot, rbd.Extent{Offset: offset, Length: changes.Next - offset})
 	}
 	return changes, err
 }
@@ -71,22 +66,20 @@ func compare(v *state.Volume, base, target volume.Snapshot, window rbd.Extent) (
 	}
 }
 
-func openBase(v *state.Volume, id string, target volume.Snapshot) (volume.Snapshot, error) {
-	other, base, err := openSnapshot(v.Session, id)
+func checkBase(base, target backend.Snapshot) error {
+	v, other := target.Volume, base.Volume
 	switch {
-	case err != nil:
-		return base, err
-	case other.ID != v.ID && (base.Token == state.InheritedToken || target.Token == state.InheritedToken):
-		return base, volume.ErrRefused.Errorf("a snapshot that ceph-csi took is an image of its own, and cannot be compared with another: take a full backup")
+	case other.ID != v.ID && (base.Token == volume.InheritedToken || target.Token == volume.InheritedToken):
+		return volume.ErrRefused.Errorf("a snapshot that ceph-csi took is an image of its own, and cannot be compared with another: take a full backup")
 	case other.ID != v.ID:
-		return base, volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: allowed is a snapshot of the target's volume, %s", other.ID, v.ID)
+		return volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: allowed is a snapshot of the target's volume, %s", other.ID, v.ID)
 	}
 	all, err := v.Image().Snapshots().List()
-	position := func(of volume.Snapshot) int {
+	position := func(of backend.Snapshot) int {
 		return slices.IndexFunc(all, func(each rbd.SnapshotEntry) bool { return each.Name == of.RBDName })
 	}
 	if err == nil && position(target) >= 0 && position(base) > position(target) {
 		err = volume.ErrInvalid.Errorf("base_snapshot_id was taken after target_snapshot_id: allowed is an earlier snapshot")
 	}
-	return base, err
+	return err
 }

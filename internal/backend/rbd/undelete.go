@@ -1,4 +1,4 @@
-package provision
+package rbd
 
 import (
 	"cmp"
@@ -37,15 +37,14 @@ func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name str
 	return name, false, err
 }
 
-// Undelete brings a deleted volume back, with its id, as the image of that name. It finishes an interrupted Undelete too.
-func (p *Provisioner) Undelete(v *state.Volume, name string) error {
-	// In the order in which a clone claims its own name and its source's.
-	return p.leases.WithName(v.Session, v.Pool, name, func(*ceph.Pool) error {
-		return p.leases.WithName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error { return p.restore(v, maintenance, name) })
+func (t trash) undelete(v *state.Volume, name string) error {
+	// In the order in which a clone leases its own name and its source's.
+	return t.Leases.WithName(v.Session, v.Pool, name, func(*ceph.Pool) error {
+		return t.Leases.WithName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error { return t.restore(v, maintenance, name) })
 	})
 }
 
-func (p *Provisioner) restore(v *state.Volume, maintenance *ceph.Pool, name string) error {
+func (t trash) restore(v *state.Volume, maintenance *ceph.Pool, name string) error {
 	// Listings pass over a deleted volume, and an interrupted Undelete is found through them.
 	if err := state.Volumes.Put(v.Session, v.ID.String(), state.Listed{}); err != nil {
 		return err
@@ -67,7 +66,7 @@ func (p *Provisioner) restore(v *state.Volume, maintenance *ceph.Pool, name stri
 	if err := borrow(v.ImageOn(maintenance), name); err != nil {
 		return err
 	}
-	return p.jobs.Schedule(v.Session, v.ID)
+	return t.Jobs.Schedule(v.Session, v.ID)
 }
 
 func revive(v *state.Volume, rec *record.Record, name string) error {

@@ -1,0 +1,87 @@
+package cephcsi
+
+import (
+	"errors"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Snapshot is a snapshot that ceph-csi took. That is an image of its own, with one RBD snapshot of the same name.
+// So it gets the record of a volume that has one snapshot, whose token is volume.InheritedToken.
+type Snapshot struct{ image *Volume }
+
+// FindSnapshot resolves a snapshot's handle, and changes nothing.
+func FindSnapshot(s *ceph.Session, handle Handle) (*Snapshot, error) {
+	entry, err := snapshotJournal.read(s, handle)
+	if err != nil {
+		return nil, err
+	}
+	return snapshotOf(s, entry)
+}
+
+func snapshotOf(s *ceph.Session, entry *entry) (*Snapshot, error) {
+	if entry.Source == "" {
+		return nil, volume.ErrNotFound.Errorf("snapshot %s does not exist", entry.Handle)
+	}
+	image, err := imageOf(s, entry)
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{image: image}, nil
+}
+
+// Volume returns the snapshot's own image.
+func (s *Snapshot) Volume() *state.Volume { return s.image.Volume }
+
+// draft returns the image's record with the snapshot added, or nil if there is nothing to add.
+func (s *Snapshot) draft() (*record.Record, error) {
+	v := s.image
+	rec, err := v.draft()
+	if rec == nil && err == nil {
+		rec, err = v.Load()
+	}
+	if err != nil || rec.Phase != record.Ready || rec.Snapshot(volume.InheritedToken) != nil {
+		return nil, err
+	}
+	taken, err := v.Image().Snapshots().Get(v.entry.Image)
+	if err != nil {
+		return nil, volume.IgnoreNotFound(err) // ceph-csi never finished it
+	}
+	rec.AddSnapshot(volume.Snapshot{
+		Token: volume.InheritedToken, Name: v.entry.Name, RBDName: taken.Name, Source: v.entry.sourceHandle(),
+		State: volume.SnapshotReady, Size: taken.Size, Created: taken.Created, Content: volume.Used,
+	})
+	return rec, nil
+}
+
+// Assume has the image read as if its record had the snapshot, and stores nothing.
+func (s *Snapshot) Assume() error {
+	draft, err := s.draft()
+	if draft == nil {
+		return err
+	}
+	return s.image.ReadAs(draft)
+}
+
+// Enrol stores the image's record with the snapshot, and has listings show that.
+func (s *Snapshot) Enrol() error {
+	// An image whose snapshot ceph-csi never finished needs a record too, to be deleted.
+	if err := s.image.enrol(); err != nil {
+		return err
+	}
+	for {
+		draft, err := s.draft()
+		if draft == nil {
+			return err
+		}
+		if err := state.Snapshots.Put(s.image.Session, s.image.Alias, state.Listed{}); err != nil {
+			return err
+		}
+		if err := s.image.Save(draft); !errors.Is(err, volume.ErrConflict) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,213 @@
+package cephcsi
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
+	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// Volume is an image that is reached by a handle which Palisade did not issue: ceph-csi's, or a static PV's.
+// It need not have a record yet.
+type Volume struct {
+	*state.Volume
+	// entry is nil for a static PV.
+	entry *entry
+}
+
+// Find resolves a handle that is not Palisade's, and changes nothing.
+// Without its PV's attributes, a static handle is known only if it has been bound.
+func Find(s *ceph.Session, handle string, attributes Attributes) (*Volume, error) {
+	static, isStatic, err := attributes.Static(handle)
+	if err != nil {
+		return nil, err
+	}
+	if isStatic {
+		return findStatic(s, static)
+	}
+	parsed, isJournaled := ParseHandle(handle)
+	if !isJournaled {
+		return findBound(s, handle)
+	}
+	entry, err := volumeJournal.read(s, parsed)
+	if err != nil {
+		return nil, err
+	}
+	return imageOf(s, entry)
+}
+
+func imageOf(s *ceph.Session, entry *entry) (*Volume, error) {
+	// The name comes first, as for ceph-csi: an image that was restored from a backup has another id.
+	imageID, err := rbd.In(entry.Pool).ImageID(entry.Image)
+	if err != nil {
+		return nil, err
+	}
+	imageID = cmp.Or(imageID, entry.ImageID)
+	if imageID == "" {
+		return nil, volume.ErrNotFound.Errorf("%s does not exist: there is no image %s/%s",
+			entry.Handle, entry.Pool.Name, entry.Image)
+	}
+	return inherit(state.At(s, entry.Pool, imageID), entry.Handle.String(), entry), nil
+}
+
+func inherit(v *state.Volume, handle string, entry *entry) *Volume {
+	v.Alias = handle
+	return &Volume{Volume: v, entry: entry}
+}
+
+// Check refuses an image that Palisade cannot take on, and returns its name otherwise.
+func (v *Volume) Check() (string, error) {
+	name, err := v.Image().Name()
+	if err != nil {
+		return "", err
+	}
+	if name == "" {
+		return "", volume.ErrNotFound.Errorf("%s does not exist: its image was removed from pool %s, or is in the trash",
+			v.Alias, v.Pool.Name)
+	}
+	traits, err := v.Image().Traits()
+	switch image := "image " + v.Pool.Name + "/" + name; {
+	case err != nil:
+		return "", err
+	case marksEncrypted(traits.Metadata), v.entry != nil && v.entry.Encrypted:
+		return "", refuseEncrypted(image)
+	case traits.Mirrored:
+		return "", volume.ErrRefused.Errorf("%s is mirrored, and Palisade neither promotes nor demotes: "+
+			"leave it with ceph-csi, or disable its mirroring", image)
+	case v.entry != nil && v.entry.Grouped:
+		return "", volume.ErrRefused.Errorf("%s is in one of ceph-csi's volume groups: "+
+			"leave it with ceph-csi, or delete the group", image)
+	}
+	return name, volume.CheckWord("the name of the image", name)
+}
+
+// draft returns the record that the image is to have, or nil if it has one.
+func (v *Volume) draft() (*record.Record, error) {
+	// Load refuses the volume of another state pool, so that the caller does not list it in this one.
+	switch _, err := v.Load(); {
+	case errors.Is(err, record.ErrUnreadable):
+		return nil, nil
+	case !errors.Is(err, volume.ErrNotFound):
+		return nil, err
+	}
+	name, err := v.Check()
+	if err != nil {
+		return nil, err
+	}
+	image, err := v.Image().Info()
+	if err != nil {
+		return nil, err
+	}
+	spec := volume.Spec{
+		Pool: v.Pool.Name, Image: name, Size: image.Size, Layout: volume.Layout{Features: image.Features},
+		Topology: volume.Everywhere(), Node: volume.DefaultNodeOptions(),
+	}
+	if v.entry != nil && v.entry.Source == "" {
+		spec.Claim.PV = v.entry.Name
+	}
+	if image.Parent != nil {
+		parent := volume.SnapshotID{Volume: image.Parent.Image, Token: volume.InheritedToken}
+		return record.NewClone(spec, volume.Used, volume.NewToken(), parent, false), nil
+	}
+	hasData, err := v.Image().HasData()
+	if err != nil {
+		return nil, err
+	}
+	if hasData {
+		return record.New(spec, volume.Used, volume.NewToken()), nil
+	}
+	return record.New(spec, volume.Blank, volume.NewToken()), nil
+}
+
+// Assume has the volume read as if it had its record, and stores nothing.
+func (v *Volume) Assume() error {
+	draft, err := v.draft()
+	if draft == nil {
+		return err
+	}
+	return v.ReadAs(draft)
+}
+
+// enrol creates the image's record if it has none.
+func (v *Volume) enrol() error {
+	draft, err := v.draft()
+	if draft == nil {
+		return err
+	}
+	return volume.IgnoreConflict(v.Save(draft))
+}
+
+// EnrolAndList creates the image's record if it has none, and then has listings show its handle.
+func (v *Volume) EnrolAndList() error {
+	draft, err := v.draft()
+	if draft == nil {
+		return err
+	}
+	// The listing goes first, as a retry would find the record and stop there.
+	if err := state.Volumes.Put(v.Session, v.Alias, state.Listed{}); err != nil {
+		return err
+	}
+	return volume.IgnoreConflict(v.Save(draft))
+}
+
+// PreparePublish enrols and binds the volume. Ceph-csi notes nowhere that a volume is ReadWriteMany, so the access says.
+func (v *Volume) PreparePublish(access volume.Access) error {
+	if err := v.enrol(); err != nil {
+		return err
+	}
+	if err := v.Bind(); err != nil || access.Mode != volume.MultiNodeWriter {
+		return err
+	}
+	_, err := fencing.Apply(v, (*record.Record).Share)
+	return err
+}
+
+// Disown unlists a handle that nobody holds the volume through. The record stays, as its epoch must never fall.
+func (v *Volume) Disown() error {
+	rec, err := v.Load()
+	switch {
+	case errors.Is(err, volume.ErrNotFound):
+	case err != nil || holdsThrough(rec, v.Alias):
+		return err
+	case len(rec.Holders) == 0:
+		rec.Disown()
+		if err := volume.IgnoreConflict(v.Save(rec)); err != nil {
+			return err
+		}
+		if err := volume.IgnoreConflict(v.unmarkIfIdle()); err != nil {
+			return err
+		}
+	}
+	return state.Volumes.Remove(v.Session, v.Alias)
+}
+
+// unmarkIfIdle frees an image that Palisade did not create, and has no more to do with, for another installation.
+func (v *Volume) unmarkIfIdle() error {
+	rec, err := v.Load()
+	if err != nil {
+		return err
+	}
+	idle := len(rec.Holders) == 0 && len(rec.Snapshots) == 0 && rec.Settled() && rec.Phase == record.Ready
+	if !idle || !rec.Spec.Inherited() {
+		return nil
+	}
+	return v.Unmark(rec)
+}
+
+func holdsThrough(rec *record.Record, handle string) bool {
+	return slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Handle == handle })
+}
+
+// SnapshotHandles returns, in order, the handles of the snapshots that ceph-csi took of the volume.
+func (v *Volume) SnapshotHandles() ([]string, error) {
+	if v.entry == nil {
+		return nil, nil
+	}
+	return v.entry.snapshots(v.Session)
+}
