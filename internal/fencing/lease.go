@@ -47,10 +47,13 @@ type LeaseRow interface {
 	AwaitLatestMap() error
 }
 
-// Acquire returns once the row has a lease of that owner, and no step of an earlier owner can still land.
+// Acquire returns once the row has a lease of that owner, and no step of an earlier owner can land after one of its own.
 func (f *Fencer) Acquire(row LeaseRow, owner entity.Address) error {
 	for {
 		err := row.Save(Lease{Owner: owner, Since: f.now().UTC()})
+		if err == nil {
+			break
+		}
 		if !errors.Is(err, volume.ErrConflict) {
 			return err
 		}
@@ -58,6 +61,12 @@ func (f *Fencer) Acquire(row LeaseRow, owner entity.Address) error {
 			return err
 		}
 	}
+	if failpoint.Without("latest-map") {
+		return nil
+	}
+	// Wait even if the row was empty: somebody else may have fenced an earlier owner just now.
+	// An OSD refuses that owner's steps for certain only after it has served a client whose map has the fence.
+	return row.AwaitLatestMap()
 }
 
 // awaitFree returns once the lease that it last loaded may be replaced.
@@ -67,12 +76,8 @@ func (f *Fencer) awaitFree(row LeaseRow) error {
 		if err != nil || lease.Owner == "" || row.Ours(lease.Owner) {
 			return err
 		}
-		evicted, err := f.EvictIfAbandoned(row, lease)
-		if err != nil {
+		if evicted, err := f.EvictIfAbandoned(row, lease); evicted || err != nil {
 			return err
-		}
-		if evicted {
-			return row.AwaitLatestMap()
 		}
 	}
 }
@@ -82,9 +87,6 @@ func (f *Fencer) awaitFree(row LeaseRow) error {
 func (f *Fencer) EvictIfAbandoned(leased Leased, lease Lease) (evicted bool, _ error) {
 	if abandoned, err := leased.Abandoned(lease); !abandoned {
 		return false, err
-	}
-	if failpoint.Without("eviction") {
-		return true, nil
 	}
 	eviction, err := leased.Eviction()
 	if err != nil {

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,13 +25,11 @@ const (
 type sweeper struct {
 	keeper *Keeper
 	ages   stopwatch.Rounds[storedLease]
-	// fenced holds the leases whose owner an earlier round saw on the blocklist.
-	fenced map[storedLease]bool
 }
 
 // Sweep clears the leases that were left behind, until ctx ends.
 func (k *Keeper) Sweep(ctx context.Context) {
-	w := &sweeper{keeper: k, fenced: map[storedLease]bool{}}
+	w := &sweeper{keeper: k}
 	for ticks := time.Tick(sweepInterval); ; {
 		select {
 		case <-ctx.Done():
@@ -53,7 +49,6 @@ func (w *sweeper) round(s *ceph.Session) error {
 		return err
 	}
 	w.ages.Begin(time.Now())
-	maps.DeleteFunc(w.fenced, func(lease storedLease, _ bool) bool { return !slices.Contains(leases, lease) })
 	var stale []storedLease
 	for _, lease := range leases {
 		switch {
@@ -92,13 +87,10 @@ func (w *sweeper) clear(s *ceph.Session, lease storedLease) error {
 		}
 		return state.Leases.Drop(s, lease)
 	}
-	// A fenced owner's lease stays for one more round, because a controller that finds no lease does not wait for
-	// the OSD map that has the fence.
-	if w.fenced[lease] {
-		return state.Leases.Drop(s, lease)
+	if fenced, err := w.fence(s, lease, place, name); !fenced {
+		return err
 	}
-	w.fenced[lease], err = w.fence(s, lease, place, name)
-	return err
+	return state.Leases.Drop(s, lease)
 }
 
 // fence reports whether the owner of a lease on a name is blocklisted, now or from before.
