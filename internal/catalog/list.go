@@ -154,6 +154,10 @@ func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []
 			return snapshots, page.After, nil
 		}
 		snapshot, err := ReadSnapshot(s, id)
+		if err == nil && snapshot.Alias != "" {
+			// The listing of all snapshots is to show each that the listing by source has shown.
+			err = state.Snapshots.Put(s, id, state.Listed{})
+		}
 		if err == nil {
 			snapshot.Source = source
 			snapshots = append(snapshots, snapshot)
