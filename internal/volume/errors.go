@@ -53,7 +53,7 @@ func (e *kindError) Error() string { return e.err.Error() }
 
 // Is stands in for Unwrap, which would let errors.Is find the kinds of the wrapped errors too.
 func (e *kindError) Is(target error) bool {
-	if kind, isKind := target.(Kind); isKind { //nolint:errorlint // errors.Is passes its target as it got it
+	if kind, isKind := target.(Kind); isKind {
 		return kind == e.kind
 	}
 	return errors.Is(e.err, target)
