@@ -41,8 +41,8 @@ type Cluster interface {
 type watchedCluster struct {
 	*kube.Client
 	*kube.Recorder
-	log     *slog.Logger
-	tethers tethers
+	log    *slog.Logger
+	probes kubeletProbes
 
 	nodes       *kube.Mirror[*corev1.Node]
 	leases      *kube.Mirror[*coordinationv1.Lease]
@@ -58,7 +58,7 @@ type watchedCluster struct {
 // Watch keeps a copy of the cluster until ctx ends. Its Events have the driver as their source.
 func Watch(ctx context.Context, client *kube.Client, driver string, log *slog.Logger) Cluster {
 	c := &watchedCluster{
-		Client: client, Recorder: kube.NewRecorder(ctx, client, driver, log), log: log, tethers: tethers{},
+		Client: client, Recorder: kube.NewRecorder(ctx, client, driver, log), log: log, probes: kubeletProbes{},
 		nodes:       client.Nodes.Mirror(ctx, func(node *corev1.Node) { node.Status.Images = nil }),
 		leases:      client.Leases.In(corev1.NamespaceNodeLease).Mirror(ctx, nil),
 		namespaces:  client.Namespaces.Mirror(ctx, nil),
@@ -108,10 +108,10 @@ func (c *watchedCluster) Objects() Objects {
 }
 
 func (c *watchedCluster) Machines(ctx context.Context, nodes []*corev1.Node) map[string]Machine {
-	c.tethers.follow(ctx, nodes, c.log)
+	c.probes.sync(ctx, nodes, c.log)
 	machines := map[string]Machine{}
-	for name, t := range c.tethers {
-		machines[name] = Machine{Answers: t.answers.Load(), Silent: t.silence()}
+	for name, probe := range c.probes {
+		machines[name] = probe.machine()
 	}
 	return machines
 }

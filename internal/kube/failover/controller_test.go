@@ -214,6 +214,7 @@ func TestALiveWatchThatCannotBeReadStillSparesAReader(t *testing.T) {
 }
 
 func TestEvictionsBackOffAndAreCountedOnce(t *testing.T) {
+	t.Parallel()
 	simulate(t, 2, nil, func(s *simulation) {
 		die := func() {
 			s.do(func() {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/kube"
+	"github.com/palisade-csi/palisade/internal/stopwatch"
 )
 
 // watchesAfter is the silence from which a node's watches are read, in time for lostLinkAfter.
@@ -20,12 +21,37 @@ const watchesAfter = lostLinkAfter - 15*time.Second
 
 // observer is what a controller remembers from one round to the next. It is for one goroutine.
 type observer struct {
-	// seen starts again after each gap in what the controller could see, and ages never does.
-	seen, ages stopwatches
+	// seen starts from zero after a time in which the controller could not see the cluster. ages never does.
+	seen, ages stopwatch.Rounds[condition]
+	lastRound  time.Time
 	recovery   recovery
 	holdings   *holdings
 	// deaths is by handle.
 	deaths map[string]deathCount
+}
+
+// A condition is something that is true of a node or a pod. With another detail, it is timed from zero again.
+type condition struct{ what, subject, detail string }
+
+// heldFor returns for how long a condition has held, or zero if it does not hold now.
+func heldFor(rounds *stopwatch.Rounds[condition], holds bool, c condition) time.Duration {
+	if !holds {
+		return 0
+	}
+	return rounds.Observe(c)
+}
+
+// beginRound returns the time since the last round.
+func (o *observer) beginRound(now time.Time, apiWorks bool) time.Duration {
+	gap := now.Sub(o.lastRound)
+	o.lastRound = now
+	o.seen.Begin(now)
+	o.ages.Begin(now)
+	wasFrozen := gap > probeTimeout
+	if wasFrozen || !apiWorks {
+		o.seen.Restart()
+	}
+	return gap
 }
 
 type deathCount struct {
@@ -51,14 +77,11 @@ func (c *Controller) observe(ctx context.Context) Observation {
 		Objects: c.Cluster.Objects(), Driver: c.Driver, Enabled: c.Enabled, After: c.After, Now: time.Now(),
 		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{},
 	}
-	// A long gap between rounds means that this controller was frozen.
-	gap := o.Now.Sub(c.seen.now)
-	c.seen.nextRound(o.Now, !o.APIWorks || gap > probeTimeout)
-	c.ages.nextRound(o.Now, false)
+	gap := c.beginRound(o.Now, o.APIWorks)
 
 	for _, pod := range o.Pods {
 		if terminating(pod) {
-			o.TerminatingFor[pod.UID] = c.seen.elapsed(true, condition{what: "terminating", subject: string(pod.UID)})
+			o.TerminatingFor[pod.UID] = c.seen.Observe(condition{what: "terminating", subject: string(pod.UID)})
 		}
 	}
 	o.Nodes, o.LeaseOverdue = c.observeNodes(ctx, o.Objects)
@@ -96,8 +119,8 @@ func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes [
 			continue
 		}
 		node.Machine, node.HeartbeatSilent, node.Volumes = machines[name], c.storage.Silence(name), map[string]VolumeState{}
-		node.ReadinessFor = c.seen.elapsed(true, condition{"readiness", name, string(readiness(object))})
-		node.HealthyFor = c.seen.elapsed(node.healthy(), condition{what: "healthy", subject: name})
+		node.ReadinessFor = c.seen.Observe(condition{"readiness", name, string(readiness(object))})
+		node.HealthyFor = heldFor(&c.seen, node.healthy(), condition{what: "healthy", subject: name})
 		nodes = append(nodes, node)
 	}
 	return nodes, leaseOverdue
@@ -112,7 +135,7 @@ func (c *Controller) observeLease(object *corev1.Node, lease *coordinationv1.Lea
 		}
 	}
 	sameLease := condition{"lease", node.Name, node.LeaseVersion}
-	node.LeaseSilent, node.LeaseAge = c.seen.elapsed(true, sameLease), c.ages.elapsed(true, sameLease)
+	node.LeaseSilent, node.LeaseAge = c.seen.Observe(sameLease), c.ages.Observe(sameLease)
 	return node
 }
 
@@ -129,10 +152,10 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 			if x.CephWorks && (troubled || inFlux) {
 				state.Holding, state.Read = c.holdings.latest(ctx, node.Name, v, node.HeartbeatSilent >= watchesAfter)
 			}
-			state.LapsedFor = c.seen.elapsed(state.Watch == record.WatchLapsed, condition{"lapsed", node.Name, v.Handle})
-			state.AbandonedFor = c.seen.elapsed(len(group.Pods) == 0, condition{"abandoned", node.Name, v.Handle})
+			state.LapsedFor = heldFor(&c.seen, state.Watch == record.WatchLapsed, condition{"lapsed", node.Name, v.Handle})
+			state.AbandonedFor = heldFor(&c.seen, len(group.Pods) == 0, condition{"abandoned", node.Name, v.Handle})
 			if i := slices.IndexFunc(group.Pods, func(pod *corev1.Pod) bool { return state.deadFor(pod) && !terminating(pod) }); i >= 0 {
-				state.DeadFor = c.ages.elapsed(true, condition{"dead", node.Name, v.Handle})
+				state.DeadFor = c.ages.Observe(condition{"dead", node.Name, v.Handle})
 				state.Deaths = c.countDeath(v.Handle, group.Pods[i].UID, state.DeadFor == 0)
 			}
 			node.Volumes[v.Handle] = state
@@ -144,12 +167,12 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 func (c *Controller) observeArrivals(o Observation) (returned map[types.UID]bool) {
 	taintedFor := map[string]time.Duration{}
 	for _, node := range o.Nodes {
-		taintedFor[node.Name] = c.seen.elapsed(kube.HasTaint(node.Node, TaintKey(c.Driver)), condition{what: "tainted", subject: node.Name})
+		taintedFor[node.Name] = heldFor(&c.seen, kube.HasTaint(node.Node, TaintKey(c.Driver)), condition{what: "tainted", subject: node.Name})
 	}
 	returned = map[types.UID]bool{}
 	for _, pod := range o.Pods {
 		if pod.Status.Phase == corev1.PodPending {
-			returned[pod.UID] = c.seen.elapsed(true, condition{what: "pending", subject: string(pod.UID)}) < taintedFor[pod.Spec.NodeName]
+			returned[pod.UID] = c.seen.Observe(condition{what: "pending", subject: string(pod.UID)}) < taintedFor[pod.Spec.NodeName]
 		}
 	}
 	return returned
@@ -157,14 +180,16 @@ func (c *Controller) observeArrivals(o Observation) (returned map[types.UID]bool
 
 func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
 	spell := condition{what: "has lapsed", subject: node.Name}
-	lapsed := c.ages.ran(spell)
+	lapsed := c.ages.HeldBefore(spell)
 	if cephWorks {
 		states := slices.Collect(maps.Values(node.Volumes))
 		allRead := !slices.ContainsFunc(states, func(s VolumeState) bool { return !s.Read })
 		lapsed = lapsed || allRead && slices.ContainsFunc(states, VolumeState.lapsed)
 		lapsed = lapsed && node.HeartbeatSilent >= watchesAfter && !node.watches()
 	}
-	c.ages.elapsed(lapsed, spell)
+	if lapsed {
+		c.ages.Observe(spell)
+	}
 	return lapsed
 }
 

@@ -17,7 +17,7 @@ func (c *Controller) shouldStandDown(o Observation) bool {
 	// A replica that has never been ready has no sidecar that leads.
 	c.wasReady = c.wasReady || o.CephWorks
 	alone := c.wasReady && !o.CephWorks && hasReadyReplica(o, c.Pod)
-	return c.seen.elapsed(alone, condition{what: "alone without Ceph"}) >= standDownAfter
+	return heldFor(&c.seen, alone, condition{what: "alone without Ceph"}) >= standDownAfter
 }
 
 func hasReadyReplica(o Observation, name string) bool {
