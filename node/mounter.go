@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/fuse"
+	"github.com/palisade-csi/palisade/internal/datapath/krbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -35,7 +37,7 @@ func (s *Service) usualMounter() volume.Mounter {
 	}
 	// A key that cannot be read yet is the heartbeat's to report.
 	if login, err := s.config.Ceph.Login("", nil); err == nil {
-		if err := (datapath.KRBD{}).CheckKey(login); err != nil {
+		if err := (krbd.Mapper{}).CheckKey(login); err != nil {
 			slog.Warn("data path chosen", "mounter", volume.FUSE, "because", err)
 			return volume.FUSE
 		}
@@ -46,7 +48,7 @@ func (s *Service) usualMounter() volume.Mounter {
 
 func (s *Service) probe(mounter volume.Mounter) error {
 	if mounter == volume.KRBD {
-		return datapath.KRBD{}.Probe()
+		return krbd.Mapper{}.Probe()
 	}
 	return s.fuse.Probe()
 }
@@ -85,18 +87,18 @@ func (s *Service) obstacle(mounter volume.Mounter, request datapath.Request) err
 	if err := s.probe(mounter); err != nil || mounter != volume.KRBD {
 		return err
 	}
-	return datapath.KRBD{}.Supports(request)
+	return krbd.Mapper{}.Supports(request)
 }
 
 func (s *Service) mapperOf(a *attachment) datapath.Mapper {
 	if a.Mounter == volume.KRBD {
-		return datapath.KRBD{HostCgroups: s.config.HostCgroups}
+		return krbd.Mapper{HostCgroups: s.config.HostCgroups}
 	}
 	return s.fuseIn(s.folderOf(a))
 }
 
-func (s *Service) fuseIn(folder string) datapath.FUSE {
-	return datapath.FUSE{Dir: filepath.Join(folder, "fuse"), HostCgroups: s.config.HostCgroups}
+func (s *Service) fuseIn(folder string) fuse.Mapper {
+	return fuse.Mapper{Dir: filepath.Join(folder, "fuse"), HostCgroups: s.config.HostCgroups}
 }
 
 func (s *Service) folderOf(a *attachment) string { return cmp.Or(a.Folder, s.state.current) }

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/discover"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
@@ -26,13 +26,13 @@ func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPat
 		a.Access, a.Replay = holder.Access, holder.Replaying
 	}
 	// The record has no name for a mapping that was fenced, or that an older plugin made.
-	if name := datapath.NameOf(mounts.DeviceAt(stagingPath)); trustPath && name != "" && name != a.Mapping {
+	if name := discover.NameOf(mounts.DeviceAt(stagingPath)); trustPath && name != "" && name != a.Mapping {
 		a = &attachment{Handle: o.handle, Phase: unstaging, StagingPath: stagingPath, Mapping: name}
 	}
 	if a.Mapping == "" || o.knows(a.Mapping) {
 		return nil
 	}
-	found, exists := datapath.Find(a.Mapping, mounts)
+	found, exists := discover.Find(a.Mapping, mounts)
 	// The loop device of a mapping that was removed by force lingers while somebody has it open.
 	lingers := found.Mounter == volume.FUSE && found.Dir == "" && mounts.DeviceAt(stagingPath) != found.Device
 	if !exists || lingers {
@@ -61,7 +61,7 @@ func (s *Service) knows(mapping string) bool {
 
 // hasUnknownMapping reports whether a device that this plugin could have made is missing from the state folder.
 func (s *Service) hasUnknownMapping() bool {
-	return slices.ContainsFunc(datapath.Names(), func(name string) bool { return !s.knows(name) })
+	return slices.ContainsFunc(discover.Names(), func(name string) bool { return !s.knows(name) })
 }
 
 func (o *operation) holderInThisBoot(rec *record.Record) *record.Holder {

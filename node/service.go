@@ -12,7 +12,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/kube/kubelet"
@@ -49,7 +49,7 @@ type Service struct {
 	state  *stateDir
 	heart  *heartbeat.Writer
 	fencer *fencing.Fencer
-	fuse   datapath.FUSE
+	fuse   fuse.Mapper
 	locks  keyed.Mutex
 	// preferred is config.Mounter, with auto decided.
 	preferred volume.Mounter

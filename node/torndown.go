@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/discover"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -37,7 +37,7 @@ func (s *Service) noteTornDown(session *ceph.Session) error {
 	}
 	// The ledger is read first. A mapping exists before it is fenced, so one that is missing now has ended for good.
 	attachments, stateErr := s.state.readAttachments()
-	remains, remainsErr := s.fuse.FindRemains()
+	remains, remainsErr := discover.FindRemains(s.fuse)
 	if err := errors.Join(stateErr, remainsErr); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (s *Service) madeInThisBoot(target record.Target) bool {
 }
 
 // isGone reports whether it is certain that nothing is left of a client's mapping.
-func isGone(client record.Client, attachments []*attachment, remains datapath.Remains) bool {
+func isGone(client record.Client, attachments []*attachment, remains discover.Remains) bool {
 	if slices.Contains(remains.KernelClients, client.Address) {
 		return false
 	}

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
-	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/discover"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
@@ -12,18 +12,18 @@ func TestIsGone(t *testing.T) {
 	const ours, theirs = "10.0.0.2:0/1", "10.0.0.2:0/2"
 	named, nameless := record.Client{Address: ours, Mapping: "a"}, record.Client{Address: ours}
 	other := attachment{Mapping: "b", Address: theirs}
-	a, b := datapath.Remains{Names: []string{"a"}}, datapath.Remains{Names: []string{"b"}}
+	a, b := discover.Remains{Names: []string{"a"}}, discover.Remains{Names: []string{"b"}}
 	for name, c := range map[string]struct {
 		client  record.Client
 		state   attachment
-		remains datapath.Remains
+		remains discover.Remains
 		gone    bool
 	}{
 		"only another mapping":           {client: named, remains: b, gone: true},
 		"its address in the state":       {client: named, state: attachment{Address: ours}},
 		"its name in the state":          {client: named, state: attachment{Mapping: "a"}},
 		"its mapper, with no state":      {client: named, remains: a},
-		"its kernel client":              {client: named, remains: datapath.Remains{KernelClients: []entity.Address{ours}}},
+		"its kernel client":              {client: named, remains: discover.Remains{KernelClients: []entity.Address{ours}}},
 		"no name, and nothing left":      {client: nameless, gone: true},
 		"no name, a known mapping":       {client: nameless, state: other, remains: b, gone: true},
 		"no name, an unknown mapping":    {client: nameless, remains: b},

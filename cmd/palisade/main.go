@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 )
 
 // version is set by the linker.
@@ -48,10 +48,10 @@ func rootCommand() *cobra.Command {
 
 func mapperCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:    datapath.Command + " DIR",
+		Use:    fuse.Command + " DIR",
 		Short:  "Serve one volume of the fuse data path; the node plugin starts this",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return datapath.Serve(args[0], os.Stdin, os.Stdout) },
+		RunE:   func(_ *cobra.Command, args []string) error { return fuse.Serve(args[0], os.Stdin, os.Stdout) },
 	}
 }

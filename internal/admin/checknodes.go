@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/fuse"
+	"github.com/palisade-csi/palisade/internal/datapath/krbd"
 	"github.com/palisade-csi/palisade/internal/host/exec"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -69,7 +70,7 @@ func checkMapper(_ context.Context, d *Doctor) error {
 	if !d.ThisNode {
 		return nil
 	}
-	switch krbdErr, fuseErr := (datapath.KRBD{}).Probe(), (datapath.FUSE{}).Probe(); {
+	switch krbdErr, fuseErr := (krbd.Mapper{}).Probe(), (fuse.Mapper{}).Probe(); {
 	case krbdErr == nil:
 		d.Report(OK, "this machine can use krbd", "")
 	case fuseErr == nil:

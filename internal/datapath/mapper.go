@@ -1,6 +1,6 @@
-// Package datapath has the two data paths that turn an image into a block
-// device: the kernel's krbd, and a FUSE process under a loop device. Both give
-// each mapping a Ceph client of its own, so that a fence hits nothing else.
+// Package datapath holds what the data paths share. A data path turns an image into a block device: package krbd
+// through the kernel, and package fuse through a FUSE process under a loop device. Both give each mapping a Ceph
+// client of its own, so that a fence hits nothing else.
 package datapath
 
 import (
@@ -34,12 +34,15 @@ type Request struct {
 	defaults []string
 }
 
+// Register records the address of a new Ceph client.
+type Register = func(entity.Address) error
+
 // Mapper is a data path. A mapping is known by a name that the caller makes up
 // beforehand, so that it is found again after a crash at any point.
 type Mapper interface {
 	// Map calls register with the new client's address, and does no I/O unless that
 	// succeeds. After an error the caller must still call Unmap.
-	Map(name string, request Request, register func(entity.Address) error) (blockdev.Device, error)
+	Map(name string, request Request, register Register) (blockdev.Device, error)
 	// Check returns why the mapping is known not to work, or nil. It does no I/O.
 	Check(name string, device blockdev.Device) error
 	// Refresh has the device take on the image's size.
@@ -52,6 +55,7 @@ type Mapper interface {
 }
 
 // NewName returns a name for a mapping.
-func NewName() string { return namePrefix + volume.NewToken() }
+func NewName() string { return NamePrefix + volume.NewToken() }
 
-const namePrefix = "palisade-"
+// NamePrefix begins the name of every mapping.
+const NamePrefix = "palisade-"

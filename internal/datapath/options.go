@@ -44,9 +44,9 @@ func (r *Request) AddDefaults(defaults rbd.MapDefaults) error {
 
 const leftOut = "leaving out one of Ceph's rbd_default_map_options"
 
-// withoutUnknownDefaults returns the map options, less the defaults that the kernel would fail the map for.
+// WithoutUnknownDefaults returns the map options, less the defaults that the kernel would fail the map for.
 // It keeps ms_mode, which is never given up.
-func (r Request) withoutUnknownDefaults(kernelTakes func(option string) bool) []string {
+func (r Request) WithoutUnknownDefaults(kernelTakes func(option string) bool) []string {
 	return slices.DeleteFunc(slices.Clone(r.Options.MapOptions), func(option string) bool {
 		if !slices.Contains(r.defaults, option) || strings.HasPrefix(option, "ms_mode=") || kernelTakes(option) {
 			return false
@@ -62,9 +62,9 @@ func (r Request) WantsEncryption() bool {
 	return strings.HasSuffix(mode, "secure")
 }
 
-// checkMsgr2 refuses a request for msgr2 that the cluster cannot meet. To an OSD without it,
+// CheckMsgr2 refuses a request for msgr2 that the cluster cannot meet. To an OSD without it,
 // librbd would speak plain text, and krbd nothing at all.
-func (r Request) checkMsgr2() error {
+func (r Request) CheckMsgr2() error {
 	mode, _ := r.Options.MapOption("ms_mode")
 	asked := "the class's mapOptions or Ceph's settings ask for ms_mode=" + mode
 	switch {
@@ -78,14 +78,14 @@ func (r Request) checkMsgr2() error {
 	return nil
 }
 
-// librbdLogin returns the login of a mapper. Librados speaks plain msgr1 to a monitor that is given
+// LibrbdLogin returns the login of a mapper. Librados speaks plain msgr1 to a monitor that is given
 // with port 6789, whatever its settings, so one that must encrypt gets the monitors' msgr2 addresses.
-func (r Request) librbdLogin() (ceph.Login, error) {
+func (r Request) LibrbdLogin() (ceph.Login, error) {
 	login := r.Login
 	if !r.WantsEncryption() {
 		return login, nil
 	}
-	if err := r.checkMsgr2(); err != nil {
+	if err := r.CheckMsgr2(); err != nil {
 		return login, err
 	}
 	login.Cluster.Monitors = nil

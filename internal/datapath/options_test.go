@@ -46,7 +46,7 @@ func TestOnlyDefaultsAreLeftOutForAnOldKernel(t *testing.T) {
 	if err := request.AddDefaults(rbd.MapDefaults{Options: "rxbounce,ms_mode=secure,notrim"}); err != nil {
 		t.Fatal(err)
 	}
-	got := request.withoutUnknownDefaults(func(option string) bool { return option == "notrim" })
+	got := request.WithoutUnknownDefaults(func(option string) bool { return option == "notrim" })
 	if want := []string{"ms_mode=secure", "notrim", "abort_on_full"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -58,12 +58,12 @@ func TestAMapperThatEncryptsNeverDialsMsgr1(t *testing.T) {
 		Monitors: ceph.Monitors{V1: []string{"10.0.0.1:6789"}, V2: []string{"10.0.0.1:3300"}},
 		Options:  volume.NodeOptions{MapOptions: []string{"ms_mode=secure"}},
 	}
-	login, err := request.librbdLogin()
+	login, err := request.LibrbdLogin()
 	if err != nil || !slices.Equal(login.Cluster.Monitors, []string{"v2:10.0.0.1:3300"}) {
 		t.Errorf("got the monitors %q, %v", login.Cluster.Monitors, err)
 	}
 	request.Monitors.V2 = nil
-	if _, err := request.librbdLogin(); !errors.Is(err, volume.ErrRefused) {
+	if _, err := request.LibrbdLogin(); !errors.Is(err, volume.ErrRefused) {
 		t.Errorf("with no msgr2 monitor: got %v, want a refusal", err)
 	}
 }

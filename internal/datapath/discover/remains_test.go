@@ -1,10 +1,12 @@
-package datapath
+package discover
 
 import (
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 )
 
 // The lab cannot hold a process in the middle of its exit, nor run every kernel, so these are files as /proc has them.
@@ -43,7 +45,7 @@ func TestRemains(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			remains, err := findRemains(root+"/proc", root+"/bus", FUSE{Dir: root + "/fuse"})
+			remains, err := findRemains(root+"/proc", root+"/bus", fuse.Mapper{Dir: root + "/fuse"})
 			if (err != nil) != c.doubt || slices.Contains(remains.Names, "palisade-1") != c.found {
 				t.Fatalf("got %+v and the error %v, want found = %t and doubt = %t", remains, err, c.found, c.doubt)
 			}

@@ -1,4 +1,4 @@
-package datapath
+package discover
 
 import (
 	"errors"
@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/datapath/fuse"
+	"github.com/palisade-csi/palisade/internal/datapath/krbd"
 )
 
 // Remains is all that is left of any mapping on this machine, whether or not the mapping still works.
@@ -26,22 +28,25 @@ type Remains struct {
 // The kernel keeps a thread "rbdN-tasks" for as long as device N has its client. Some releases cut the name short.
 var rbdThreadName = regexp.MustCompile(`^(?:kworker/R-)?rbd(\d+)(?:-[a-z]*)?$`)
 
-// FindRemains asks the kernel, so it also finds what the plugin has lost its notes of.
+// FindRemains asks the kernel, so it also finds what is missing from the state folder.
 // It fails if there is something that it cannot put a name to, as that could be any mapping.
-func (f FUSE) FindRemains() (Remains, error) {
-	return findRemains("/proc", rbdBus, f)
+func FindRemains(mappers fuse.Mapper) (Remains, error) {
+	return findRemains("/proc", krbd.Bus, mappers)
 }
 
-func findRemains(procDir, busDir string, f FUSE) (Remains, error) {
+func findRemains(procDir, busDir string, mappers fuse.Mapper) (Remains, error) {
 	remains := Remains{Names: Names()}
 	// Devices come before threads: one that is unmapped in between then still counts, by its address.
 	devices, err := remains.addKernelClients(busDir)
 	if err != nil {
 		return Remains{}, err
 	}
-	if err := errors.Join(remains.addProcesses(procDir, devices), remains.addLockHolders(f)); err != nil {
+	processErr := remains.addProcesses(procDir, devices)
+	running, lockErr := mappers.Running()
+	if err := errors.Join(processErr, lockErr); err != nil {
 		return Remains{}, err
 	}
+	remains.Names = append(remains.Names, running...)
 	return remains, nil
 }
 
@@ -60,7 +65,8 @@ func (r *Remains) addKernelClients(busDir string) (numbers []string, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		r.KernelClients, numbers = append(r.KernelClients, address), append(numbers, entry.Name())
+		r.KernelClients = append(r.KernelClients, address)
+		numbers = append(numbers, entry.Name())
 	}
 	return numbers, nil
 }
@@ -81,11 +87,12 @@ func (r *Remains) addProcesses(procDir string, devices []string) error {
 		if thread := rbdThreadName.FindStringSubmatch(comm); thread != nil {
 			i := slices.Index(devices, thread[1])
 			if i < 0 {
-				return fmt.Errorf("krbd device %s is being mapped, or was unmapped and still has its client", thread[1])
+				return fmt.Errorf(
+					"krbd device %s is being mapped, or was unmapped and still has its client", thread[1])
 			}
 			devices = slices.Delete(devices, i, i+1) // two names may be cut to the same number
 		}
-		if comm == processName || comm == "exe" { // the name that a mapper starts with
+		if comm == fuse.ProcessName || comm == "exe" { // the name that a mapper starts with
 			err = r.addMapper(dir, comm)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH) {
@@ -100,35 +107,18 @@ func (r *Remains) addMapper(dir, comm string) error {
 	if err != nil {
 		return err
 	}
-	if args := strings.Split(string(line), "\x00"); len(args) > 2 && args[1] == Command {
-		r.Names = append(r.Names, fuseDir(args[2]).name())
+	if args := strings.Split(string(line), "\x00"); len(args) > 2 && args[1] == fuse.Command {
+		r.Names = append(r.Names, filepath.Base(args[2]))
 		return nil
 	}
-	if comm != processName {
+	if comm != fuse.ProcessName {
 		return nil
 	}
 	// A process that is exiting has no command line, and keeps its sockets until its last thread has ended.
 	status, err := os.ReadFile(filepath.Join(dir, "status"))
-	if err != nil || strings.Contains(string(status), "\nState:\tZ") && strings.Contains(string(status), "\nThreads:\t1\n") {
+	isZombie := strings.Contains(string(status), "\nState:\tZ")
+	if err != nil || isZombie && strings.Contains(string(status), "\nThreads:\t1\n") {
 		return err
 	}
 	return fmt.Errorf("mapper %s has not finished exiting", filepath.Base(dir))
-}
-
-// addLockHolders finds the mappers of this state folder, also those in another PID namespace.
-func (r *Remains) addLockHolders(f FUSE) error {
-	entries, err := os.ReadDir(f.Dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	for _, entry := range entries {
-		alive, _, err := f.dir(entry.Name()).owner()
-		if err != nil {
-			return err
-		}
-		if alive {
-			r.Names = append(r.Names, entry.Name())
-		}
-	}
-	return nil
 }

@@ -1,11 +1,11 @@
-package datapath
+package fuse
 
 import (
 	"bytes"
 	"encoding/binary"
 	"unsafe"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 )
@@ -23,21 +23,26 @@ type transfer struct {
 }
 
 func parseTransfer(request []byte) transfer {
-	if view[fuse.InHeader](request).Opcode == opRead {
-		in := view[fuse.ReadIn](request)
+	if view[gofuse.InHeader](request).Opcode == opRead {
+		in := view[gofuse.ReadIn](request)
 		return transfer{id: in.Unique, offset: in.Offset, size: int(in.Size)}
 	}
-	in := view[fuse.WriteIn](request)
+	in := view[gofuse.WriteIn](request)
 	return transfer{id: in.Unique, offset: in.Offset, size: int(in.Size), data: request[unsafe.Sizeof(*in):]}
 }
 
 func (t transfer) isWrite() bool { return t.data != nil }
 
-// accept never waits, or a pause could not be ended.
-func (l *fuseLoop) accept(next transfer) {
+// continues reports whether t goes on where first ends.
+func (t transfer) continues(first transfer) bool {
+	return first.size > 0 && first.isWrite() == t.isWrite() && first.offset+uint64(first.size) == t.offset
+}
+
+// accept never waits: the request that ends a pause comes through this loop too.
+func (l *loop) accept(next transfer) {
 	if flow := &l.file.flow; !flow.free() {
 		next.data = bytes.Clone(next.data)
-		l.aside.Go(func() {
+		l.offLoop.Go(func() {
 			if next.isWrite() {
 				flow.admitWrite(next.size)
 			} else {
@@ -47,20 +52,24 @@ func (l *fuseLoop) accept(next transfer) {
 		})
 		return
 	}
-	if first := l.held; first.size > 0 && first.isWrite() == next.isWrite() && first.offset+uint64(first.size) == next.offset {
-		if l.held = (transfer{}); l.start(first, next) {
+	if first := l.held; next.continues(first) {
+		l.held = transfer{}
+		started := l.start(first, next)
+		if started {
 			l.seconds[first.id] = transfer{id: next.id, size: next.size}
 		}
 		return
 	}
-	if l.startHeld(); next.size >= halfSize && next.size < maxTransfer {
-		l.held, l.buffer, l.spare = next, l.spare, l.buffer
-	} else {
+	l.startHeld()
+	if next.size < halfSize || next.size >= maxTransfer {
 		l.start(next, transfer{})
+		return
 	}
+	l.held = next
+	l.buffer, l.spare = l.spare, l.buffer
 }
 
-func (l *fuseLoop) startHeld() {
+func (l *loop) startHeld() {
 	if l.held.size > 0 {
 		l.start(l.held, transfer{})
 		l.held = transfer{}
@@ -68,23 +77,24 @@ func (l *fuseLoop) startHeld() {
 }
 
 // start sends a transfer to Ceph, as one with the second if that is set. If it cannot, it fails them.
-func (l *fuseLoop) start(first, second transfer) (started bool) {
+func (l *loop) start(first, second transfer) (started bool) {
 	status := l.file.do("read or write", func() error {
 		if first.isWrite() {
 			return l.queue.Write(first.id, first.offset, first.data, second.data)
 		}
 		return l.queue.Read(first.id, first.offset, first.size+second.size)
 	})
-	if status != fuse.OK {
-		if l.reply(first.id, status, nil); second.size > 0 {
+	if status != gofuse.OK {
+		l.reply(first.id, status, nil)
+		if second.size > 0 {
 			l.reply(second.id, status, nil)
 		}
 	}
-	return status == fuse.OK
+	return status == gofuse.OK
 }
 
-func (l *fuseLoop) finish(ended rbd.Transfer) {
-	status := fuse.OK
+func (l *loop) finish(ended rbd.Transfer) {
+	status := gofuse.OK
 	if ended.Err != nil {
 		status = l.file.failed("read or write", ended.Err)
 	}
@@ -92,13 +102,14 @@ func (l *fuseLoop) finish(ended rbd.Transfer) {
 	firstSize := ended.Length - second.size
 	cut := min(firstSize, len(ended.Data))
 	answer := func(id uint64, size int, payload []byte) {
-		if ended.Write && status == fuse.OK {
-			payload = make([]byte, unsafe.Sizeof(fuse.WriteOut{}))
+		if ended.Write && status == gofuse.OK {
+			payload = make([]byte, unsafe.Sizeof(gofuse.WriteOut{}))
 			binary.NativeEndian.PutUint32(payload, uint32(size))
 		}
 		l.reply(id, status, payload)
 	}
-	if answer(ended.Tag, firstSize, ended.Data[:cut]); paired {
+	answer(ended.Tag, firstSize, ended.Data[:cut])
+	if paired {
 		delete(l.seconds, ended.Tag)
 		answer(second.id, second.size, ended.Data[cut:])
 	}

@@ -1,4 +1,4 @@
-package datapath
+package fuse
 
 import (
 	"encoding/json"
@@ -9,9 +9,10 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
+	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -19,21 +20,21 @@ import (
 func Serve(dir string, orders io.Reader, reports io.Writer) error {
 	// Only an unmount ends it: a signal meant for the plugin must not take the volume from its pod.
 	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
-	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(ProcessName), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // needs CAP_SYS_RESOURCE
-	file := &imageFile{RawFileSystem: fuse.NewDefaultRawFileSystem(), dir: fuseDir(dir)}
-	loop, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
+	file := &imageFile{RawFileSystem: gofuse.NewDefaultRawFileSystem(), dir: mappingDir(dir)}
+	requests, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
 	if err == nil {
 		// If the plugin has died meanwhile, its successor unmounts the file.
 		_ = json.NewEncoder(reports).Encode(report{})
-		if err := loop.serve(); err != nil {
+		if err := requests.serve(); err != nil {
 			return err
 		}
 	} else {
 		_ = json.NewEncoder(reports).Encode(report{Kind: volume.KindOf(err), Error: err.Error()})
 	}
 	if file.fenced.Load() {
-		return ErrFenced
+		return datapath.ErrFenced
 	}
 	if file.disk != nil {
 		if err := file.disk.Close(); err != nil {
@@ -43,13 +44,13 @@ func Serve(dir string, orders io.Reader, reports io.Writer) error {
 	return file.dir.mark(cleanMark)
 }
 
-func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuseLoop, error) {
-	var request Request
+func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*loop, error) {
+	var request datapath.Request
 	if err := errors.Join(f.dir.lock(), orders.Decode(&request)); err != nil {
 		return nil, fmt.Errorf("the mapper could not start: %w", err)
 	}
 	_, f.noTrim = request.Options.MapOption("notrim")
-	login, err := request.librbdLogin()
+	login, err := request.LibrbdLogin()
 	if err != nil {
 		return nil, err
 	}
@@ -58,12 +59,18 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*fuseLoop
 		return nil, err
 	}
 	var registered bool
-	if err := errors.Join(reports.Encode(report{Address: disk.Address()}), orders.Decode(&registered)); err != nil || !registered {
+	sendErr := reports.Encode(report{Address: disk.Address()})
+	receiveErr := orders.Decode(&registered)
+	if sendErr != nil || receiveErr != nil || !registered {
 		return nil, errors.New("the mapper's client was not registered")
 	}
 	f.disk = disk
 	if err := disk.Open(request.Volume, request.ReadOnly); err != nil {
 		return nil, err
 	}
-	return mountLoop(f, request.Pool+"/"+request.Image)
+	requests, err := mountLoop(f, request.Pool+"/"+request.Image)
+	if err != nil {
+		return nil, fmt.Errorf("mount the image's file: %w", err)
+	}
+	return requests, nil
 }

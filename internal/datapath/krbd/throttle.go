@@ -1,4 +1,4 @@
-package datapath
+package krbd
 
 import (
 	"errors"
@@ -17,8 +17,8 @@ const ownCgroups = "/sys/fs/cgroup"
 
 // Limit has the kernel throttle the device. The root cgroup takes no limit, so each cgroup right
 // below it gets one. All pods are under one of those. The limits go with the device.
-func (k KRBD) Limit(_ string, device blockdev.Device, limits volume.Limits) error {
-	files, err := k.limitFiles()
+func (m Mapper) Limit(_ string, device blockdev.Device, limits volume.Limits) error {
+	files, err := m.limitFiles()
 	if err != nil {
 		if limits == (volume.Limits{}) {
 			return nil
@@ -32,15 +32,16 @@ func (k KRBD) Limit(_ string, device blockdev.Device, limits volume.Limits) erro
 	line := fmt.Sprintf("%s riops=%s wiops=%s rbps=%s wbps=%s", number,
 		orMax(limits.ReadIOPS), orMax(limits.WriteIOPS), orMax(limits.ReadBPS), orMax(limits.WriteBPS))
 	for _, file := range files {
-		if err := writeAttribute(file, line); err != nil && !errors.Is(err, os.ErrNotExist) { // a cgroup may end at any time
+		err := writeAttribute(file, line)
+		if err != nil && !errors.Is(err, os.ErrNotExist) { // a cgroup may be removed at any time
 			return volume.ErrRefused.Errorf("krbd cannot enforce I/O limits here: write %s: %w", file, err)
 		}
 	}
 	return nil
 }
 
-func (k KRBD) limitFiles() ([]string, error) {
-	root := k.HostCgroups
+func (m Mapper) limitFiles() ([]string, error) {
+	root := m.HostCgroups
 	if root == "" {
 		root = ownCgroups
 		// Every cgroup but the root has this file.

@@ -1,4 +1,4 @@
-package datapath
+package fuse
 
 import (
 	"context"
@@ -16,7 +16,7 @@ const PauseLimit = 15 * time.Second
 
 // flow is what a mapper's requests wait for: its limits, and the end of a pause.
 type flow struct {
-	reads, writes, readBytes, writeBytes pace
+	reads, writes, readBytes, writeBytes throttle
 	limited                              atomic.Bool
 	pause                                atomic.Pointer[pause]
 }
@@ -47,28 +47,28 @@ func (f *flow) admitWrite(bytes int) {
 	}
 }
 
-// pace lets through so much in a second, with bursts of a tenth of that.
-type pace struct {
+// throttle lets through so much in a second, with bursts of a tenth of that.
+type throttle struct {
 	limiter atomic.Pointer[rate.Limiter]
 	// turn has requests wait one at a time and in short steps, so that a new limit holds for those that wait too.
 	turn sync.Mutex
 }
 
-func (p *pace) set(perSecond uint64) {
+func (t *throttle) set(perSecond uint64) {
 	if perSecond == 0 {
-		p.limiter.Store(nil)
+		t.limiter.Store(nil)
 		return
 	}
-	p.limiter.Store(rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/10))))
+	t.limiter.Store(rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/10))))
 }
 
-func (p *pace) take(amount int) {
-	if p.limiter.Load() == nil {
+func (t *throttle) take(amount int) {
+	if t.limiter.Load() == nil {
 		return
 	}
-	p.turn.Lock()
-	defer p.turn.Unlock()
-	for limiter := p.limiter.Load(); limiter != nil && amount > 0; limiter = p.limiter.Load() {
+	t.turn.Lock()
+	defer t.turn.Unlock()
+	for limiter := t.limiter.Load(); limiter != nil && amount > 0; limiter = t.limiter.Load() {
 		step := min(amount, limiter.Burst())
 		_ = limiter.WaitN(context.Background(), step) // fails only above the burst
 		amount -= step
