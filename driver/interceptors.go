@@ -35,7 +35,7 @@ func logCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc
 	case err != nil:
 		failure := status.Convert(err)
 		slog.LogAttrs(ctx, slog.LevelWarn, "call failed", append(attributes, slog.String("code", failure.Code().String()), slog.String("error", failure.Message()))...)
-	case onlyLooks(method):
+	case isReadOnly(method):
 		slog.LogAttrs(ctx, slog.LevelDebug, "call done", attributes...)
 	default:
 		slog.LogAttrs(ctx, slog.LevelInfo, "call done", attributes...)
@@ -74,8 +74,8 @@ func mapErrors(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.
 	return response, nil
 }
 
-// answerInTime ends a call a little before its deadline, so that the caller gets a cause and not DEADLINE_EXCEEDED.
-func answerInTime(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+// shortenDeadline ends a call a little before its deadline, so that the caller gets a cause and not DEADLINE_EXCEEDED.
+func shortenDeadline(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	timeout := defaultTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = time.Until(deadline)
@@ -86,7 +86,7 @@ func answerInTime(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next gr
 	return next(ctx, req)
 }
 
-func survivePanic(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (response any, err error) {
+func recoverPanic(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (response any, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
@@ -118,13 +118,13 @@ func (s Server) noteIdle() grpc.UnaryServerInterceptor {
 		}
 	})
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-		if !onlyLooks(path.Base(info.FullMethod)) {
+		if !isReadOnly(path.Base(info.FullMethod)) {
 			defer timer.Reset(idleAfter)
 		}
 		return next(ctx, req)
 	}
 }
 
-func onlyLooks(method string) bool {
+func isReadOnly(method string) bool {
 	return method == "Probe" || strings.Contains(method, "Get") || strings.Contains(method, "List")
 }

@@ -21,8 +21,8 @@ const (
 	// The pause after a refusal doubles from firstRetry to lastRetry.
 	firstRetry = time.Second
 	lastRetry  = 30 * time.Second
-	// verdictPatience is longer than the 2 minutes that a kubelet may take between its question and its verdict.
-	verdictPatience = 3 * time.Minute
+	// statusTimeout is longer than the 2 minutes that a kubelet may take between its question and its verdict.
+	statusTimeout = 3 * time.Minute
 )
 
 // registrar does the work of the node-driver-registrar sidecar. The kubelet watches a folder for sockets, and asks
@@ -56,7 +56,7 @@ func (s Server) register(ctx context.Context, csiSocket string) (r *registrar, s
 		r.mounts = &kubelet.Mounts{}
 	}
 	registration.RegisterRegistrationServer(r.server, r)
-	if err := r.announce(ctx); err != nil {
+	if err := r.recreateSocket(ctx); err != nil {
 		return nil, nil, fmt.Errorf("register with the kubelet in --registration-dir: %w", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -69,8 +69,8 @@ func (s Server) register(ctx context.Context, csiSocket string) (r *registrar, s
 	}, nil
 }
 
-// announce makes the socket anew, which the kubelet takes for a new plugin.
-func (r *registrar) announce(ctx context.Context) error {
+// recreateSocket makes the socket anew, which the kubelet takes for a new plugin.
+func (r *registrar) recreateSocket(ctx context.Context) error {
 	r.retryAt = time.Now().Add(lastRetry)
 	if r.listener != nil {
 		_ = r.listener.Close() // this removes the socket, unless somebody else has
@@ -106,7 +106,7 @@ func (r *registrar) retryIfDue(ctx context.Context) {
 		return
 	}
 	slog.Warn("asking the kubelet again to register the plugin", "because", r.problem)
-	if err := r.announce(ctx); err != nil {
+	if err := r.recreateSocket(ctx); err != nil {
 		r.problem = fmt.Errorf("register with the kubelet in --registration-dir: %w", err)
 	}
 }
@@ -120,7 +120,7 @@ func (r *registrar) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*
 	if r.pause == firstRetry { // otherwise the last refusal says more
 		r.problem = errors.New("the kubelet has found the plugin, and has not finished registering it")
 	}
-	r.retryAt = time.Now().Add(verdictPatience)
+	r.retryAt = time.Now().Add(statusTimeout)
 	return &registration.PluginInfo{
 		Type: registration.CSIPlugin, Name: r.driver, Endpoint: r.csiSocket, SupportedVersions: []string{"1.0.0"},
 	}, nil
@@ -129,14 +129,14 @@ func (r *registrar) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*
 func (r *registrar) NotifyRegistrationStatus(
 	_ context.Context, status *registration.RegistrationStatus,
 ) (*registration.RegistrationStatusResponse, error) {
-	r.noteVerdict(status)
+	r.noteStatus(status)
 	if err := r.ready(); err != nil {
 		slog.Error("the plugin is not ready", "error", err)
 	}
 	return &registration.RegistrationStatusResponse{}, nil
 }
 
-func (r *registrar) noteVerdict(status *registration.RegistrationStatus) {
+func (r *registrar) noteStatus(status *registration.RegistrationStatus) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if status.GetPluginRegistered() {

@@ -60,8 +60,8 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 		return errors.Join(err, listener.Close())
 	}
 	defer stop()
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(s.noteIdle(), logCall, mapErrors, answerInTime, survivePanic),
-		grpc.StreamInterceptor(asUnary(append(slices.Clone(s.Interceptors), logCall, mapErrors, survivePanic))))
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(s.noteIdle(), logCall, mapErrors, shortenDeadline, recoverPanic),
+		grpc.StreamInterceptor(asUnary(append(slices.Clone(s.Interceptors), logCall, mapErrors, recoverPanic))))
 	csi.RegisterIdentityServer(server, identity{server: s})
 	if s.Controller != nil {
 		csi.RegisterControllerServer(server, s.Controller)

@@ -37,14 +37,14 @@ func (f *serverFlags) joinKubernetes(ctx context.Context) (*kube.Client, error) 
 	}
 	if f.instance == "" {
 		var id string
-		id, err = untilAnswered(ctx, client.ClusterID)
+		id, err = retryAPI(ctx, client.ClusterID)
 		f.instance = id[:min(len(id), instanceLength)]
 	}
 	return client, err
 }
 
-// untilAnswered outwaits an API server that is down, as after a power cut, rather than crash and be backed off.
-func untilAnswered[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
+// retryAPI outwaits an API server that is down, as after a power cut, rather than crash and be backed off.
+func retryAPI[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, apiTimeout)
 		answer, err := ask(attempt)
@@ -59,7 +59,7 @@ func untilAnswered[T any](ctx context.Context, ask func(context.Context) (T, err
 
 // newController returns the controller service, with failover and Events around it where there is a client.
 func (f *controllerFlags) newController(
-	ctx context.Context, config controller.Config, client *kube.Client, count func(failover.Outcome), standDown func(),
+	ctx context.Context, config controller.Config, client *kube.Client, count func(failover.Outcome), stepDown func(),
 ) *controller.Service {
 	if client == nil {
 		return controller.New(config)
@@ -67,13 +67,13 @@ func (f *controllerFlags) newController(
 	watcher := failover.New(failover.Config{
 		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, After: f.failoverAfter,
 		Cluster: failover.Watch(ctx, client, f.driverName, slog.Default()), Log: slog.Default(), Count: count,
-		Pod: f.pod, StandDown: standDown,
+		Pod: f.pod, StepDown: stepDown,
 	})
 	config.Observers = append(config.Observers, func(event fencing.Event) {
-		go watcher.Announce(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))
+		go watcher.RecordOnImage(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))
 	})
 	config.OnWarning = func(warning controller.Warning) {
-		go watcher.AnnounceOnClaim(warning.Handle, kube.Event{
+		go watcher.RecordOnPVC(warning.Handle, kube.Event{
 			About:   kube.Requester(warning.Name, warning.Parameters),
 			Warning: true, Reason: "ParameterIgnored", Message: warning.Message,
 		})
@@ -111,7 +111,7 @@ func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(fencing.Event), erro
 	if client == nil || err != nil {
 		return nil, err
 	}
-	node, err := untilAnswered(ctx, func(ctx context.Context) (*corev1.Node, error) { return client.Nodes.Get(ctx, f.name) })
+	node, err := retryAPI(ctx, func(ctx context.Context) (*corev1.Node, error) { return client.Nodes.Get(ctx, f.name) })
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(fencing.Event), erro
 
 	// The pod is not named here. It has the kubelet's own Event, with the same message.
 	recorder := kube.NewRecorder(ctx, client, f.driverName, slog.Default())
-	announce := func(happened fencing.Event) {
+	record := func(happened fencing.Event) {
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
 		event := f.eventOf(happened)
@@ -134,7 +134,7 @@ func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(fencing.Event), erro
 		}
 		recorder.Record(event)
 	}
-	return []func(fencing.Event){func(event fencing.Event) { go announce(event) }}, nil
+	return []func(fencing.Event){func(event fencing.Event) { go record(event) }}, nil
 }
 
 func preUninstallCommand() *cobra.Command {

@@ -102,7 +102,7 @@ func (o *NodeOptions) setMapOptions(name, value string) error {
 	if err != nil {
 		return err
 	}
-	options, warning := withoutIdleOptions(options)
+	options, warning := withoutNoopOptions(options)
 	o.MapOptions = options
 	return cmp.Or(CheckMapOptions(options), warning)
 }
@@ -112,7 +112,7 @@ func (o *NodeOptions) setUnmapOptions(name, value string) error {
 	if err != nil {
 		return err
 	}
-	options, warning := withoutIdleOptions(options)
+	options, warning := withoutNoopOptions(options)
 	for _, option := range options {
 		if option != "force" {
 			return unknown(name+" entry", option, []string{"force"})
@@ -122,14 +122,14 @@ func (o *NodeOptions) setUnmapOptions(name, value string) error {
 	return warning
 }
 
-// idleOptions steer the rbd program, which Palisade does not run, or only restate a default.
-var idleOptions = []string{"udev", "noudev", "rw", "nocephx_require_signatures"}
+// noopOptions steer the rbd program, which Palisade does not run, or only restate a default.
+var noopOptions = []string{"udev", "noudev", "rw", "nocephx_require_signatures"}
 
-// withoutIdleOptions drops the idleOptions. If there were any, it also returns the warning for a setter to return.
-func withoutIdleOptions(options []string) (kept []string, warning error) {
+// withoutNoopOptions drops the noopOptions. If there were any, it also returns the warning for a setter to return.
+func withoutNoopOptions(options []string) (kept []string, warning error) {
 	var dropped []string
 	for _, option := range options {
-		if !slices.Contains(idleOptions, option) {
+		if !slices.Contains(noopOptions, option) {
 			kept = append(kept, option)
 		} else if !slices.Contains(dropped, option) {
 			dropped = append(dropped, option)

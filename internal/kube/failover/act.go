@@ -15,23 +15,23 @@ import (
 // disruptionReason is that of the DisruptionTarget condition on the pods that Palisade ends.
 const disruptionReason = "DeletionByPalisade"
 
-// rescue taints the node first, so that no replacement is scheduled onto it, and then starts a job for each move.
-func (c *Controller) rescue(ctx context.Context, rescue Rescue) {
-	node := rescue.Node
+// failOverNode taints the node first, so that no replacement is scheduled onto it, and then starts a job for each move.
+func (c *Controller) failOverNode(ctx context.Context, failover NodeFailover) {
+	node := failover.Node
 	jobOf := func(move Move) job { return job{node.Name, move.Volumes[0].Handle} }
-	moves := slices.DeleteFunc(rescue.Moves, func(move Move) bool {
+	moves := slices.DeleteFunc(failover.Moves, func(move Move) bool {
 		_, running := c.busy.Load(jobOf(move))
 		return running
 	})
-	if len(moves) == 0 && rescue.Failure == "" {
+	if len(moves) == 0 && failover.Failure == "" {
 		return
 	}
 	c.run(ctx, job{node: node.Name}, func(attempt context.Context) error {
 		if unchanged, err := c.Cluster.Unchanged(attempt, node); !unchanged {
 			return err
 		}
-		if rescue.Failure != "" {
-			if err := c.taint(attempt, node.Node, rescue.Failure); err != nil {
+		if failover.Failure != "" {
+			if err := c.taint(attempt, node.Node, failover.Failure); err != nil {
 				return err
 			}
 		}

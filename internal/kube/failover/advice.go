@@ -23,14 +23,14 @@ func deleteCommand(pods ...*corev1.Pod) string {
 }
 
 // wayOut says how an operator frees the volumes that failover leaves on a failed node.
-func (x *index) wayOut(node Node, group Group, doubt string) string {
+func (x *index) wayOut(node Node, group Group, whyPaused string) string {
 	switch {
 	case !x.CephWorks:
 		return "see the controller's log, and mend Ceph or the link to it"
-	case doubt != "" || optedOut(node) || group.abandoned():
+	case whyPaused != "" || optedOut(node) || group.abandoned():
 		return fmt.Sprintf(`bring the node back or, once it is off, give it up with "kubectl taint node %s %s=nodeshutdown:NoExecute"`,
 			node.Name, corev1.TaintNodeOutOfService)
-	case slices.ContainsFunc(group.remaining(), func(pod *corev1.Pod) bool { return x.unfenced(pod) != "" }):
+	case slices.ContainsFunc(group.remaining(), func(pod *corev1.Pod) bool { return x.unfenceableVolume(pod) != "" }):
 		return fmt.Sprintf(`bring the node back or, only once it is off, free the volume with "%s --force"`, deleteCommand(group.remaining()...))
 	case slices.ContainsFunc(group.Pods, func(pod *corev1.Pod) bool { return x.comesBack(pod) != "" }):
 		return fmt.Sprintf(`bring the node back, or let the pod's template run on another and then "%s --force"`, deleteCommand(group.remaining()...))
@@ -40,7 +40,7 @@ func (x *index) wayOut(node Node, group Group, doubt string) string {
 
 // wayToRestart says how an operator restarts a pod on a healthy node.
 func (x *index) wayToRestart(pod *corev1.Pod) string {
-	if x.writesOthersDisk(pod) != "" {
+	if x.writesForeignDisk(pod) != "" {
 		return "scale its workload to zero, and back only once the pod is gone"
 	}
 	return fmt.Sprintf(`restart it with "%s"`, deleteCommand(pod))
@@ -58,7 +58,7 @@ func (x *index) explainWaits(held map[placement]string) []kube.Event {
 			for _, holder := range x.attachedTo[v.PV.Name] {
 				if message := x.explainWait(pod, v, holder, held); message != "" {
 					events = append(events, kube.Event{
-						About: slices.Concat(kube.Refer(pod), kube.Refer(v.Claim)), Warning: true, Reason: "VolumeHeld", Message: message,
+						About: slices.Concat(kube.Refer(pod), kube.Refer(v.PVC)), Warning: true, Reason: "VolumeHeld", Message: message,
 					})
 				}
 			}
@@ -95,12 +95,12 @@ func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held map[p
 func (x *index) adviseWaiter(holder Node, group Group) string {
 	v := group.Volumes[0]
 	staying := slices.DeleteFunc(slices.Clone(group.Pods), terminating)
-	release := fmt.Sprintf(`fence it with "palisade release %s/%s"`, v.Claim.Namespace, v.Claim.Name)
+	release := fmt.Sprintf(`fence it with "palisade release %s/%s"`, v.PVC.Namespace, v.PVC.Name)
 	switch {
 	case x.failure(holder, group, x.After) != "" || x.releaseNeedsHelp(holder, group):
 		return ""
 	case !x.Enabled && (!holder.healthy() || len(staying) == 0):
-		return "Failover is turned off: wait for that node to unmount the volume, or " + x.wayOut(holder, group, x.inability())
+		return "Failover is turned off: wait for that node to unmount the volume, or " + x.wayOut(holder, group, x.whyUnable())
 	case holder.looksDead():
 		return "That node is not ready or not answering: wait for it or for failover, or " + release
 	case !holder.healthy():

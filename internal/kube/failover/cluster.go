@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	probeInterval = 2 * time.Second
-	probeTimeout  = 4 * time.Second
+	apiProbeInterval = 2 * time.Second
+	apiProbeTimeout  = 4 * time.Second
 )
 
 // Cluster is what failover needs of Kubernetes. The calls that change it are those of kube.Client.
@@ -44,13 +44,13 @@ type watchedCluster struct {
 	log    *slog.Logger
 	probes kubeletProbes
 
-	nodes       *kube.Mirror[*corev1.Node]
-	leases      *kube.Mirror[*coordinationv1.Lease]
-	namespaces  *kube.Mirror[*corev1.Namespace]
-	pods        *kube.Mirror[*corev1.Pod]
-	claims      *kube.Mirror[*corev1.PersistentVolumeClaim]
-	volumes     *kube.Mirror[*corev1.PersistentVolume]
-	attachments *kube.Mirror[*storagev1.VolumeAttachment]
+	nodes       *kube.Cache[*corev1.Node]
+	leases      *kube.Cache[*coordinationv1.Lease]
+	namespaces  *kube.Cache[*corev1.Namespace]
+	pods        *kube.Cache[*corev1.Pod]
+	pvcs        *kube.Cache[*corev1.PersistentVolumeClaim]
+	volumes     *kube.Cache[*corev1.PersistentVolume]
+	attachments *kube.Cache[*storagev1.VolumeAttachment]
 	// apiWorks is probed, because a watch that has gone quiet looks the same as a cluster that has.
 	apiWorks atomic.Bool
 }
@@ -59,20 +59,20 @@ type watchedCluster struct {
 func Watch(ctx context.Context, client *kube.Client, driver string, log *slog.Logger) Cluster {
 	c := &watchedCluster{
 		Client: client, Recorder: kube.NewRecorder(ctx, client, driver, log), log: log, probes: kubeletProbes{},
-		nodes:       client.Nodes.Mirror(ctx, func(node *corev1.Node) { node.Status.Images = nil }),
-		leases:      client.Leases.In(corev1.NamespaceNodeLease).Mirror(ctx, nil),
-		namespaces:  client.Namespaces.Mirror(ctx, nil),
-		pods:        client.Pods.Mirror(ctx, trimPod),
-		claims:      client.Claims.Mirror(ctx, nil),
-		volumes:     client.Volumes.Mirror(ctx, nil),
-		attachments: client.Attachments.Mirror(ctx, nil),
+		nodes:       client.Nodes.Cache(ctx, func(node *corev1.Node) { node.Status.Images = nil }),
+		leases:      client.Leases.In(corev1.NamespaceNodeLease).Cache(ctx, nil),
+		namespaces:  client.Namespaces.Cache(ctx, nil),
+		pods:        client.Pods.Cache(ctx, trimPod),
+		pvcs:        client.Claims.Cache(ctx, nil),
+		volumes:     client.Volumes.Cache(ctx, nil),
+		attachments: client.Attachments.Cache(ctx, nil),
 	}
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		ctx, cancel := context.WithTimeout(ctx, apiProbeTimeout)
 		defer cancel()
 		_, err := client.Namespaces.Get(ctx, metav1.NamespaceSystem)
 		c.apiWorks.Store(err == nil)
-	}, probeInterval)
+	}, apiProbeInterval)
 	return c
 }
 
@@ -90,7 +90,7 @@ func trimPod(pod *corev1.Pod) {
 	full := pod.Spec
 	pod.Spec, pod.Status = corev1.PodSpec{NodeName: full.NodeName}, status
 	for _, source := range full.Volumes {
-		if claimName(pod, source) != "" || inlineDisk(source.VolumeSource) {
+		if pvcName(pod, source) != "" || inlineDisk(source.VolumeSource) {
 			pod.Spec.Volumes = append(pod.Spec.Volumes, source)
 			pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations = full.NodeSelector, full.Affinity, full.Tolerations
 		}
@@ -98,12 +98,12 @@ func trimPod(pod *corev1.Pod) {
 }
 
 func (c *watchedCluster) Objects() Objects {
-	filled := c.nodes.Filled() && c.leases.Filled() && c.namespaces.Filled() && c.pods.Filled() &&
-		c.claims.Filled() && c.volumes.Filled() && c.attachments.Filled()
+	synced := c.nodes.HasSynced() && c.leases.HasSynced() && c.namespaces.HasSynced() && c.pods.HasSynced() &&
+		c.pvcs.HasSynced() && c.volumes.HasSynced() && c.attachments.HasSynced()
 	return Objects{
-		APIWorks: filled && c.apiWorks.Load(),
-		AllNodes: c.nodes.All(), Leases: c.leases.All(), Namespaces: c.namespaces.All(),
-		Pods: c.pods.All(), Claims: c.claims.All(), Volumes: c.volumes.All(), Attachments: c.attachments.All(),
+		APIWorks: synced && c.apiWorks.Load(),
+		AllNodes: c.nodes.List(), Leases: c.leases.List(), Namespaces: c.namespaces.List(),
+		Pods: c.pods.List(), PVCs: c.pvcs.List(), Volumes: c.volumes.List(), Attachments: c.attachments.List(),
 	}
 }
 

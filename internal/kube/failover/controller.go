@@ -67,9 +67,9 @@ type Config struct {
 	Log     *slog.Logger
 	// Count hears of each outcome. It must not block.
 	Count func(Outcome)
-	// Pod, if set, is this replica's, as NAMESPACE/NAME. StandDown is then called when the process should end.
-	Pod       string
-	StandDown func()
+	// Pod, if set, is this replica's, as NAMESPACE/NAME. StepDown is then called when the process should end.
+	Pod      string
+	StepDown func()
 }
 
 // Controller watches the cluster and carries out what Decide says.
@@ -87,28 +87,28 @@ type Controller struct {
 	unhealthy map[string]bool
 }
 
-// New returns a controller that can Announce, and that acts once it is started.
+// New returns a controller that can record Events, and that acts once it is started.
 func New(config Config) *Controller { return &Controller{Config: config} }
 
 // Start has the controller decide and act until ctx ends.
 func (c *Controller) Start(ctx context.Context, storage Storage) {
 	c.storage = storage
-	c.observer = observer{holdings: newHoldings(storage, c.Log), deaths: map[string]deathCount{}}
-	go wait.UntilWithContext(ctx, c.step, decisionInterval)
+	c.observer = observer{holdings: newHoldingCache(storage, c.Log), deaths: map[string]deathCount{}}
+	go wait.UntilWithContext(ctx, c.reconcile, decisionInterval)
 	go wait.UntilWithContext(ctx, c.reportProblems, healthInterval)
 }
 
-func (c *Controller) step(ctx context.Context) {
+func (c *Controller) reconcile(ctx context.Context) {
 	o := c.observe(ctx)
-	if c.shouldStandDown(o) {
-		c.StandDown()
+	if c.shouldStepDown(o) {
+		c.StepDown()
 	}
 	plan := Decide(o)
 	for _, event := range plan.Events {
 		c.Cluster.Record(event)
 	}
-	for _, rescue := range plan.Rescues {
-		c.rescue(ctx, rescue)
+	for _, failover := range plan.Failovers {
+		c.failOverNode(ctx, failover)
 	}
 	for _, node := range plan.Restores {
 		c.run(ctx, job{node: node.Name}, func(ctx context.Context) error { return c.restore(ctx, node) })

@@ -236,7 +236,7 @@ func TestEvictionsBackOffAndAreCountedOnce(t *testing.T) {
 	})
 }
 
-func TestOnlyAReplicaThatAloneLostCephStandsDown(t *testing.T) {
+func TestOnlyAReplicaThatAloneLostCephStepsDown(t *testing.T) {
 	for _, other := range []string{"ready", "not ready", "dead", "dead, with no plugin"} {
 		simulate(t, 1, func(w *world) {
 			w.addPod("controller-0", "b")
@@ -253,8 +253,8 @@ func TestOnlyAReplicaThatAloneLostCephStandsDown(t *testing.T) {
 			}
 			s.do(func() { s.CephWorks = false })
 			s.after(19)
-			if stoodDown := slices.Contains(s.changesIn(20), "stand down"); stoodDown != (other == "ready") {
-				t.Errorf("the other replica is %s, and stood down = %t", other, stoodDown)
+			if steppedDown := slices.Contains(s.changesIn(20), "stand down"); steppedDown != (other == "ready") {
+				t.Errorf("the other replica is %s, and stood down = %t", other, steppedDown)
 			}
 		})
 	}

@@ -16,7 +16,7 @@ const restoreAfter = 10 * time.Second
 
 // Plan is what to do about an Observation.
 type Plan struct {
-	Rescues   []Rescue
+	Failovers []NodeFailover
 	Evictions []Eviction
 	Regrants  []Regrant
 	// Restores are the nodes whose taint is to be removed.
@@ -27,8 +27,8 @@ type Plan struct {
 	held map[placement]string
 }
 
-// Rescue is the work on one node: taint it, then fence and force-delete each group.
-type Rescue struct {
+// NodeFailover is the work on one node: taint it, then fence and force-delete each group.
+type NodeFailover struct {
 	Node Node
 	// Failure is why the node is to be tainted. It is empty if it is not.
 	Failure string
@@ -53,17 +53,17 @@ func Decide(o Observation) Plan {
 	}
 	x := newIndex(o)
 	for _, node := range o.Nodes {
-		rescue, groups := Rescue{Node: node}, x.groupsOn(node)
+		failover, groups := NodeFailover{Node: node}, x.groupsOn(node)
 		for _, group := range groups {
-			plan.decideGroup(x, &rescue, group)
+			plan.decideGroup(x, &failover, group)
 		}
 		tainted := kube.HasTaint(node.Node, TaintKey(o.Driver))
 		if tainted || optedOut(node) {
-			rescue.Failure = ""
+			failover.Failure = ""
 		}
-		if rescue.Failure != "" || len(rescue.Moves) > 0 {
-			plan.Rescues = append(plan.Rescues, rescue)
-		} else if tainted && x.inability() == "" && x.backAndClean(node, groups) {
+		if failover.Failure != "" || len(failover.Moves) > 0 {
+			plan.Failovers = append(plan.Failovers, failover)
+		} else if tainted && x.whyUnable() == "" && x.backAndClean(node, groups) {
 			plan.Restores = append(plan.Restores, node.Node)
 		}
 	}
@@ -71,50 +71,50 @@ func Decide(o Observation) Plan {
 	return plan
 }
 
-func (p *Plan) decideGroup(x *index, rescue *Rescue, group Group) {
-	node := rescue.Node
+func (p *Plan) decideGroup(x *index, failover *NodeFailover, group Group) {
+	node := failover.Node
 	if len(group.Pods) == 0 && x.attachment(node.Name, group.Volumes[0]) == nil && !node.leaseOverdue() {
 		return // It has been detached. A live kubelet goes on listing it until it can unmount it.
 	}
-	asked, complaints := x.patienceOf(node, group)
-	p.Events = append(p.Events, complaints...)
+	asked, warnings := x.annotatedTimeout(node, group)
+	p.Events = append(p.Events, warnings...)
 	failure, byDefault := x.failure(node, group, asked.after), x.failure(node, group, x.After)
 	switch {
 	case x.releaseNeedsHelp(node, group):
-		p.finishRelease(x, rescue, group, failure)
+		p.finishRelease(x, failover, group, failure)
 	case failure != "":
-		p.failOver(x, rescue, group, failure)
+		p.failOver(x, failover, group, failure)
 	case byDefault != "":
-		if x.doubt() == "" && !node.looksDead() {
+		if x.whyPaused() == "" && !node.looksDead() {
 			// Kubernetes sees nothing wrong with this node, and would put a pod that is deleted by hand back on it.
-			rescue.Failure = byDefault
+			failover.Failure = byDefault
 		}
-		p.hold(x, node, group, byDefault, cmp.Or(x.doubt(), asked.source), x.doubt())
+		p.hold(x, node, group, byDefault, cmp.Or(x.whyPaused(), asked.source), x.whyPaused())
 	case node.healthy():
 		p.regrant(x, node, group)
 		p.evictDead(x, node, group)
 	}
 }
 
-func (p *Plan) failOver(x *index, rescue *Rescue, group Group, failure string) {
-	node, doubt := rescue.Node, x.doubt()
-	if doubt == "" {
+func (p *Plan) failOver(x *index, failover *NodeFailover, group Group, failure string) {
+	node, whyPaused := failover.Node, x.whyPaused()
+	if whyPaused == "" {
 		// Even if the group stays: a pod that somebody deletes by hand must not come back to this node.
-		rescue.Failure = failure
+		failover.Failure = failure
 	}
 	var tolerated string
 	if stay := tolerationOf(group); stay.after > 0 && x.failure(node, group, stay.after) == "" {
 		tolerated = stay.source
 	}
-	if why := cmp.Or(doubt, x.objection(node, group), x.homeless(node, group), tolerated); why != "" {
-		p.hold(x, node, group, failure, why, doubt)
+	if why := cmp.Or(whyPaused, x.blocker(node, group), x.unschedulable(node, group), tolerated); why != "" {
+		p.hold(x, node, group, failure, why, whyPaused)
 		return
 	}
-	rescue.Moves = append(rescue.Moves, Move{Group: group, Reason: failure, Silent: node.silent()})
+	failover.Moves = append(failover.Moves, Move{Group: group, Reason: failure, Silent: node.silent()})
 }
 
-func (p *Plan) hold(x *index, node Node, group Group, failure, why, doubt string) {
-	why += ": " + x.wayOut(node, group, doubt)
+func (p *Plan) hold(x *index, node Node, group Group, failure, why, whyPaused string) {
+	why += ": " + x.wayOut(node, group, whyPaused)
 	state := fmt.Sprintf("has failed (%s)", failure)
 	if node.healthy() {
 		state = "does not give up a volume that was released"

@@ -83,14 +83,14 @@ func TestWhenOnlyTheKubeletHasFailed(t *testing.T) {
 	})
 }
 
-func TestALongerPatienceHoldsForEverySign(t *testing.T) {
-	signs := map[string]func(w *world, since int){
+func TestALongerTimeoutHoldsForEveryKindOfFailure(t *testing.T) {
+	failures := map[string]func(w *world, since int){
 		"dead":     func(w *world, since int) { w.killFor("a", since) },
 		"no Ceph":  (*world).cutFromCeph,
 		"Unknown":  func(w *world, since int) { w.ready("a", corev1.ConditionUnknown, since); w.silent("a", 50+since, 1) },
 		"NotReady": func(w *world, since int) { w.ready("a", corev1.ConditionFalse, since); w.deletePod(30, 60) },
 	}
-	for name, show := range signs {
+	for name, show := range failures {
 		check(t, []decision{
 			{name + " too soon", func(w *world) { w.After = 2 * time.Minute; show(w, 119) }, nil},
 			{name, func(w *world) { w.After = 2 * time.Minute; show(w, 120) }, moved},
@@ -102,16 +102,16 @@ func TestALongerPatienceHoldsForEverySign(t *testing.T) {
 
 func TestTheNearestAnnotationWins(t *testing.T) {
 	decisions := []decision{
-		{"pod", func(w *world) { waitFor(w.Pods[0], "4s"); waitFor(w.Claims[0], "1h") }, moved},
-		{"claim", func(w *world) { waitFor(w.Claims[0], "4s"); waitFor(w.Namespaces[0], "1h") }, moved},
+		{"pod", func(w *world) { waitFor(w.Pods[0], "4s"); waitFor(w.PVCs[0], "1h") }, moved},
+		{"claim", func(w *world) { waitFor(w.PVCs[0], "4s"); waitFor(w.Namespaces[0], "1h") }, moved},
 		{"namespace", func(w *world) { waitFor(w.Namespaces[0], "4s"); waitFor(w.node("a"), "1h") }, moved},
 		{"node", func(w *world) { waitFor(w.node("a"), "4s") }, moved},
-		{"also if it is longer", func(w *world) { waitFor(w.Claims[0], "10s"); waitFor(w.node("a"), "4s") }, nil},
+		{"also if it is longer", func(w *world) { waitFor(w.PVCs[0], "10s"); waitFor(w.node("a"), "4s") }, nil},
 		{"the longer of two claims", func(w *world) {
 			w.addVolume("logs", "a")
 			mount(w.Pods[0], "logs")
-			waitFor(w.Claims[0], "4s")
-			waitFor(w.Claims[1], "10s")
+			waitFor(w.PVCs[0], "4s")
+			waitFor(w.PVCs[1], "10s")
 		}, nil},
 		{"a pod that shares the volume", func(w *world) { waitFor(w.Pods[0], "4s"); w.addPod("backup", "a", "data") }, nil},
 		{"a pod that does not", func(w *world) { waitFor(w.Pods[0], "4s"); w.addVolume("x", "a"); w.addPod("web", "a", "x") }, moved},
@@ -196,7 +196,7 @@ func TestAPodOnADeadMappingIsEvicted(t *testing.T) {
 		{"again, too soon", func(w *world) { w.killMapper(3, 59) }, []string{"has died 3 times of late, so the eviction waits 1m0s"}},
 		{"again", func(w *world) { w.killMapper(3, 60) }, evicted},
 		{"for the hundredth time", func(w *world) { w.killMapper(100, 480) }, evicted},
-		{"opted out", func(w *world) { w.killMapper(1, 2); optOut(w.Claims[0]) }, []string{`restart it with "kubectl -n ns delete pod db"`}},
+		{"opted out", func(w *world) { w.killMapper(1, 2); optOut(w.PVCs[0]) }, []string{`restart it with "kubectl -n ns delete pod db"`}},
 		{"no controller", func(w *world) { w.killMapper(1, 2); w.Pods[0].OwnerReferences = nil }, []string{"no controller"}},
 		{"another driver's disk", func(w *world) {
 			w.killMapper(1, 2)
@@ -221,7 +221,7 @@ func TestAFailedNodeIsTaintedEvenIfItsPodsStay(t *testing.T) {
 		"node opted out": {func(w *world) { optOut(w.node("a")) }, false},
 		"a longer wait":  {func(w *world) { waitFor(w.node("a"), "1h") }, false},
 		"a longer wait, on a node that Kubernetes takes for well": {func(w *world) {
-			waitFor(w.Claims[0], "1h")
+			waitFor(w.PVCs[0], "1h")
 			w.node("a").Machine = Machine{Answers: true}
 			w.cutFromCeph(60)
 		}, true},
@@ -232,8 +232,8 @@ func TestAFailedNodeIsTaintedEvenIfItsPodsStay(t *testing.T) {
 		w := newWorld()
 		w.kill("a")
 		test.given(w)
-		if rescues := Decide(w.Observation).Rescues; (len(rescues) == 1 && rescues[0].Failure != "") != test.want {
-			t.Errorf("%s: got %d rescues, want tainted = %t", name, len(rescues), test.want)
+		if failovers := Decide(w.Observation).Failovers; (len(failovers) == 1 && failovers[0].Failure != "") != test.want {
+			t.Errorf("%s: got %d rescues, want tainted = %t", name, len(failovers), test.want)
 		}
 	}
 }
@@ -254,14 +254,14 @@ func TestDoubts(t *testing.T) {
 }
 
 func TestWhichPodsMove(t *testing.T) {
-	homeless := []string{"pod ns/db has no other node to run on"}
+	unschedulable := []string{"pod ns/db has no other node to run on"}
 	decisions := []decision{
 		{"no controller", func(w *world) { w.Pods[0].OwnerReferences = nil }, []string{
 			`pod ns/db has no controller that would replace it: bring the node back, or free the volume with "kubectl -n ns delete pod db --force"`,
 		}},
 		{"no controller, but deleted", func(w *world) { w.Pods[0].OwnerReferences, w.Pods[0].DeletionTimestamp = nil, &metav1.Time{} }, moved},
 		{"pod opted out", func(w *world) { optOut(w.Pods[0]) }, []string{"pod ns/db has opted out"}},
-		{"claim opted out", func(w *world) { optOut(w.Claims[0]) }, []string{"claim data has opted out"}},
+		{"claim opted out", func(w *world) { optOut(w.PVCs[0]) }, []string{"claim data has opted out"}},
 		{"node opted out", func(w *world) { optOut(w.node("a")) }, []string{"the node has opted out"}},
 		{"another driver's volume", func(w *world) {
 			w.addVolume("ebs", "").Spec.CSI.Driver = "other"
@@ -285,7 +285,7 @@ func TestWhichPodsMove(t *testing.T) {
 		}, []string{`single-node volume "disk"`}},
 		{"namespace opted out", func(w *world) { optOut(w.Namespaces[0]) }, []string{"namespace ns has opted out"}},
 		{"opted out, but force-deleted and kept by a finalizer", func(w *world) { optOut(w.Pods[0]); w.deletePod(0, 0) }, moved},
-		{"the others have no plugin", func(w *world) { w.silent("b", 1, 60); w.silent("c", 1, 60) }, homeless},
+		{"the others have no plugin", func(w *world) { w.silent("b", 1, 60); w.silent("c", 1, 60) }, unschedulable},
 		{"an unknown claim", func(w *world) { mount(w.Pods[0], "unseen") }, []string{`single-node volume "unseen"`}},
 		{"an inline disk", func(w *world) {
 			w.Pods[0].Spec.Volumes = append(w.Pods[0].Spec.Volumes,
@@ -312,23 +312,23 @@ func TestWhichPodsMove(t *testing.T) {
 			optOut(w.addPod("held", "a", "other"))
 		}, []string{moved[0], "keeps volume other"}},
 		{"a volume whose pod is gone", func(w *world) { w.Pods = nil }, []string{"move [] with data off a"}},
-		{"even if its claim opted out", func(w *world) { w.Pods = nil; optOut(w.Claims[0]) }, []string{"move [] with data off a"}},
+		{"even if its claim opted out", func(w *world) { w.Pods = nil; optOut(w.PVCs[0]) }, []string{"move [] with data off a"}},
 		{"but not if its node did", func(w *world) { w.Pods = nil; optOut(w.node("a")) }, []string{"kubectl taint node a"}},
-		{"a DaemonSet", func(w *world) { w.Pods[0].OwnerReferences[0].Kind = "DaemonSet" }, homeless},
-		{"a node selector", func(w *world) { w.Pods[0].Spec.NodeSelector = map[string]string{"host": "a"} }, homeless},
+		{"a DaemonSet", func(w *world) { w.Pods[0].OwnerReferences[0].Kind = "DaemonSet" }, unschedulable},
+		{"a node selector", func(w *world) { w.Pods[0].Spec.NodeSelector = map[string]string{"host": "a"} }, unschedulable},
 		{"a pinned volume", func(w *world) {
 			w.Volumes[0].Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
 				{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "host", Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}}},
 			}}}
-		}, homeless},
-		{"the others are cordoned", func(w *world) { w.node("b").Spec.Unschedulable, w.node("c").Spec.Unschedulable = true, true }, homeless},
-		{"the others are tainted", func(w *world) { w.taintOthers() }, homeless},
+		}, unschedulable},
+		{"the others are cordoned", func(w *world) { w.node("b").Spec.Unschedulable, w.node("c").Spec.Unschedulable = true, true }, unschedulable},
+		{"the others are tainted", func(w *world) { w.taintOthers() }, unschedulable},
 		{"but it tolerates that", func(w *world) {
 			w.taintOthers()
 			w.Pods[0].Spec.Tolerations = []corev1.Toleration{{Key: "gpu", Operator: corev1.TolerationOpExists}}
 		}, moved},
 		{"anti-affinity with a free node", func(w *world) { w.spreadDB(); w.addPod("db-1", "b") }, moved},
-		{"anti-affinity with none", func(w *world) { w.spreadDB(); w.addPod("db-1", "b"); w.addPod("db-2", "c") }, homeless},
+		{"anti-affinity with none", func(w *world) { w.spreadDB(); w.addPod("db-1", "b"); w.addPod("db-2", "c") }, unschedulable},
 	}
 	for i, d := range decisions {
 		decisions[i].given = func(w *world) { w.kill("a"); d.given(w) }

@@ -66,8 +66,8 @@ func (g Group) abandoned() bool { return len(g.remaining()) == 0 }
 func (g Group) about(node *corev1.Node) []corev1.ObjectReference {
 	about := slices.Concat(kube.Refer(g.Pods...), kube.Refer(node))
 	for _, v := range g.Volumes {
-		if v.Claim != nil {
-			about = append(about, kube.Refer(v.Claim)...)
+		if v.PVC != nil {
+			about = append(about, kube.Refer(v.PVC)...)
 		}
 	}
 	return about

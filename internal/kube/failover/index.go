@@ -13,8 +13,8 @@ import (
 type Volume struct {
 	Handle string
 	// PV is nil for a volume that only a node's status still names. Claim is nil where no pod uses the volume.
-	PV    *corev1.PersistentVolume
-	Claim *corev1.PersistentVolumeClaim
+	PV  *corev1.PersistentVolume
+	PVC *corev1.PersistentVolumeClaim
 }
 
 func (v Volume) String() string {
@@ -42,7 +42,7 @@ func inUsePrefix(driver string) string { return "kubernetes.io/csi/" + driver + 
 // index is an Observation with its objects joined.
 type index struct {
 	Observation
-	claims   map[types.NamespacedName]*corev1.PersistentVolumeClaim
+	pvcs     map[types.NamespacedName]*corev1.PersistentVolumeClaim
 	volumes  map[string]*corev1.PersistentVolume
 	byHandle map[string]*corev1.PersistentVolume
 	// podsOn holds the pods that have not ended, by node. Those under "" are not scheduled.
@@ -57,7 +57,7 @@ type index struct {
 func newIndex(o Observation) *index {
 	x := &index{
 		Observation: o,
-		claims:      map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
+		pvcs:        map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
 		volumes:     map[string]*corev1.PersistentVolume{},
 		byHandle:    map[string]*corev1.PersistentVolume{},
 		podsOn:      map[string][]*corev1.Pod{},
@@ -69,8 +69,8 @@ func newIndex(o Observation) *index {
 	for _, namespace := range o.Namespaces {
 		x.namespaces[namespace.Name] = namespace
 	}
-	for _, claim := range o.Claims {
-		x.claims[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = claim
+	for _, pvc := range o.PVCs {
+		x.pvcs[types.NamespacedName{Namespace: pvc.Namespace, Name: pvc.Name}] = pvc
 	}
 	for _, pv := range o.Volumes {
 		x.volumes[pv.Name] = pv
@@ -107,8 +107,8 @@ func (x *index) ours(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == x.Driver
 }
 
-// claimName returns the name of the claim behind a pod's volume, or "".
-func claimName(pod *corev1.Pod, source corev1.Volume) string {
+// pvcName returns the name of the claim behind a pod's volume, or "".
+func pvcName(pod *corev1.Pod, source corev1.Volume) string {
 	switch {
 	case source.PersistentVolumeClaim != nil:
 		return source.PersistentVolumeClaim.ClaimName
@@ -120,19 +120,19 @@ func claimName(pod *corev1.Pod, source corev1.Volume) string {
 
 // bound returns the claim behind a pod's volume and its PV. Both are nil unless both are known.
 func (x *index) bound(pod *corev1.Pod, source corev1.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
-	claim := x.claims[types.NamespacedName{Namespace: pod.Namespace, Name: claimName(pod, source)}]
-	if claim == nil || x.volumes[claim.Spec.VolumeName] == nil {
+	pvc := x.pvcs[types.NamespacedName{Namespace: pod.Namespace, Name: pvcName(pod, source)}]
+	if pvc == nil || x.volumes[pvc.Spec.VolumeName] == nil {
 		return nil, nil
 	}
-	return claim, x.volumes[claim.Spec.VolumeName]
+	return pvc, x.volumes[pvc.Spec.VolumeName]
 }
 
 // volumesOf returns the driver's volumes that a pod uses.
 func (x *index) volumesOf(pod *corev1.Pod) []Volume {
 	var volumes []Volume
 	for _, source := range pod.Spec.Volumes {
-		if claim, pv := x.bound(pod, source); pv != nil && x.ours(pv) {
-			volumes = append(volumes, Volume{Handle: pv.Spec.CSI.VolumeHandle, PV: pv, Claim: claim})
+		if pvc, pv := x.bound(pod, source); pv != nil && x.ours(pv) {
+			volumes = append(volumes, Volume{Handle: pv.Spec.CSI.VolumeHandle, PV: pv, PVC: pvc})
 		}
 	}
 	return volumes

@@ -28,7 +28,7 @@ type Objects struct {
 	Leases      []*coordinationv1.Lease
 	Namespaces  []*corev1.Namespace
 	Pods        []*corev1.Pod
-	Claims      []*corev1.PersistentVolumeClaim
+	PVCs        []*corev1.PersistentVolumeClaim
 	Volumes     []*corev1.PersistentVolume
 	Attachments []*storagev1.VolumeAttachment
 }

@@ -25,7 +25,7 @@ type observer struct {
 	seen, ages stopwatch.Rounds[condition]
 	lastRound  time.Time
 	recovery   recovery
-	holdings   *holdings
+	holdings   *holdingCache
 	// deaths is by handle.
 	deaths map[string]deathCount
 }
@@ -47,7 +47,7 @@ func (o *observer) beginRound(now time.Time, apiWorks bool) time.Duration {
 	o.lastRound = now
 	o.seen.Begin(now)
 	o.ages.Begin(now)
-	wasFrozen := gap > probeTimeout
+	wasFrozen := gap > apiProbeTimeout
 	if wasFrozen || !apiWorks {
 		o.seen.Restart()
 	}
@@ -85,7 +85,7 @@ func (c *Controller) observe(ctx context.Context) Observation {
 		}
 	}
 	o.Nodes, o.LeaseOverdue = c.observeNodes(ctx, o.Objects)
-	o.Returned = c.observeArrivals(o)
+	o.Returned = c.observeReturnedPods(o)
 	x := newIndex(o)
 	for i, node := range o.Nodes {
 		c.observeVolumes(ctx, x, node)
@@ -93,7 +93,7 @@ func (c *Controller) observe(ctx context.Context) Observation {
 	}
 	c.holdings.forgetUnwanted(o.Now)
 	maps.DeleteFunc(c.deaths, func(_ string, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
-	c.recovery = c.recovery.advance(o.Nodes, min(gap, probeTimeout))
+	c.recovery = c.recovery.advance(o.Nodes, min(gap, apiProbeTimeout))
 	o.Recovering = c.recovery > 0
 	return o
 }
@@ -163,8 +163,8 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 	}
 }
 
-// observeArrivals goes by when a pod was made: the scheduler may bind an older one to a node that it chose before the taint.
-func (c *Controller) observeArrivals(o Observation) (returned map[types.UID]bool) {
+// observeReturnedPods goes by when a pod was made: the scheduler may bind an older one to a node that it chose before the taint.
+func (c *Controller) observeReturnedPods(o Observation) (returned map[types.UID]bool) {
 	taintedFor := map[string]time.Duration{}
 	for _, node := range o.Nodes {
 		taintedFor[node.Name] = heldFor(&c.seen, kube.HasTaint(node.Node, TaintKey(c.Driver)), condition{what: "tainted", subject: node.Name})
@@ -179,8 +179,8 @@ func (c *Controller) observeArrivals(o Observation) (returned map[types.UID]bool
 }
 
 func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
-	spell := condition{what: "has lapsed", subject: node.Name}
-	lapsed := c.ages.HeldBefore(spell)
+	hasLapsed := condition{what: "has lapsed", subject: node.Name}
+	lapsed := c.ages.HeldBefore(hasLapsed)
 	if cephWorks {
 		states := slices.Collect(maps.Values(node.Volumes))
 		allRead := !slices.ContainsFunc(states, func(s VolumeState) bool { return !s.Read })
@@ -188,7 +188,7 @@ func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
 		lapsed = lapsed && node.HeartbeatSilent >= watchesAfter && !node.watches()
 	}
 	if lapsed {
-		c.ages.Observe(spell)
+		c.ages.Observe(hasLapsed)
 	}
 	return lapsed
 }

@@ -23,29 +23,29 @@ func (x *index) releaseNeedsHelp(node Node, group Group) bool {
 	if !slices.ContainsFunc(group.Volumes, func(v Volume) bool { return node.Volumes[v.Handle].Taken }) {
 		return false
 	}
-	interrupted := kube.HasTaint(node.Node, TaintKey(x.Driver)) && x.objection(node, group) == ""
-	return !node.healthy() || interrupted || group.abandoned() || x.givenUp(node, group)
+	interrupted := kube.HasTaint(node.Node, TaintKey(x.Driver)) && x.blocker(node, group) == ""
+	return !node.healthy() || interrupted || group.abandoned() || x.stuckTerminating(node, group)
 }
 
 // finishRelease has no need to doubt or wait: the pods have lost their volume for good.
-func (p *Plan) finishRelease(x *index, rescue *Rescue, group Group, failure string) {
-	node, inability := rescue.Node, x.inability()
+func (p *Plan) finishRelease(x *index, failover *NodeFailover, group Group, failure string) {
+	node, whyUnable := failover.Node, x.whyUnable()
 	failure = cmp.Or(failure, "a volume was released from it")
-	if inability == "" && !node.healthy() {
-		rescue.Failure = failure
+	if whyUnable == "" && !node.healthy() {
+		failover.Failure = failure
 	}
-	why := inability
+	why := whyUnable
 	for _, pod := range group.remaining() {
 		if !x.stuck(pod) { // To release a pod's volume and delete the pod overrules its opt-out.
 			why = cmp.Or(why, x.mustStay(node, pod))
 		}
-		why = cmp.Or(why, x.unfenced(pod), x.comesBack(pod))
+		why = cmp.Or(why, x.unfenceableVolume(pod), x.comesBack(pod))
 	}
 	switch {
 	case why == "":
-		rescue.Moves = append(rescue.Moves, Move{Group: group, Reason: failure, Silent: node.silent(), Released: true})
-	case !node.healthy() || x.givenUp(node, group):
-		p.hold(x, node, group, failure, why, inability)
+		failover.Moves = append(failover.Moves, Move{Group: group, Reason: failure, Silent: node.silent(), Released: true})
+	case !node.healthy() || x.stuckTerminating(node, group):
+		p.hold(x, node, group, failure, why, whyUnable)
 	}
 }
 

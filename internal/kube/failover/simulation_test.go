@@ -57,7 +57,7 @@ func simulate(t *testing.T, replicas int, prepare func(*world), script func(*sim
 				PluginLabels: map[string]string{"plugin": "yes"},
 				Driver:       testDriver, Enabled: true, After: DefaultSilence, Cluster: s, Log: slog.New(slog.DiscardHandler),
 				Count: func(outcome Outcome) { s.do(func() { s.counts[outcome]++ }) },
-				Pod:   fmt.Sprint("ns/controller-", i), StandDown: func() { s.do(func() { s.note("stand down") }) },
+				Pod:   fmt.Sprint("ns/controller-", i), StepDown: func() { s.do(func() { s.note("stand down") }) },
 			}).Start(t.Context(), s)
 		}
 		s.after(60)

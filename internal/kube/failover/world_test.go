@@ -46,9 +46,9 @@ func (w *world) addVolume(name, node string) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: testDriver, VolumeHandle: "h-" + name}
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}}
-	claim.Spec.VolumeName = name
-	w.Volumes, w.Claims = append(w.Volumes, pv), append(w.Claims, claim)
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}}
+	pvc.Spec.VolumeName = name
+	w.Volumes, w.PVCs = append(w.Volumes, pv), append(w.PVCs, pvc)
 	if node != "" {
 		status := &w.node(node).Status
 		status.VolumesInUse = append(status.VolumesInUse, corev1.UniqueVolumeName(inUsePrefix(testDriver)+"h-"+name))
@@ -60,21 +60,21 @@ func (w *world) addVolume(name, node string) *corev1.PersistentVolume {
 	return pv
 }
 
-func (w *world) addPod(name, node string, claims ...string) *corev1.Pod {
+func (w *world) addPod(name, node string, pvcs ...string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace: "ns", Name: name, UID: types.UID("uid-" + name), Labels: map[string]string{"app": "db"},
 		OwnerReferences: []metav1.OwnerReference{{Kind: "StatefulSet", Controller: new(true)}},
 	}}
 	pod.Spec.NodeName, pod.Status.Phase = node, corev1.PodRunning
-	mount(pod, claims...)
+	mount(pod, pvcs...)
 	w.Pods = append(w.Pods, pod)
 	return pod
 }
 
-func mount(pod *corev1.Pod, claims ...string) {
-	for _, claim := range claims {
-		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: source})
+func mount(pod *corev1.Pod, pvcs ...string) {
+	for _, pvc := range pvcs {
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: pvc}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: pvc, VolumeSource: source})
 	}
 }
 
@@ -188,13 +188,13 @@ func optOut(object metav1.Object) { object.SetAnnotations(map[string]string{OptO
 // lines returns a plan as one line for each move, eviction, grant, restore and Event.
 func lines(plan Plan) []string {
 	var out []string
-	for _, rescue := range plan.Rescues {
-		for _, group := range rescue.Moves {
+	for _, failover := range plan.Failovers {
+		for _, group := range failover.Moves {
 			var pods []string
 			for _, pod := range group.Pods {
 				pods = append(pods, pod.Name)
 			}
-			out = append(out, fmt.Sprintf("move %v with %s off %s", pods, group.volumeNames(), rescue.Node.Name))
+			out = append(out, fmt.Sprintf("move %v with %s off %s", pods, group.volumeNames(), failover.Node.Name))
 		}
 	}
 	for _, eviction := range plan.Evictions {

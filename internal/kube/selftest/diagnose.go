@@ -146,8 +146,8 @@ func schedulerRefusal(pod *corev1.Pod) string {
 	return ""
 }
 
-// claimRefused reports whether the driver has found fault with the class, which no waiting will mend.
-func (t *test) claimRefused(ctx context.Context) bool {
+// pvcRefused reports whether the driver has found fault with the class, which no waiting will mend.
+func (t *test) pvcRefused(ctx context.Context) bool {
 	warnings := t.warnings(ctx, "")
 	return warnings != nil && strings.Contains(warnings.Error(), "code = InvalidArgument")
 }

@@ -18,8 +18,8 @@ const (
 
 const (
 	mountPath = "/data"
-	// claimSize is enough for XFS, which needs 300 MiB.
-	claimSize = "320Mi"
+	// pvcSize is enough for XFS, which needs 300 MiB.
+	pvcSize = "320Mi"
 	// anyGroup lets a pod that is not root write, where no policy has given it an fsGroup.
 	anyGroup int64 = 65532
 )
@@ -36,14 +36,14 @@ func ownedBy(owner *corev1.Pod, object metav1.Object) bool {
 	})
 }
 
-func (t *test) claim() *corev1.PersistentVolumeClaim {
+func (t *test) pvc() *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: t.owned(t.Pod),
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: &t.StorageClass,
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Resources: corev1.VolumeResourceRequirements{
-				Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(claimSize)},
+				Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(pvcSize)},
 			},
 		},
 	}
@@ -57,7 +57,7 @@ func (t *test) worker(step string) *corev1.Pod {
 	container := own.Containers[0]
 	security := cmp.Or(own.SecurityContext, &corev1.PodSecurityContext{})
 	security.FSGroup = cmp.Or(security.FSGroup, new(anyGroup))
-	claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: t.Pod}
+	pvc := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: t.Pod}
 	return &corev1.Pod{
 		ObjectMeta: t.owned(t.workerName(step)),
 		Spec: corev1.PodSpec{
@@ -77,7 +77,7 @@ func (t *test) worker(step string) *corev1.Pod {
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 				VolumeMounts:             []corev1.VolumeMount{{Name: "data", MountPath: mountPath}},
 			}},
-			Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}},
+			Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: pvc}}},
 		},
 	}
 }

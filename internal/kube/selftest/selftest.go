@@ -34,9 +34,9 @@ type Config struct {
 
 type test struct {
 	Config
-	self   *corev1.Pod
-	pods   kube.Resource[*corev1.Pod]
-	claims kube.Resource[*corev1.PersistentVolumeClaim]
+	self *corev1.Pod
+	pods kube.Resource[*corev1.Pod]
+	pvcs kube.Resource[*corev1.PersistentVolumeClaim]
 }
 
 // Run runs the test, and deletes what it made whatever the result.
@@ -44,7 +44,7 @@ func Run(ctx context.Context, config Config) error {
 	t := &test{
 		Config: config,
 		pods:   config.Client.Pods.In(config.Namespace),
-		claims: config.Client.Claims.In(config.Namespace),
+		pvcs:   config.Client.Claims.In(config.Namespace),
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
@@ -67,7 +67,7 @@ func (t *test) say(format string, args ...any) {
 }
 
 func (t *test) writeAndRead(ctx context.Context) error {
-	if err := create(ctx, t.claims, t.claim()); err != nil {
+	if err := create(ctx, t.pvcs, t.pvc()); err != nil {
 		return fmt.Errorf("making the claim failed: %w", err)
 	}
 	first, err := t.runPod(ctx, t.worker(WriteStep))
@@ -102,14 +102,14 @@ func (t *test) runPod(ctx context.Context, wanted *corev1.Pod) (string, error) {
 	}
 	var pod *corev1.Pod
 	var refusal string
-	var claimErr error
+	var pvcErr error
 	err := await(ctx, func() error {
 		var err error
 		if pod, err = t.pods.Get(ctx, wanted.Name); err != nil {
 			return err
 		}
-		if pod.Spec.NodeName == "" && t.claimRefused(ctx) {
-			claimErr = errors.New("the driver refuses the claim")
+		if pod.Spec.NodeName == "" && t.pvcRefused(ctx) {
+			pvcErr = errors.New("the driver refuses the claim")
 			return nil
 		}
 		if wanted.Spec.Affinity != nil {
@@ -120,7 +120,7 @@ func (t *test) runPod(ctx context.Context, wanted *corev1.Pod) (string, error) {
 		}
 		return errors.New(describe(pod))
 	})
-	if err := errors.Join(err, claimErr); err != nil {
+	if err := errors.Join(err, pvcErr); err != nil {
 		return "", errors.Join(err, t.warnings(ctx, wanted.Name))
 	}
 	if err := remove(ctx, t.self, t.pods, pod.Name); err != nil {
@@ -136,21 +136,21 @@ func (t *test) runPod(ctx context.Context, wanted *corev1.Pod) (string, error) {
 }
 
 func (t *test) cleanUp(ctx context.Context) error {
-	claim, err := t.claims.Get(ctx, t.Pod)
-	if apierrors.IsNotFound(err) || err == nil && !ownedBy(t.self, claim) {
+	pvc, err := t.pvcs.Get(ctx, t.Pod)
+	if apierrors.IsNotFound(err) || err == nil && !ownedBy(t.self, pvc) {
 		return nil
 	}
 	err = errors.Join(err,
 		remove(ctx, t.self, t.pods, t.workerName(WriteStep)),
 		remove(ctx, t.self, t.pods, t.workerName(ReadStep)),
-		remove(ctx, t.self, t.claims, t.Pod))
-	if err != nil || claim.Spec.VolumeName == "" {
+		remove(ctx, t.self, t.pvcs, t.Pod))
+	if err != nil || pvc.Spec.VolumeName == "" {
 		return err
 	}
 	return await(ctx, func() error {
-		_, err := t.Client.Volumes.Get(ctx, claim.Spec.VolumeName)
+		_, err := t.Client.Volumes.Get(ctx, pvc.Spec.VolumeName)
 		if err == nil {
-			return fmt.Errorf(`the volume is still there: see "kubectl describe pv %s"`, claim.Spec.VolumeName)
+			return fmt.Errorf(`the volume is still there: see "kubectl describe pv %s"`, pvc.Spec.VolumeName)
 		}
 		return volume.IgnoreNotFound(err)
 	})
@@ -190,19 +190,19 @@ func remove[T kube.Object](ctx context.Context, owner *corev1.Pod, resource kube
 
 // await repeats check until it returns nil. When time is up, it returns what was last in the way.
 func await(ctx context.Context, check func() error) error {
-	var obstacle error
+	var lastErr error
 	for {
 		err := check()
 		if err == nil {
 			return nil
 		}
 		// A check that the deadline cut short says nothing about the cause.
-		if obstacle == nil || ctx.Err() == nil {
-			obstacle = err
+		if lastErr == nil || ctx.Err() == nil {
+			lastErr = err
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("gave up waiting: %w", obstacle)
+			return fmt.Errorf("gave up waiting: %w", lastErr)
 		case <-time.After(pollInterval):
 		}
 	}

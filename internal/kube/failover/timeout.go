@@ -24,41 +24,41 @@ const (
 )
 
 // A patience is the shortest silence that can move a group, and who asked for it.
-type patience struct {
+type timeout struct {
 	after  time.Duration
 	source string
 }
 
-func longer(a, b patience) patience {
+func longer(a, b timeout) timeout {
 	if b.after > a.after {
 		return b
 	}
 	return a
 }
 
-// patienceOf returns the longest that the annotations ask for any of the group's pods, and Events about bad values.
-func (x *index) patienceOf(node Node, group Group) (longest patience, complaints []kube.Event) {
+// annotatedTimeout returns the longest that the annotations ask for any of the group's pods, and Events about bad values.
+func (x *index) annotatedTimeout(node Node, group Group) (longest timeout, warnings []kube.Event) {
 	if group.abandoned() {
-		return patience{after: x.After}, nil
+		return timeout{after: x.After}, nil
 	}
 	for _, pod := range group.remaining() {
 		nearest := x.nearestAnnotated(node, pod)
 		if len(nearest) == 0 {
-			longest = longer(longest, patience{after: x.After})
+			longest = longer(longest, timeout{after: x.After})
 		}
 		for _, object := range nearest {
 			value := object.GetAnnotations()[AfterAnnotation]
 			after, problem := parseAfter(value, x.After)
-			longest = longer(longest, patience{after, fmt.Sprintf("%s asks for %s with %s", describe(object), after, AfterAnnotation)})
+			longest = longer(longest, timeout{after, fmt.Sprintf("%s asks for %s with %s", describe(object), after, AfterAnnotation)})
 			if problem != "" {
-				complaints = append(complaints, kube.Event{
+				warnings = append(warnings, kube.Event{
 					About: kube.Refer(object, kube.Object(pod)), Warning: true, Reason: "BadAnnotation",
 					Message: fmt.Sprintf("%s of %s is %.64q, %s: failover waits %s", AfterAnnotation, describe(object), value, problem, after),
 				})
 			}
 		}
 	}
-	return longest, complaints
+	return longest, warnings
 }
 
 // nearestAnnotated returns the pod, or else its claims, its namespace or its node: the first that have the annotation.
@@ -77,14 +77,14 @@ func (x *index) nearestAnnotated(node Node, pod *corev1.Pod) []kube.Object {
 
 // scopesOf returns the objects whose annotations apply to a pod, nearest first.
 func (x *index) scopesOf(node Node, pod *corev1.Pod) [][]kube.Object {
-	var claims, namespace []kube.Object
+	var pvcs, namespace []kube.Object
 	for _, v := range x.volumesOf(pod) {
-		claims = append(claims, v.Claim)
+		pvcs = append(pvcs, v.PVC)
 	}
 	if found := x.namespaces[pod.Namespace]; found != nil {
 		namespace = append(namespace, found)
 	}
-	return [][]kube.Object{{pod}, claims, namespace, {node.Node}}
+	return [][]kube.Object{{pod}, pvcs, namespace, {node.Node}}
 }
 
 // parseAfter reads a duration, or a number of seconds. Where it does not return what was written, it says why.
@@ -104,7 +104,7 @@ func parseAfter(value string, fallback time.Duration) (after time.Duration, prob
 }
 
 // tolerationOf returns the longest that any of the group's pods has asked to stay on a failed node, or nothing.
-func tolerationOf(group Group) (longest patience) {
+func tolerationOf(group Group) (longest timeout) {
 	for _, pod := range group.Pods {
 		for _, key := range []string{corev1.TaintNodeUnreachable, corev1.TaintNodeNotReady} {
 			stay := tolerates(pod, key)
@@ -115,7 +115,7 @@ func tolerationOf(group Group) (longest patience) {
 			if stay == forever {
 				length = "without a limit"
 			}
-			longest = longer(longest, patience{stay, fmt.Sprintf("%s tolerates %s %s", describe(pod), key, length)})
+			longest = longer(longest, timeout{stay, fmt.Sprintf("%s tolerates %s %s", describe(pod), key, length)})
 		}
 	}
 	return longest

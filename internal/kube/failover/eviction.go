@@ -49,7 +49,7 @@ func (p *Plan) evictDead(x *index, node Node, group Group) {
 		v, state := group.Volumes[i], node.Volumes[group.Volumes[i].Handle]
 		about := Group{Pods: []*corev1.Pod{pod}, Volumes: []Volume{v}}.about(node.Node)
 		reason := fmt.Sprintf("volume %s has died for pod %s on node %q (%s)", v, podName(pod), node.Name, state.Dead.Cause)
-		why := cmp.Or(x.inability(), x.mustStay(node, pod), x.writesOthersDisk(pod))
+		why := cmp.Or(x.whyUnable(), x.mustStay(node, pod), x.writesForeignDisk(pod))
 		if wait := backoff(state.Deaths); why == "" && state.DeadFor < wait {
 			why = fmt.Sprintf("the volume has died %d times of late, so the eviction waits %s", state.Deaths, wait)
 		}

@@ -42,9 +42,9 @@ const (
 func (x *index) failure(node Node, group Group, after time.Duration) string {
 	ready := readiness(node.Node)
 	switch {
-	case node.unplugged(after):
+	case node.machineDown(after):
 		return "its machine, its kubelet and its Ceph heartbeat are all silent"
-	case node.goneUnseen(after):
+	case node.downWithoutProbe(after):
 		return "its kubelet and its Ceph heartbeat are both silent"
 	case node.HeartbeatSilent >= max(after, lostLinkAfter) && node.watchesLapsed(group) && !x.mostLackCeph():
 		return "it has lost its link to Ceph: its heartbeat is silent and its watches have lapsed"
@@ -52,7 +52,7 @@ func (x *index) failure(node Node, group Group, after time.Duration) string {
 		return ""
 	case ready == corev1.ConditionUnknown && min(node.ReadinessFor, node.LeaseSilent) >= max(after, unknownAfter) && !x.othersStaleWith(node):
 		return "its kubelet is silent and its Ready condition is Unknown"
-	case node.ReadinessFor >= max(after, stuckAfter) && x.givenUp(node, group):
+	case node.ReadinessFor >= max(after, stuckAfter) && x.stuckTerminating(node, group):
 		return fmt.Sprintf("its Ready condition is %s, and it does not give up the volumes of deleted pods", ready)
 	}
 	return ""
@@ -67,17 +67,17 @@ func (n Node) unreachable() bool {
 	return n.Machine.Silent > 0 && n.LeaseAge >= n.Machine.Silent-leaseSlack
 }
 
-func (n Node) unplugged(after time.Duration) bool {
+func (n Node) machineDown(after time.Duration) bool {
 	// A heartbeat that stopped earlier says only that the plugin is down, so then the Lease must be overdue too.
 	together := n.HeartbeatSilent <= n.Machine.Silent+heartbeatLag
 	return n.unreachable() && min(n.Machine.Silent, n.LeaseSilent, n.HeartbeatSilent) >= after && (together || n.leaseOverdue())
 }
 
-// goneUnseen is for a machine that this controller cannot ask, as behind a firewall.
-func (n Node) goneUnseen(after time.Duration) bool {
-	hidden := !n.Machine.Answers && !n.unreachable()
+// downWithoutProbe is for a machine that this controller cannot ask, as behind a firewall.
+func (n Node) downWithoutProbe(after time.Duration) bool {
+	unprobed := !n.Machine.Answers && !n.unreachable()
 	together := n.HeartbeatSilent <= n.LeaseAge+heartbeatLag
-	return hidden && together && n.leaseOverdue() && min(n.LeaseSilent, n.HeartbeatSilent) >= after+retransmitSlack
+	return unprobed && together && n.leaseOverdue() && min(n.LeaseSilent, n.HeartbeatSilent) >= after+retransmitSlack
 }
 
 // watchesLapsed goes by the node's other mappings for a group that keeps no watch, such as a read-only one.
@@ -113,8 +113,8 @@ func (x *index) othersStaleWith(node Node) bool {
 	})
 }
 
-// givenUp reports whether all the group's pods were deleted, as by Kubernetes' own eviction, and their time to stop is over.
-func (x *index) givenUp(node Node, group Group) bool {
+// stuckTerminating reports whether all the group's pods were deleted, as by Kubernetes' own eviction, and their time to stop is over.
+func (x *index) stuckTerminating(node Node, group Group) bool {
 	if len(group.Pods) == 0 {
 		return node.Volumes[group.Volumes[0].Handle].AbandonedFor >= abandonedAfter
 	}

@@ -8,16 +8,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// standDownAfter leaves the other replica's attacher the time to take over before lostLinkAfter.
-const standDownAfter = 20 * time.Second
+// stepDownAfter leaves the other replica's attacher the time to take over before lostLinkAfter.
+const stepDownAfter = 20 * time.Second
 
-// shouldStandDown reports whether this replica has lost Ceph while another still has it. Its sidecars would go on
+// shouldStepDown reports whether this replica has lost Ceph while another still has it. Its sidecars would go on
 // leading, and no volume could be attached or detached. They exit when it does, and then wait until it is ready.
-func (c *Controller) shouldStandDown(o Observation) bool {
+func (c *Controller) shouldStepDown(o Observation) bool {
 	// A replica that has never been ready has no sidecar that leads.
 	c.wasReady = c.wasReady || o.CephWorks
 	alone := c.wasReady && !o.CephWorks && hasReadyReplica(o, c.Pod)
-	return heldFor(&c.seen, alone, condition{what: "alone without Ceph"}) >= standDownAfter
+	return heldFor(&c.seen, alone, condition{what: "alone without Ceph"}) >= stepDownAfter
 }
 
 func hasReadyReplica(o Observation, name string) bool {

@@ -12,10 +12,10 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// homeless says which pod of a group has no other node to run on, or returns "". Moving that pod would gain
+// unschedulable says which pod of a group has no other node to run on, or returns "". Moving that pod would gain
 // nothing, and would stop it if its node is only cut off from Kubernetes. Free CPU and memory are not counted,
 // since preemption or an autoscaler may make room.
-func (x *index) homeless(failed Node, group Group) string {
+func (x *index) unschedulable(failed Node, group Group) string {
 	for _, pod := range group.remaining() {
 		fits := func(node Node) bool { return node.Name != failed.Name && node.healthy() && x.fits(pod, node) }
 		if pod.DeletionTimestamp == nil && !slices.ContainsFunc(x.Nodes, fits) || pinnedByOwner(pod) {
@@ -31,10 +31,10 @@ func pinnedByOwner(pod *corev1.Pod) bool {
 }
 
 func (x *index) fits(pod *corev1.Pod, node Node) bool {
-	repels := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
-	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, pod.Spec.Tolerations, repels, true)
+	blocksScheduling := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
+	_, untolerated := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, pod.Spec.Tolerations, blocksScheduling, true)
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node.Node) // A bad selector matches nothing.
-	return selected && !repelled && !node.Spec.Unschedulable && x.reachesVolumes(pod, node) && !x.meetsRival(pod, node)
+	return selected && !untolerated && !node.Spec.Unschedulable && x.reachesVolumes(pod, node) && !x.violatesAntiAffinity(pod, node)
 }
 
 func (x *index) reachesVolumes(pod *corev1.Pod, node Node) bool {
@@ -50,8 +50,8 @@ func (x *index) reachesVolumes(pod *corev1.Pod, node Node) bool {
 	return true
 }
 
-// meetsRival reports whether the pod's required anti-affinity keeps it off the node.
-func (x *index) meetsRival(pod *corev1.Pod, node Node) bool {
+// violatesAntiAffinity reports whether the pod's required anti-affinity keeps it off the node.
+func (x *index) violatesAntiAffinity(pod *corev1.Pod, node Node) bool {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
 		return false
 	}
@@ -65,11 +65,11 @@ func (x *index) meetsRival(pod *corev1.Pod, node Node) bool {
 		if len(namespaces) == 0 {
 			namespaces = []string{pod.Namespace}
 		}
-		rival := func(other *corev1.Pod) bool {
+		conflicts := func(other *corev1.Pod) bool {
 			return other != pod && slices.Contains(namespaces, other.Namespace) && selector.Matches(labels.Set(other.Labels))
 		}
 		for _, neighbour := range x.Nodes {
-			if neighbour.Labels[term.TopologyKey] == domain && slices.ContainsFunc(x.podsOn[neighbour.Name], rival) {
+			if neighbour.Labels[term.TopologyKey] == domain && slices.ContainsFunc(x.podsOn[neighbour.Name], conflicts) {
 				return true
 			}
 		}

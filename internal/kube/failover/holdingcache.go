@@ -18,14 +18,14 @@ const (
 	readsPerPool = 4
 )
 
-// holdings reads volumes' records in the background, so that no round of decisions waits for Ceph.
-type holdings struct {
+// holdingCache reads volumes' records in the background, so that no round of decisions waits for Ceph.
+type holdingCache struct {
 	storage Storage
 	log     *slog.Logger
 
-	mutex sync.Mutex
-	reads map[placement]*holdingRead
-	turns map[string]chan struct{}
+	mutex      sync.Mutex
+	reads      map[placement]*holdingRead
+	semaphores map[string]chan struct{}
 }
 
 type holdingRead struct {
@@ -34,26 +34,26 @@ type holdingRead struct {
 	wanted, tried, got time.Time
 }
 
-func newHoldings(storage Storage, log *slog.Logger) *holdings {
-	return &holdings{storage: storage, log: log, reads: map[placement]*holdingRead{}, turns: map[string]chan struct{}{}}
+func newHoldingCache(storage Storage, log *slog.Logger) *holdingCache {
+	return &holdingCache{storage: storage, log: log, reads: map[placement]*holdingRead{}, semaphores: map[string]chan struct{}{}}
 }
 
 // latest returns what was last read, if that is recent, and starts another read when one is due.
-func (h *holdings) latest(ctx context.Context, node string, v Volume, withWatch bool) (_ record.Holding, known bool) {
+func (h *holdingCache) latest(ctx context.Context, node string, v Volume, withWatch bool) (_ record.Holding, known bool) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	at := placement{node, v.Handle}
 	if h.reads[at] == nil {
 		h.reads[at] = &holdingRead{}
 	}
-	if h.turns[v.pool()] == nil {
-		h.turns[v.pool()] = make(chan struct{}, readsPerPool)
+	if h.semaphores[v.pool()] == nil {
+		h.semaphores[v.pool()] = make(chan struct{}, readsPerPool)
 	}
 	read := h.reads[at]
 	read.wanted = time.Now()
 	if !read.running && time.Since(read.tried) >= readInterval {
 		read.running = true
-		go h.refresh(ctx, at, read, h.turns[v.pool()], withWatch)
+		go h.refresh(ctx, at, read, h.semaphores[v.pool()], withWatch)
 	}
 	if time.Since(read.got) > readLifetime {
 		return record.Holding{}, false
@@ -61,9 +61,9 @@ func (h *holdings) latest(ctx context.Context, node string, v Volume, withWatch 
 	return read.holding, true
 }
 
-func (h *holdings) refresh(ctx context.Context, at placement, read *holdingRead, turns chan struct{}, withWatch bool) {
-	turns <- struct{}{}
-	defer func() { <-turns }()
+func (h *holdingCache) refresh(ctx context.Context, at placement, read *holdingRead, semaphore chan struct{}, withWatch bool) {
+	semaphore <- struct{}{}
+	defer func() { <-semaphore }()
 	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
 	defer cancel()
 	started := time.Now()
@@ -79,7 +79,7 @@ func (h *holdings) refresh(ctx context.Context, at placement, read *holdingRead,
 }
 
 // forgetUnwanted drops what has not been asked for since then.
-func (h *holdings) forgetUnwanted(since time.Time) {
+func (h *holdingCache) forgetUnwanted(since time.Time) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	maps.DeleteFunc(h.reads, func(_ placement, read *holdingRead) bool { return !read.running && read.wanted.Before(since) })

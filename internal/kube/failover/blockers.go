@@ -13,8 +13,8 @@ import (
 // OptOut is the annotation that, set to "false" on a pod, a claim, a namespace or a node, keeps failover away from it.
 const OptOut = "palisade.rbd.csi/failover"
 
-// inability says why this controller can move no pod at all, or returns "".
-func (x *index) inability() string {
+// whyUnable says why this controller can move no pod at all, or returns "".
+func (x *index) whyUnable() string {
 	switch {
 	case !x.Enabled:
 		return "failover is turned off"
@@ -24,12 +24,12 @@ func (x *index) inability() string {
 	return ""
 }
 
-// doubt says why no node is to be failed over at present, or returns "".
-func (x *index) doubt() string {
+// whyPaused says why no node is to be failed over at present, or returns "".
+func (x *index) whyPaused() string {
 	dead, most := mostLookDead(x.Nodes)
-	switch inability := x.inability(); {
-	case inability != "":
-		return inability
+	switch whyUnable := x.whyUnable(); {
+	case whyUnable != "":
+		return whyUnable
 	case most:
 		return fmt.Sprintf("%d of %d nodes look dead, so the fault may lie elsewhere", dead, len(x.Nodes))
 	case x.Recovering:
@@ -38,13 +38,13 @@ func (x *index) doubt() string {
 	return ""
 }
 
-// objection says why a group's pods must not be force-deleted, or returns "".
-func (x *index) objection(node Node, group Group) string {
+// blocker says why a group's pods must not be force-deleted, or returns "".
+func (x *index) blocker(node Node, group Group) string {
 	if optedOut(node) {
 		return "the node has opted out with " + OptOut
 	}
 	for _, pod := range group.remaining() {
-		if why := cmp.Or(x.mustStay(node, pod), x.unfenced(pod), x.comesBack(pod)); why != "" {
+		if why := cmp.Or(x.mustStay(node, pod), x.unfenceableVolume(pod), x.comesBack(pod)); why != "" {
 			return why
 		}
 	}
@@ -76,23 +76,23 @@ func optedOut(object metav1.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()[OptOut]), "false")
 }
 
-// unfenced names a volume of the pod that another driver serves and that a second writer could destroy, or returns "".
-func (x *index) unfenced(pod *corev1.Pod) string {
-	if why := x.writesOthersDisk(pod); why != "" {
+// unfenceableVolume names a volume of the pod that another driver serves and that a second writer could destroy, or returns "".
+func (x *index) unfenceableVolume(pod *corev1.Pod) string {
+	if why := x.writesForeignDisk(pod); why != "" {
 		return why
 	}
 	for _, source := range pod.Spec.Volumes {
 		_, pv := x.bound(pod, source)
 		safe := pv != nil && (x.ours(pv) || allows(pv, corev1.ReadWriteMany) || !singleNode(pv) && !writes(source, pv))
-		if !safe && (claimName(pod, source) != "" || inlineDisk(source.VolumeSource)) {
+		if !safe && (pvcName(pod, source) != "" || inlineDisk(source.VolumeSource)) {
 			return fmt.Sprintf("%s also has the single-node volume %q, which Palisade cannot fence", describe(pod), source.Name)
 		}
 	}
 	return ""
 }
 
-// writesOthersDisk is unfenced for block volumes, which Kubernetes may give to a successor while the pod still runs.
-func (x *index) writesOthersDisk(pod *corev1.Pod) string {
+// writesForeignDisk is unfenced for block volumes, which Kubernetes may give to a successor while the pod still runs.
+func (x *index) writesForeignDisk(pod *corev1.Pod) string {
 	for _, source := range pod.Spec.Volumes {
 		if _, pv := x.bound(pod, source); pv != nil && !x.ours(pv) && isBlock(pv) && writes(source, pv) {
 			return fmt.Sprintf("%s also has the writable block volume %q, which Palisade cannot fence", describe(pod), source.Name)

@@ -12,8 +12,8 @@ import (
 
 const healthInterval = 15 * time.Second
 
-// Announce writes an Event about an image on its claim, on the pods that use it, and on the nodes given.
-func (c *Controller) Announce(pool, image string, event kube.Event, nodes ...string) {
+// RecordOnImage writes an Event about an image on its claim, on the pods that use it, and on the nodes given.
+func (c *Controller) RecordOnImage(pool, image string, event kube.Event, nodes ...string) {
 	objects := c.Cluster.Objects()
 	for _, pv := range objects.Volumes {
 		source := pv.Spec.CSI
@@ -21,33 +21,33 @@ func (c *Controller) Announce(pool, image string, event kube.Event, nodes ...str
 			continue
 		}
 		if source.VolumeAttributes["imageName"] == image || source.VolumeHandle == image {
-			c.announce(objects, pv, event, nodes)
+			c.recordOnPV(objects, pv, event, nodes)
 		}
 	}
 }
 
-// AnnounceOnClaim writes an Event on what it is already about, and on the claim of a volume if handle names one.
-func (c *Controller) AnnounceOnClaim(handle string, event kube.Event) {
+// RecordOnPVC writes an Event on what it is already about, and on the claim of a volume if handle names one.
+func (c *Controller) RecordOnPVC(handle string, event kube.Event) {
 	for _, pv := range c.Cluster.Objects().Volumes {
-		source, claim := pv.Spec.CSI, pv.Spec.ClaimRef
-		if source != nil && source.Driver == c.Driver && source.VolumeHandle == handle && claim != nil {
-			event.About = append(event.About, *claim)
+		source, pvc := pv.Spec.CSI, pv.Spec.ClaimRef
+		if source != nil && source.Driver == c.Driver && source.VolumeHandle == handle && pvc != nil {
+			event.About = append(event.About, *pvc)
 		}
 	}
 	c.Cluster.Record(event)
 }
 
-func (c *Controller) announce(objects Objects, pv *corev1.PersistentVolume, event kube.Event, nodes []string) {
+func (c *Controller) recordOnPV(objects Objects, pv *corev1.PersistentVolume, event kube.Event, nodes []string) {
 	for _, node := range objects.AllNodes {
 		if slices.Contains(nodes, node.Name) {
 			event.About = append(event.About, kube.Refer(node)...)
 		}
 	}
-	if claim := pv.Spec.ClaimRef; claim != nil {
-		event.About = append(event.About, *claim)
+	if pvc := pv.Spec.ClaimRef; pvc != nil {
+		event.About = append(event.About, *pvc)
 		for _, pod := range objects.Pods {
-			uses := func(source corev1.Volume) bool { return claimName(pod, source) == claim.Name }
-			if pod.Namespace == claim.Namespace && slices.ContainsFunc(pod.Spec.Volumes, uses) {
+			uses := func(source corev1.Volume) bool { return pvcName(pod, source) == pvc.Name }
+			if pod.Namespace == pvc.Namespace && slices.ContainsFunc(pod.Spec.Volumes, uses) {
 				event.About = append(event.About, kube.Refer(pod)...)
 			}
 		}
@@ -71,7 +71,7 @@ func (c *Controller) reportProblems(ctx context.Context) {
 		}
 		problem := c.problem(ctx, handle)
 		if c.unhealthy[handle] = problem != ""; problem != "" && earlier[handle] {
-			c.announce(objects, pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
+			c.recordOnPV(objects, pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
 		}
 	}
 }
