@@ -13,8 +13,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/kube/kubelet"
 )
 
-// callingKubelet describes the kubelet that is calling the registration socket. Its name and command line would not
-// do: k3s and MicroK8s run it inside another program.
+// callingKubelet describes the kubelet that is calling the registration socket. Searching the processes by name would
+// not find it, because k3s and MicroK8s run it inside another program.
 func callingKubelet(ctx context.Context, socket string) kubelet.Process {
 	// The kubelet's gRPC client sends the path that it dialled as the authority. Only this shows that
 	// the plugin has the right folder under the wrong name, as through MicroK8s's /var/lib/kubelet symlink.

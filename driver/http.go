@@ -21,7 +21,8 @@ func (s Server) serveKubelet(ctx context.Context, socket string) (stop func(), e
 	ready, unregister := s.Ready, func() {}
 	if s.RegistrationDir != "" {
 		var r *registrar
-		if r, unregister, err = s.register(ctx, socket); err != nil {
+		r, unregister, err = s.register(ctx, socket)
+		if err != nil {
 			return nil, err
 		}
 		ready = func() error { return errors.Join(s.Ready(), r.ready()) }

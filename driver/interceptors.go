@@ -34,7 +34,9 @@ func logCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc
 	switch {
 	case err != nil:
 		failure := status.Convert(err)
-		slog.LogAttrs(ctx, slog.LevelWarn, "call failed", append(attributes, slog.String("code", failure.Code().String()), slog.String("error", failure.Message()))...)
+		attributes = append(attributes,
+			slog.String("code", failure.Code().String()), slog.String("error", failure.Message()))
+		slog.LogAttrs(ctx, slog.LevelWarn, "call failed", attributes...)
 	case isReadOnly(method):
 		slog.LogAttrs(ctx, slog.LevelDebug, "call done", attributes...)
 	default:
@@ -86,7 +88,7 @@ func shortenDeadline(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next
 	return next(ctx, req)
 }
 
-func recoverPanic(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (response any, err error) {
+func recoverPanic(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())

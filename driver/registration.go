@@ -21,13 +21,13 @@ const (
 	// The pause after a refusal doubles from firstRetry to lastRetry.
 	firstRetry = time.Second
 	lastRetry  = 30 * time.Second
-	// statusTimeout is longer than the 2 minutes that a kubelet may take between its question and its verdict.
+	// statusTimeout is longer than the 2 minutes that a kubelet may take from GetInfo to its status.
 	statusTimeout = 3 * time.Minute
 )
 
 // registrar does the work of the node-driver-registrar sidecar. The kubelet watches a folder for sockets, and asks
-// each where its plugin is. It asks again when it restarts. Up to 1.34 it does not after a failure, unless the
-// socket is new, so the registrar makes the socket anew until the plugin is registered.
+// each where its plugin is. It asks again when it restarts. Up to Kubernetes 1.34 it does not retry a failure
+// unless the socket is new, so the registrar recreates the socket until the plugin is registered.
 type registrar struct {
 	registration.UnimplementedRegistrationServer
 	driver, csiSocket string
@@ -117,7 +117,7 @@ func (r *registrar) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*
 	r.mounts.SetProcess(process)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.pause == firstRetry { // otherwise the last refusal says more
+	if r.pause == firstRetry { // after a refusal, keep its message, which says more
 		r.problem = errors.New("the kubelet has found the plugin, and has not finished registering it")
 	}
 	r.retryAt = time.Now().Add(statusTimeout)

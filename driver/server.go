@@ -60,8 +60,9 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 		return errors.Join(err, listener.Close())
 	}
 	defer stop()
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(s.Interceptors...), grpc.ChainUnaryInterceptor(s.noteIdle(), logCall, mapErrors, shortenDeadline, recoverPanic),
-		grpc.StreamInterceptor(asUnary(append(slices.Clone(s.Interceptors), logCall, mapErrors, recoverPanic))))
+	unary := append(slices.Clone(s.Interceptors), s.noteIdle(), logCall, mapErrors, shortenDeadline, recoverPanic)
+	stream := append(slices.Clone(s.Interceptors), logCall, mapErrors, recoverPanic)
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(unary...), grpc.StreamInterceptor(asUnary(stream)))
 	csi.RegisterIdentityServer(server, identity{server: s})
 	if s.Controller != nil {
 		csi.RegisterControllerServer(server, s.Controller)
@@ -75,10 +76,8 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 	if s.Node != nil {
 		csi.RegisterNodeServer(server, s.Node)
 	}
-	defer context.AfterFunc(ctx, func() {
-		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
-		server.GracefulStop()
-	})()
+	cancelDrain := context.AfterFunc(ctx, func() { drain(server) })
+	defer cancelDrain()
 	slog.Info("serving", "driver", s.Name, "version", s.Version, "endpoint", endpoint)
 	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
@@ -86,7 +85,14 @@ func (s Server) Serve(ctx context.Context, endpoint string) error {
 	return nil
 }
 
-// listen takes over a socket that a dead process left, and nothing else.
+// drain lets running calls finish, for at most drainTimeout.
+func drain(server *grpc.Server) {
+	force := time.AfterFunc(drainTimeout, server.Stop)
+	defer force.Stop()
+	server.GracefulStop()
+}
+
+// listen replaces a socket that a dead process left behind. It refuses a live socket and any other file.
 func listen(ctx context.Context, endpoint string) (net.Listener, error) {
 	path := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix:"), "//")
 	if path == "" || strings.Contains(path, "://") {

@@ -43,7 +43,7 @@ func (f *serverFlags) joinKubernetes(ctx context.Context) (*kube.Client, error) 
 	return client, err
 }
 
-// retryAPI outwaits an API server that is down, as after a power cut, rather than crash and be backed off.
+// retryAPI waits for an API server that is down, as after a power cut. To exit would mean a CrashLoopBackOff.
 func retryAPI[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, apiTimeout)
@@ -59,18 +59,21 @@ func retryAPI[T any](ctx context.Context, ask func(context.Context) (T, error)) 
 
 // newController returns the controller service, with failover and Events around it where there is a client.
 func (f *controllerFlags) newController(
-	ctx context.Context, config controller.Config, client *kube.Client, count func(failover.Outcome), stepDown func(),
+	ctx context.Context, config controller.Config, client *kube.Client,
+	count func(failover.Outcome), stepDown func(),
 ) *controller.Service {
 	if client == nil {
 		return controller.New(config)
 	}
 	watcher := failover.New(failover.Config{
-		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName), Enabled: f.failover, After: f.failoverAfter,
+		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName),
+		Enabled: f.failover, After: f.failoverAfter,
 		Cluster: failover.Watch(ctx, client, f.driverName, slog.Default()), Log: slog.Default(), Count: count,
 		Pod: f.pod, StepDown: stepDown,
 	})
 	config.Observers = append(config.Observers, func(event fencing.Event) {
-		go watcher.RecordOnImage(event.Volume.Pool, event.Volume.Image, f.eventOf(event), f.nodeName(event.Node), f.nodeName(event.Asker))
+		holder, asker := f.nodeName(event.Node), f.nodeName(event.Asker)
+		go watcher.RecordOnImage(event.Volume.Pool, event.Volume.Image, f.eventOf(event), holder, asker)
 	})
 	config.OnWarning = func(warning controller.Warning) {
 		go watcher.RecordOnPVC(warning.Handle, kube.Event{
@@ -87,10 +90,11 @@ func (f *serverFlags) nodeName(id string) string {
 	return strings.TrimSuffix(id, volume.NodeID("", f.instance))
 }
 
-// eventOf words a refusal or a fence, and leaves it to the caller to say what it is about.
+// eventOf returns the Event for a refusal or a fence. The caller fills in About.
 func (f *serverFlags) eventOf(event fencing.Event) kube.Event {
 	if event.Kind == fencing.Refused {
-		return kube.Event{Warning: true, Reason: "Refused", Message: event.Message, Subject: event.Volume.String() + " " + event.Node}
+		subject := event.Volume.String() + " " + event.Node
+		return kube.Event{Warning: true, Reason: "Refused", Message: event.Message, Subject: subject}
 	}
 	client := "client " + string(event.Client)
 	if event.Node != "" {
@@ -111,25 +115,29 @@ func (f *nodeFlags) joinAsNode(ctx context.Context) ([]func(fencing.Event), erro
 	if client == nil || err != nil {
 		return nil, err
 	}
-	node, err := retryAPI(ctx, func(ctx context.Context) (*corev1.Node, error) { return client.Nodes.Get(ctx, f.name) })
+	node, err := retryAPI(ctx, func(ctx context.Context) (*corev1.Node, error) {
+		return client.Nodes.Get(ctx, f.name)
+	})
 	if err != nil {
 		return nil, err
 	}
 	for _, label := range f.domainLabels {
 		if node.Labels[label] == "" {
-			return nil, fmt.Errorf(`node %s lacks the label %s of --domain-labels: add it with "kubectl label node %[1]s %[2]s=VALUE"`, f.name, label)
+			return nil, fmt.Errorf(`node %s lacks the label %s of --domain-labels: `+
+				`add it with "kubectl label node %[1]s %[2]s=VALUE"`, f.name, label)
 		}
 		f.topology = append(f.topology, label+"="+node.Labels[label])
 	}
 
-	// The pod is not named here. It has the kubelet's own Event, with the same message.
+	// These Events are not put on the pod, because the kubelet writes one there with the same message.
 	recorder := kube.NewRecorder(ctx, client, f.driverName, slog.Default())
 	record := func(happened fencing.Event) {
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
 		event := f.eventOf(happened)
 		event.About = kube.Refer(node)
-		if pv, err := client.Volumes.Get(ctx, cmp.Or(happened.Volume.Claim.PV, happened.Volume.Name)); err == nil && pv.Spec.ClaimRef != nil {
+		pv, err := client.Volumes.Get(ctx, cmp.Or(happened.Volume.Claim.PV, happened.Volume.Name))
+		if err == nil && pv.Spec.ClaimRef != nil {
 			event.About = append(event.About, *pv.Spec.ClaimRef)
 		}
 		recorder.Record(event)

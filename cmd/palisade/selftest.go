@@ -17,7 +17,8 @@ func selfTestCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if config.Client, err = kube.InCluster(); err != nil {
+			config.Client, err = kube.InCluster()
+			if err != nil {
 				return err
 			}
 			config.Out = cmd.OutOrStdout()

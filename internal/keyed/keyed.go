@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// Mutex locks keys one by one. The zero value is ready for use.
+// Mutex locks each key independently of the others. The zero value is ready for use.
 type Mutex struct {
 	mu   sync.Mutex
 	held map[string]chan struct{}
@@ -33,7 +33,7 @@ func (m *Mutex) TryLock(key string) (unlock func(), ok bool) {
 	return unlock, unlock != nil
 }
 
-// try takes the key, or returns what is closed when its holder lets go.
+// try takes the key. If it is held, try returns a channel that is closed when it is released.
 func (m *Mutex) try(key string) (unlock func(), released chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

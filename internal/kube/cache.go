@@ -16,7 +16,7 @@ type Cache[T Object] struct {
 	reflector *cache.Reflector
 }
 
-// Cache starts a copy that lasts as long as ctx. Trim, which may be nil, drops what need not be kept of each object.
+// Cache starts a copy that lasts as long as ctx. To save memory, trim may drop parts of each object. It may be nil.
 func (r Resource[T]) Cache(ctx context.Context, trim func(T)) *Cache[T] {
 	store := cache.NewStore(cache.MetaNamespaceKeyFunc, cache.WithTransformer(func(received any) (any, error) {
 		if object, ok := received.(T); ok {

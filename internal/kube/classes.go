@@ -41,7 +41,7 @@ type Class struct {
 
 func (c Class) String() string { return string(c.Kind) + " " + c.Name }
 
-// classList fits every kind, though each has its own name for the driver.
+// classList decodes every kind of class. Each kind names its driver in a different field.
 type classList struct {
 	Items []struct {
 		Metadata     metav1.ObjectMeta `json:"metadata"`

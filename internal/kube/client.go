@@ -67,6 +67,8 @@ func New(config *rest.Config) (*Client, error) {
 		return client
 	}
 	core := group("/api", corev1.SchemeGroupVersion)
+	coordination := group("/apis", coordinationv1.SchemeGroupVersion)
+	storage := group("/apis", storagev1.SchemeGroupVersion)
 	client := &Client{
 		Namespaces:  Resource[*corev1.Namespace]{api: core, plural: "namespaces"},
 		Nodes:       Resource[*corev1.Node]{api: core, plural: "nodes"},
@@ -74,8 +76,8 @@ func New(config *rest.Config) (*Client, error) {
 		Claims:      Resource[*corev1.PersistentVolumeClaim]{api: core, plural: "persistentvolumeclaims"},
 		Volumes:     Resource[*corev1.PersistentVolume]{api: core, plural: "persistentvolumes"},
 		Events:      Resource[*corev1.Event]{api: core, plural: "events"},
-		Leases:      Resource[*coordinationv1.Lease]{api: group("/apis", coordinationv1.SchemeGroupVersion), plural: "leases"},
-		Attachments: Resource[*storagev1.VolumeAttachment]{api: group("/apis", storagev1.SchemeGroupVersion), plural: "volumeattachments"},
+		Leases:      Resource[*coordinationv1.Lease]{api: coordination, plural: "leases"},
+		Attachments: Resource[*storagev1.VolumeAttachment]{api: storage, plural: "volumeattachments"},
 		raw:         core,
 	}
 	return client, errors.Join(errs...)
@@ -134,7 +136,7 @@ func (r Resource[T]) Create(ctx context.Context, object T) error {
 	return r.at(r.api.Post()).Body(object).Do(ctx).Error()
 }
 
-// ForceDelete deletes that very object at once, and never a successor of the same name.
+// ForceDelete deletes the object with that UID at once, and never a successor of the same name.
 func (r Resource[T]) ForceDelete(ctx context.Context, object T) error {
 	options := metav1.NewDeleteOptions(0)
 	options.Preconditions = metav1.NewUIDPreconditions(string(object.GetUID()))

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -24,7 +25,7 @@ const (
 	maxMessage   = 1024
 )
 
-// Event is one line of the story that "kubectl describe" tells, on each of the objects that it is about.
+// Event becomes a Kubernetes Event on each of the objects that it is about.
 type Event struct {
 	About   []corev1.ObjectReference
 	Warning bool
@@ -47,7 +48,7 @@ func Refer[T Object](objects ...T) []corev1.ObjectReference {
 }
 
 // Recorder sends Events in the background. An Event's name derives from its content, so several controllers
-// that tell the same story write it once.
+// that record the same Event write it once.
 type Recorder struct {
 	client *Client
 	source string
@@ -60,7 +61,10 @@ type Recorder struct {
 
 // NewRecorder returns a recorder that works until ctx ends. Source is shown as the Events' origin.
 func NewRecorder(ctx context.Context, client *Client, source string, log *slog.Logger) *Recorder {
-	r := &Recorder{client: client, source: source, log: log, queue: make(chan *corev1.Event, eventBacklog), recent: map[string]time.Time{}}
+	r := &Recorder{
+		client: client, source: source, log: log,
+		queue: make(chan *corev1.Event, eventBacklog), recent: map[string]time.Time{},
+	}
 	go r.run(ctx)
 	return r
 }
@@ -71,11 +75,10 @@ func (r *Recorder) Record(event Event) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for _, object := range event.About {
-		stored := event.on(object)
+		stored := event.on(object, r.source, now)
 		if _, repeated := r.recent[stored.Name]; repeated {
 			continue
 		}
-		stored.Source.Component, stored.FirstTimestamp, stored.LastTimestamp = r.source, now, now
 		select {
 		case r.queue <- stored:
 			r.recent[stored.Name] = now.Time
@@ -84,20 +87,19 @@ func (r *Recorder) Record(event Event) {
 	}
 }
 
-func (e Event) on(object corev1.ObjectReference) *corev1.Event {
-	stored := &corev1.Event{InvolvedObject: object, Type: corev1.EventTypeNormal, Reason: e.Reason, Message: e.Message, Count: 1}
+func (e Event) on(object corev1.ObjectReference, source string, now metav1.Time) *corev1.Event {
+	identity := fmt.Appendln(nil, object.Kind, object.Name, object.UID, e.Reason, cmp.Or(e.Subject, e.Message))
+	stored := &corev1.Event{
+		InvolvedObject: object, Type: corev1.EventTypeNormal, Reason: e.Reason, Message: e.Message,
+		Source: corev1.EventSource{Component: source}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
+	}
+	stored.Name = fmt.Sprintf("palisade.%.12x", sha256.Sum256(identity))
+	stored.Namespace = cmp.Or(object.Namespace, metav1.NamespaceDefault)
 	if e.Warning {
 		stored.Type = corev1.EventTypeWarning
 	}
 	if len(e.Message) > maxMessage {
 		stored.Message = strings.ToValidUTF8(e.Message[:maxMessage], "")
-	}
-	if e.Subject == "" {
-		e.Subject = e.Message
-	}
-	stored.Name = fmt.Sprintf("palisade.%.12x", sha256.Sum256(fmt.Appendln(nil, object.Kind, object.Name, object.UID, e.Reason, e.Subject)))
-	if stored.Namespace = object.Namespace; stored.Namespace == "" {
-		stored.Namespace = metav1.NamespaceDefault
 	}
 	return stored
 }
@@ -110,7 +112,8 @@ func (r *Recorder) run(ctx context.Context) {
 			return
 		case event := <-r.queue:
 			if err := r.client.send(ctx, event); err != nil {
-				r.log.Warn("could not record an Event", "reason", event.Reason, "object", event.InvolvedObject.Name, "error", err)
+				r.log.Warn("could not record an Event",
+					"reason", event.Reason, "object", event.InvolvedObject.Name, "error", err)
 			}
 		case now := <-sweep:
 			r.mutex.Lock()
@@ -124,9 +127,7 @@ func (r *Recorder) run(ctx context.Context) {
 func (c *Client) RecordNow(ctx context.Context, source string, event Event) error {
 	now := metav1.Now()
 	for _, object := range event.About {
-		stored := event.on(object)
-		stored.Source.Component, stored.FirstTimestamp, stored.LastTimestamp = source, now, now
-		if err := c.send(ctx, stored); err != nil {
+		if err := c.send(ctx, event.on(object, source, now)); err != nil {
 			return err
 		}
 	}

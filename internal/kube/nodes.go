@@ -35,7 +35,8 @@ type nodePatch struct {
 
 // AddTaint adds a NoSchedule taint, unless the node has changed since it was read.
 func (c *Client) AddTaint(ctx context.Context, node *corev1.Node, key string) error {
-	return c.setTaints(ctx, node, append(taintsWithout(node, key), corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule}))
+	taint := corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule}
+	return c.setTaints(ctx, node, append(taintsWithout(node, key), taint))
 }
 
 // RemoveTaint removes a taint, unless the node has changed since it was read.
@@ -62,7 +63,8 @@ func (c *Client) ForgetVolumesInUse(ctx context.Context, nodeName string, volume
 			return err
 		}
 		inUse := node.Status.VolumesInUse
-		remaining := slices.DeleteFunc(slices.Clone(inUse), func(name corev1.UniqueVolumeName) bool { return slices.Contains(volumes, name) })
+		forget := func(name corev1.UniqueVolumeName) bool { return slices.Contains(volumes, name) }
+		remaining := slices.DeleteFunc(slices.Clone(inUse), forget)
 		if len(remaining) == len(inUse) {
 			return nil
 		}

@@ -13,7 +13,8 @@ import (
 // DeletePod deletes a pod that has not changed since it was read, so that of two callers one gets a conflict.
 // Without force, the pod has its own grace period.
 func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, force bool) error {
-	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}}
+	unchanged := &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}
+	options := &metav1.DeleteOptions{Preconditions: unchanged}
 	if force {
 		options.GracePeriodSeconds = new(int64(0))
 	}
@@ -23,11 +24,13 @@ func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, force bool) err
 // Disruption is why a pod ends through no fault of its own.
 type Disruption struct {
 	Reason, Message string
-	// FailedAt, if set, also marks the pod as Failed, in place of a kubelet that cannot. A Job counts its backoff from then.
+	// FailedAt, if set, also marks the pod as Failed, in place of a kubelet that cannot.
+	// A Job counts its backoff from then.
 	FailedAt time.Time
 }
 
-// Disrupt gives a pod the DisruptionTarget condition, which a Job's podFailurePolicy can match. It returns the changed pod.
+// Disrupt gives a pod the DisruptionTarget condition, which a Job's podFailurePolicy can match.
+// It returns the changed pod.
 func (c *Client) Disrupt(ctx context.Context, pod *corev1.Pod, disruption Disruption) (*corev1.Pod, error) {
 	var patch struct {
 		// The API server refuses to change a UID, so the patch cannot reach a successor of the same name.
@@ -42,7 +45,8 @@ func (c *Client) Disrupt(ctx context.Context, pod *corev1.Pod, disruption Disrup
 	if !disruption.FailedAt.IsZero() {
 		patch.Status.Phase = corev1.PodFailed
 		patch.Status.Conditions = append(patch.Status.Conditions, corev1.PodCondition{
-			Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.NewTime(disruption.FailedAt),
+			Type: corev1.PodReady, Status: corev1.ConditionFalse,
+			LastTransitionTime: metav1.NewTime(disruption.FailedAt),
 		})
 	}
 	body, err := json.Marshal(patch)

@@ -7,14 +7,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// requesters are the kinds of object that have a sidecar make something, by their part of its parameters' names.
+// requesters are the kinds of object for which a sidecar creates something. The key is KIND in the parameter
+// csi.storage.k8s.io/KIND/name.
 var requesters = map[string]corev1.ObjectReference{
 	"pvc":                 {APIVersion: "v1", Kind: "PersistentVolumeClaim"},
 	"volumesnapshot":      {APIVersion: "snapshot.storage.k8s.io/v1", Kind: "VolumeSnapshot"},
 	"volumegroupsnapshot": {APIVersion: "groupsnapshot.storage.k8s.io/v1", Kind: "VolumeGroupSnapshot"},
 }
 
-// Requester returns the claim, snapshot or group snapshot that a CSI call to create something is for.
+// Requester returns the PVC, snapshot or group snapshot that a CSI call to create something is for.
 // It returns none unless the sidecar has --extra-create-metadata.
 func Requester(csiName string, parameters map[string]string) []corev1.ObjectReference {
 	for key, reference := range requesters {

@@ -28,7 +28,8 @@ func (c Class) SidecarSecrets() []types.NamespacedName {
 		old := strings.HasPrefix(key, "csi") && strings.HasSuffix(key, "SecretName")
 		forNode := strings.HasPrefix(key, "csi.storage.k8s.io/node-") || strings.HasPrefix(key, "csiNode")
 		if (prefixed || old) && !forNode {
-			secrets = append(secrets, types.NamespacedName{Namespace: c.Parameters[key+"space"], Name: c.Parameters[key]})
+			namespace := c.Parameters[key+"space"] // the key that ends in "name" has a twin that ends in "namespace"
+			secrets = append(secrets, types.NamespacedName{Namespace: namespace, Name: c.Parameters[key]})
 		}
 	}
 	return secrets
@@ -60,8 +61,10 @@ func (c *Client) MayReadSecret(ctx context.Context, account, secret types.Namesp
 		return text
 	}
 	body, err := json.Marshal(authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User:   "system:serviceaccount:" + account.Namespace + ":" + account.Name,
-		Groups: []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + account.Namespace},
+		User: "system:serviceaccount:" + account.Namespace + ":" + account.Name,
+		Groups: []string{
+			"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + account.Namespace,
+		},
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Verb: "get", Resource: "secrets", Namespace: literal(secret.Namespace), Name: literal(secret.Name),
 		},

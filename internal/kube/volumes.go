@@ -18,14 +18,16 @@ type volumePatch struct {
 	} `json:"spec"`
 }
 
-// SetReclaimPolicy changes the reclaim policy of that very PV.
-func (c *Client) SetReclaimPolicy(ctx context.Context, pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) error {
+// SetReclaimPolicy changes the reclaim policy of the PV with that UID.
+func (c *Client) SetReclaimPolicy(
+	ctx context.Context, pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy,
+) error {
 	var change volumePatch
 	change.Metadata.UID, change.Spec.Policy = pv.UID, policy
 	return c.Volumes.patch(ctx, pv.Name, change)
 }
 
-// DropFinalizers lets that very PV go once it has been deleted, even while it is bound.
+// DropFinalizers lets the PV with that UID go once it has been deleted, even while it is bound.
 func (c *Client) DropFinalizers(ctx context.Context, pv *corev1.PersistentVolume) error {
 	var change volumePatch
 	change.Metadata.UID, change.Metadata.Finalizers = pv.UID, []string{}

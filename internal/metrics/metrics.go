@@ -18,7 +18,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/kube/failover"
 )
 
-// From a record read to the longest call that the sidecars wait for.
+// buckets, in seconds, range from one read of a record to the longest call that the sidecars wait for.
 var buckets = []float64{0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120}
 
 // Metrics are those of one process. No series is labelled by volume, as there may be very many.
@@ -33,10 +33,12 @@ type Metrics struct {
 // New returns the metrics of a process.
 func New(version string) *Metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector())
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(registry)
 	add.NewGauge(prometheus.GaugeOpts{
-		Name: "palisade_build_info", Help: "Always 1; the label holds the version.", ConstLabels: prometheus.Labels{"version": version},
+		Name: "palisade_build_info", Help: "Always 1; the label holds the version.",
+		ConstLabels: prometheus.Labels{"version": version},
 	}).Set(1)
 	m := &Metrics{
 		registry: registry,
@@ -65,10 +67,13 @@ func (m *Metrics) Handler() http.Handler {
 }
 
 // Intercept times a CSI call.
-func (m *Metrics) Intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+func (m *Metrics) Intercept(
+	ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (any, error) {
 	started := time.Now()
 	response, err := next(ctx, req)
-	m.calls.WithLabelValues(path.Base(info.FullMethod), status.Code(err).String()).Observe(time.Since(started).Seconds())
+	method, code := path.Base(info.FullMethod), status.Code(err).String()
+	m.calls.WithLabelValues(method, code).Observe(time.Since(started).Seconds())
 	return response, err
 }
 
@@ -95,7 +100,8 @@ func (m *Metrics) FailoverObserver() func(failover.Outcome) {
 // WatchReady reports whether the controller or the node plugin can work.
 func (m *Metrics) WatchReady(component string, ready func() error) {
 	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "palisade_ready", Help: "1 while Ceph takes a controller's writes, and once a node has registered.", ConstLabels: prometheus.Labels{"component": component},
+		Name: "palisade_ready", Help: "1 while Ceph takes a controller's writes, and once a node has registered.",
+		ConstLabels: prometheus.Labels{"component": component},
 	}, func() float64 {
 		if ready() != nil {
 			return 0
@@ -106,10 +112,12 @@ func (m *Metrics) WatchReady(component string, ready func() error) {
 
 // WatchHeartbeats reports the age of each node's heartbeat.
 func (m *Metrics) WatchHeartbeats(ages func() map[string]time.Duration) {
-	description := prometheus.NewDesc("palisade_node_heartbeat_age_seconds", "Time since this controller saw the node's last heartbeat.", []string{"node"}, nil)
+	description := prometheus.NewDesc("palisade_node_heartbeat_age_seconds",
+		"Time since this controller saw the node's last heartbeat.", []string{"node"}, nil)
 	m.registry.MustRegister(prometheus.CollectorFunc(func(samples chan<- prometheus.Metric) {
 		for node, age := range ages() {
-			if sample, err := prometheus.NewConstMetric(description, prometheus.GaugeValue, age.Seconds(), node); err == nil {
+			sample, err := prometheus.NewConstMetric(description, prometheus.GaugeValue, age.Seconds(), node)
+			if err == nil {
 				samples <- sample
 			}
 		}

@@ -42,12 +42,15 @@ func NewAccess(mode Mode, block bool, filesystem string) (Access, error) {
 		access.ReadOnly = true
 	case MultiNodeWriter:
 		if !block {
-			return Access{}, ErrInvalid.Errorf("access_mode %s (ReadWriteMany) is allowed only with volumeMode: Block: "+
-				"ext4 and XFS are destroyed when two nodes mount them; for shared files use CephFS or NFS", mode)
+			return Access{}, ErrInvalid.Errorf(
+				"access_mode %s (ReadWriteMany) is allowed only with volumeMode: Block: "+
+					"ext4 and XFS are destroyed when two nodes mount them; for shared files use CephFS or NFS", mode)
 		}
 	default:
-		return Access{}, ErrInvalid.Errorf("access_mode is %s: allowed are %s, %s, %s, %s, %s and, for block volumes, %s", mode,
-			SingleNodeWriter, SingleNodeSingleWriter, SingleNodeMultiWriter, SingleNodeReader, MultiNodeReader, MultiNodeWriter)
+		return Access{}, ErrInvalid.Errorf(
+			"access_mode is %s: allowed are %s, %s, %s, %s, %s and, for block volumes, %s",
+			mode, SingleNodeWriter, SingleNodeSingleWriter, SingleNodeMultiWriter,
+			SingleNodeReader, MultiNodeReader, MultiNodeWriter)
 	}
 	if access.Filesystem != "" && access.Filesystem != Ext4 && access.Filesystem != XFS {
 		return Access{}, ErrInvalid.Errorf("fs_type is %.32q: allowed are %s and %s", filesystem, Ext4, XFS)

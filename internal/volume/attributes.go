@@ -10,7 +10,7 @@ import (
 func AttributeWarnings(attributes map[string]string) Warnings {
 	options := DefaultNodeOptions()
 	setters := options.setters()
-	// A PV of ceph-csi's has a copy of its class, which has done its work, and the place of its image.
+	// Ceph-csi copies the class's parameters and the image's location into each PV. They need no warning.
 	described := slices.Collect(maps.Keys(new(Class).setters()))
 	described = append(described, "imageName", "journalPool", "radosNamespace", "staticVolume")
 	described = append(described, "storage.kubernetes.io/csiProvisionerIdentity")

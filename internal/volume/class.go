@@ -61,7 +61,7 @@ type Striping struct {
 	Count      uint64 `json:"count,omitempty"`
 }
 
-// Claim names a volume as Kubernetes knows it, where the provisioner says.
+// Claim names the PVC and the PV of a volume. It is empty unless the provisioner passes them.
 type Claim struct {
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
@@ -140,7 +140,7 @@ func (c *Class) setFeatures(name, value string) error {
 	c.Features = SplitList(strings.ToLower(value))
 	for _, feature := range c.Features {
 		if feature == "journaling" {
-			return unsupported("krbd cannot map it; allowed are "+strings.Join(allFeatures, ", "))(name+": journaling", value)
+			return notSupported(name+": journaling", "krbd cannot map it; allowed are "+strings.Join(allFeatures, ", "))
 		}
 		if !slices.Contains(allFeatures, feature) {
 			return unknown(name+" entry", feature, allFeatures)
@@ -174,24 +174,23 @@ func retention(into *time.Duration) setter {
 			*into = time.Duration(days) * 24 * time.Hour
 		}
 		if err != nil || *into < 0 || *into > longest*24*time.Hour {
-			return ErrInvalid.Errorf("%s is %.32q: allowed are durations such as 30m, 24h or 7d, up to %dd", name, value, longest)
+			return ErrInvalid.Errorf("%s is %.32q: allowed are durations such as 30m, 24h or 7d, up to %dd",
+				name, value, longest)
 		}
 		return nil
 	}
 }
 
 func (s Striping) check() error {
-	objectSize := s.ObjectSize
-	if objectSize == 0 {
-		objectSize = DefaultObjectSize
-	}
+	objectSize := cmp.Or(s.ObjectSize, DefaultObjectSize)
 	switch {
 	case bits.OnesCount64(objectSize) != 1:
 		return ErrInvalid.Errorf("objectSize is %d: allowed are powers of two from 4096 to %d", objectSize, 32*MiB)
 	case (s.Unit == 0) != (s.Count == 0):
 		return ErrInvalid.Errorf("stripeUnit and stripeCount must be set together")
 	case s.Unit != 0 && objectSize%s.Unit != 0:
-		return ErrInvalid.Errorf("stripeUnit is %d: allowed are powers of two up to objectSize (%d)", s.Unit, objectSize)
+		return ErrInvalid.Errorf("stripeUnit is %d: allowed are powers of two up to objectSize (%d)",
+			s.Unit, objectSize)
 	}
 	return nil
 }
@@ -218,7 +217,8 @@ func (c *SnapshotClass) setters() map[string]setter {
 // Allows refuses a source volume in another cluster.
 func (c SnapshotClass) Allows(source ID) error {
 	if c.ClusterID != "" && c.ClusterID != source.Cluster {
-		return ErrInvalid.Errorf("clusterID is %q: allowed is the cluster of the source volume, %q", c.ClusterID, source.Cluster)
+		return ErrInvalid.Errorf("clusterID is %q: allowed is the cluster of the source volume, %q",
+			c.ClusterID, source.Cluster)
 	}
 	return nil
 }

@@ -30,7 +30,8 @@ func MkfsArguments(filesystem, options string) ([]string, error) {
 		argument := arguments[i]
 		if len(argument) < 2 || argument[0] != '-' || argument[1] == ':' || !strings.Contains(flags, argument[1:2]) {
 			allowed := strings.Split(strings.ReplaceAll(flags, ":", ""), "")
-			return nil, ErrInvalid.Errorf("mkfsOptions has %.32q: allowed for %s are -%s", argument, filesystem, strings.Join(allowed, " -"))
+			return nil, ErrInvalid.Errorf("mkfsOptions has %.32q: allowed for %s are -%s",
+				argument, filesystem, strings.Join(allowed, " -"))
 		}
 		flag, value := argument[:2], argument[2:]
 		if !strings.Contains(flags, flag[1:]+":") {
@@ -44,7 +45,8 @@ func MkfsArguments(filesystem, options string) ([]string, error) {
 			value = arguments[i]
 		}
 		if !mkfsValue.MatchString(value) || mkfsElsewhere.MatchString(value) {
-			return nil, ErrInvalid.Errorf("mkfsOptions: %s is %.64q: allowed are letters, digits and _^=,.:+-, naming no file, device or offset", flag, value)
+			return nil, ErrInvalid.Errorf("mkfsOptions: %s is %.64q: "+
+				"allowed are letters, digits and _^=,.:+-, naming no file, device or offset", flag, value)
 		}
 	}
 	return arguments, nil

@@ -31,6 +31,9 @@ const (
 	KeyReplaced        Reason = "KeyReplaced"
 	KeyGone            Reason = "KeyGone"
 	HostBlocklisted    Reason = "HostBlocklisted"
+	// With these two, the record is sound, but this driver may not read it.
+	AccessDenied   Reason = "AccessDenied"
+	OtherStatePool Reason = "OtherStatePool"
 )
 
 // Condition is one thing that is wrong with a volume.

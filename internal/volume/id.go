@@ -57,7 +57,7 @@ type SnapshotID struct {
 
 func (id SnapshotID) String() string { return id.Volume.format(snapshotIDVersion) + ":" + id.Token }
 
-// ParseID reads a volume id. Text that this driver cannot have issued names no volume: ErrNotFound.
+// ParseID reads a volume id. It returns ErrNotFound for text that this driver cannot have issued.
 func ParseID(text string) (ID, error) {
 	id, ok := parseID(text, volumeIDVersion)
 	if !ok {
@@ -98,7 +98,8 @@ func CheckWord(field, text string) error {
 	if IsWord(text) {
 		return nil
 	}
-	return ErrInvalid.Errorf("%s is %.64q: use 1 to 253 letters, digits, '_', '.' and '-', not starting with '.' or '-'", field, text)
+	return ErrInvalid.Errorf("%s is %.64q: "+
+		"use 1 to 253 letters, digits, '_', '.' and '-', not starting with '.' or '-'", field, text)
 }
 
 // CheckName checks the name that Kubernetes gives a volume or snapshot.

@@ -82,5 +82,6 @@ func checkMountFlag(option string) error {
 	case plainMountFlag.MatchString(option), quotedContext.MatchString(option):
 		return nil
 	}
-	return refuse("allowed are the options of mount(8), ext4 and XFS, as name or name=value, such as noatime or commit=30")
+	return refuse("allowed are the options of mount(8), ext4 and XFS, " +
+		"as name or name=value, such as noatime or commit=30")
 }

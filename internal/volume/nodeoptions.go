@@ -122,7 +122,7 @@ func (o *NodeOptions) setUnmapOptions(name, value string) error {
 	return warning
 }
 
-// noopOptions steer the rbd program, which Palisade does not run, or only restate a default.
+// noopOptions are meant for the rbd program, which Palisade does not run, or only restate a default.
 var noopOptions = []string{"udev", "noudev", "rw", "nocephx_require_signatures"}
 
 // withoutNoopOptions drops the noopOptions. If there were any, it also returns the warning for a setter to return.
@@ -185,7 +185,7 @@ func CheckMapOptions(options []string) error {
 	for _, option := range options {
 		key, value, hasValue := strings.Cut(option, "=")
 		if reason, unsafe := unsafeMapOptions[key]; unsafe {
-			return unsupported(reason)("mapOptions: "+key, value)
+			return notSupported("mapOptions: "+key, reason)
 		}
 		pattern, allowed := allowedMapOptions[key]
 		switch {

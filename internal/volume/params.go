@@ -16,10 +16,11 @@ const MaxParameterLength = 64 << 10
 // Kubernetes and its sidecars own the parameters with this prefix.
 const sidecarPrefix = "csi.storage.k8s.io/"
 
-// The sidecars still read the names that Secrets had before the prefix, and pass those on.
+// The parameters that name Secrets once had no prefix. The sidecars still read those names, and pass them on.
 var oldSecretParameter = regexp.MustCompile(`^csi[A-Za-z]+Secret(Name|Namespace)$`)
 
-// anyCase are names that match in any case: the provisioner reads fsType so, and ceph-csi's limits have had two.
+// anyCase are names that match in upper or lower case. The provisioner reads fsType that way, and ceph-csi has
+// changed the case of its limits' names.
 var anyCase = append([]string{"fsType"}, nbdLimits...)
 
 // A setter checks one parameter's cleaned, non-empty value and stores it.
@@ -75,7 +76,8 @@ func Clean(text string) string {
 func SplitList(text string) []string {
 	var items []string
 	for item := range strings.SplitSeq(text, ",") {
-		if item = Clean(item); item != "" {
+		item = Clean(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -112,7 +114,8 @@ func oneOf[T ~string](into *T, allowed ...string) setter {
 
 func number(into *uint64, least, most uint64) setter {
 	return func(name, value string) (err error) {
-		if *into, err = strconv.ParseUint(value, 10, 64); err != nil || *into < least || *into > most {
+		*into, err = strconv.ParseUint(value, 10, 64)
+		if err != nil || *into < least || *into > most {
 			return ErrInvalid.Errorf("%s is %.32q: allowed are whole numbers from %d to %d", name, value, least, most)
 		}
 		return nil
@@ -120,7 +123,11 @@ func number(into *uint64, least, most uint64) setter {
 }
 
 func unsupported(reason string) setter {
-	return func(name, _ string) error { return ErrInvalid.Errorf("%s is not supported: %s", name, reason) }
+	return func(name, _ string) error { return notSupported(name, reason) }
+}
+
+func notSupported(what, reason string) error {
+	return ErrInvalid.Errorf("%s is not supported: %s", what, reason)
 }
 
 // onlyFalse takes a boolean, and refuses true.
@@ -129,6 +136,6 @@ func onlyFalse(reason string) setter {
 		if on, err := ParseBool(name, value); err != nil || !on {
 			return err
 		}
-		return unsupported(reason)(name+`: "true"`, value)
+		return notSupported(name+`: "true"`, reason)
 	}
 }

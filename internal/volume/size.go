@@ -20,9 +20,11 @@ func (r SizeRange) Check() error {
 	case r.Required < 0 || r.Limit < 0:
 		return ErrInvalid.Errorf("capacity_range is %d to %d bytes: neither may be negative", r.Required, r.Limit)
 	case r.Limit > 0 && r.Required > r.Limit:
-		return ErrInvalid.Errorf("capacity_range: required_bytes (%d) must be at most limit_bytes (%d)", r.Required, r.Limit)
+		return ErrInvalid.Errorf("capacity_range: required_bytes (%d) must be at most limit_bytes (%d)",
+			r.Required, r.Limit)
 	case r.Required > MaxSize:
-		return ErrOutOfRange.Errorf("capacity_range: required_bytes is %d: a volume has at most %d (1 PiB)", r.Required, int64(MaxSize))
+		return ErrOutOfRange.Errorf("capacity_range: required_bytes is %d: a volume has at most %d (1 PiB)",
+			r.Required, int64(MaxSize))
 	}
 	return nil
 }

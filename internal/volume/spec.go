@@ -54,7 +54,8 @@ func (s Spec) Inherited() bool { return s.Name == "" }
 func (s Spec) Allows(access Access) error {
 	if access.Mode == MultiNodeWriter && !s.Shared {
 		return ErrInvalid.Errorf("access_mode is %s, but volume %s was not created as ReadWriteMany: "+
-			"allowed are the single-node and read-only modes; clone it into a ReadWriteMany block claim", access.Mode, s)
+			"allowed are the single-node and read-only modes; clone it into a ReadWriteMany block claim",
+			access.Mode, s)
 	}
 	return nil
 }

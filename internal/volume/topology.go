@@ -86,7 +86,8 @@ func (c Class) Place(wanted []Segment) (Placement, error) {
 		offers = append(offers, fmt.Sprintf("pool %s in %s", pool.Pool, pool.Topology))
 	}
 	if c.PinTo != "" {
-		offers = append(offers, fmt.Sprintf("pinTo: %s, which needs nodes that report the domain %q (--domain-labels)", c.PinTo, c.PinTo))
+		offers = append(offers, fmt.Sprintf(
+			"pinTo: %s, which needs nodes that report the domain %q (--domain-labels)", c.PinTo, c.PinTo))
 	}
 	return Placement{}, ErrExhausted.Errorf("no topology fits: the request asks for %v, and the class has %s",
 		wanted[:min(len(wanted), 16)], strings.Join(offers, ", "))
@@ -137,7 +138,8 @@ func parseConstrainedPools(name, text string) ([]Placement, error) {
 		for _, segment := range entry.DomainSegments {
 			domain, value := Domain(Clean(segment.DomainLabel)), Clean(segment.Value)
 			if _, twice := pool.Topology[domain]; twice || !IsWord(domain) || !IsWord(value) {
-				return nil, ErrInvalid.Errorf("%s.domainSegments has %.64q=%.64q: each needs a label of its own and a value: %s", field, domain, value, form)
+				return nil, ErrInvalid.Errorf("%s.domainSegments has %.64q=%.64q: "+
+					"each needs a label of its own and a value: %s", field, domain, value, form)
 			}
 			pool.Topology[domain] = value
 		}

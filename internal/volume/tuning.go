@@ -30,18 +30,22 @@ const (
 
 func (l *Limits) setters() map[string]setter {
 	return map[string]setter{
-		"maxReadIops": limit(&l.ReadIOPS, minIOPS, math.MaxInt32), "maxWriteIops": limit(&l.WriteIOPS, minIOPS, math.MaxInt32),
-		"maxReadBps": limit(&l.ReadBPS, minBPS, 1<<40), "maxWriteBps": limit(&l.WriteBPS, minBPS, 1<<40),
+		"maxReadIops":  limit(&l.ReadIOPS, minIOPS, math.MaxInt32),
+		"maxWriteIops": limit(&l.WriteIOPS, minIOPS, math.MaxInt32),
+		"maxReadBps":   limit(&l.ReadBPS, minBPS, 1<<40),
+		"maxWriteBps":  limit(&l.WriteBPS, minBPS, 1<<40),
 	}
 }
 
 func limit(into *uint64, least, most uint64) setter {
 	return func(name, value string) (err error) {
-		if *into, err = strconv.ParseUint(value, 10, 64); strings.EqualFold(value, "max") || err == nil && *into == 0 {
+		*into, err = strconv.ParseUint(value, 10, 64)
+		if strings.EqualFold(value, "max") || err == nil && *into == 0 {
 			return nil
 		}
 		if err != nil || *into < least || *into > most {
-			return ErrInvalid.Errorf("%s is %.32q: allowed are whole numbers from %d to %d, and max or 0 for no limit", name, value, least, most)
+			return ErrInvalid.Errorf("%s is %.32q: allowed are whole numbers from %d to %d, and max or 0 for no limit",
+				name, value, least, most)
 		}
 		return nil
 	}

@@ -27,7 +27,8 @@ func (c *Controller) failOverNode(ctx context.Context, failover NodeFailover) {
 		return
 	}
 	c.run(ctx, job{node: node.Name}, func(attempt context.Context) error {
-		if unchanged, err := c.Cluster.Unchanged(attempt, node); !unchanged {
+		unchanged, err := c.Cluster.Unchanged(attempt, node)
+		if !unchanged {
 			return err
 		}
 		if failover.Failure != "" {
@@ -58,8 +59,8 @@ func (c *Controller) taint(ctx context.Context, node *corev1.Node, failure strin
 
 // move fences a group's volumes and only then lets Kubernetes know that they are free.
 func (c *Controller) move(ctx context.Context, node *corev1.Node, move Move) error {
-	unfenced, stands, err := c.stillToFence(ctx, node, move)
-	if !stands {
+	unfenced, proceed, err := c.stillToFence(ctx, node, move)
+	if !proceed {
 		return err
 	}
 	for _, v := range unfenced {
@@ -81,8 +82,11 @@ func (c *Controller) move(ctx context.Context, node *corev1.Node, move Move) err
 	return c.forgetVolumes(ctx, node, move.Volumes)
 }
 
-// stillToFence reads the records again for a move that rests on a release, as the node may have the volume anew.
-func (c *Controller) stillToFence(ctx context.Context, node *corev1.Node, move Move) (unfenced []Volume, stands bool, _ error) {
+// stillToFence returns the volumes that lack a confirmed fence. A move that follows a release proceeds only if one of
+// its volumes is still released, as the node may have been granted it again since the decision.
+func (c *Controller) stillToFence(
+	ctx context.Context, node *corev1.Node, move Move,
+) (unfenced []Volume, proceed bool, _ error) {
 	if !move.Released {
 		return move.Volumes, true, nil
 	}
@@ -91,14 +95,15 @@ func (c *Controller) stillToFence(ctx context.Context, node *corev1.Node, move M
 		if err != nil {
 			return nil, false, fmt.Errorf("read the holders of volume %s: %w", v, err)
 		}
-		if stands = stands || holding.Taken; !holding.Fenced {
+		proceed = proceed || holding.Taken
+		if !holding.Fenced {
 			unfenced = append(unfenced, v)
 		}
 	}
-	return unfenced, stands, nil
+	return unfenced, proceed, nil
 }
 
-// forceDelete reports and counts the pods that this very call deleted, so that each is counted once among all replicas.
+// forceDelete reports and counts only the pods that this call deleted, so that no two replicas count the same pod.
 func (c *Controller) forceDelete(ctx context.Context, node *corev1.Node, move Move) (failed error) {
 	var deleted, finalizers []string
 	var subject string
@@ -108,7 +113,9 @@ func (c *Controller) forceDelete(ctx context.Context, node *corev1.Node, move Mo
 			break
 		}
 		c.Count(PodMoved)
-		deleted, finalizers, subject = append(deleted, podName(pod)), append(finalizers, pod.Finalizers...), string(pod.UID)
+		deleted = append(deleted, podName(pod))
+		finalizers = append(finalizers, pod.Finalizers...)
+		subject = string(pod.UID)
 	}
 	if len(deleted) == 0 {
 		return failed
@@ -117,9 +124,12 @@ func (c *Controller) forceDelete(ctx context.Context, node *corev1.Node, move Mo
 	message := fmt.Sprintf("fenced volume %s on node %q and deleted pod %s, because %s",
 		move.volumeNames(), node.Name, strings.Join(deleted, ", "), move.Reason)
 	if len(finalizers) > 0 {
-		message += fmt.Sprintf(". The pod's name is free once the owner of its finalizer %s removes that", strings.Join(finalizers, ", "))
+		message += fmt.Sprintf(". The pod's name is free once the owner of its finalizer %s removes that",
+			strings.Join(finalizers, ", "))
 	}
-	c.Cluster.Record(kube.Event{About: move.about(node), Warning: true, Reason: "FailedOver", Subject: subject, Message: message})
+	c.Cluster.Record(kube.Event{
+		About: move.about(node), Warning: true, Reason: "FailedOver", Subject: subject, Message: message,
+	})
 	return failed
 }
 
@@ -127,7 +137,8 @@ func (c *Controller) forceDelete(ctx context.Context, node *corev1.Node, move Mo
 // Job with a podFailurePolicy does not replace it.
 func (c *Controller) markFailed(ctx context.Context, move Move) error {
 	disruption := kube.Disruption{
-		Reason: disruptionReason, Message: "its volumes were fenced, because " + move.Reason, FailedAt: time.Now().Add(-move.Silent),
+		Reason: disruptionReason, Message: "its volumes were fenced, because " + move.Reason,
+		FailedAt: time.Now().Add(-move.Silent),
 	}
 	for _, pod := range move.Pods {
 		if len(pod.Finalizers) == 0 {
@@ -153,9 +164,10 @@ func (c *Controller) forgetVolumes(ctx context.Context, node *corev1.Node, volum
 	return c.Cluster.ForgetVolumesInUse(ctx, node.Name, names)
 }
 
-// evict goes around the Eviction API: a disruption budget would keep a pod that can do no work for ever.
+// evict does not use the Eviction API, because a disruption budget could block it for ever, and the pod cannot work.
 func (c *Controller) evict(ctx context.Context, eviction Eviction) error {
-	pod, err := c.Cluster.Disrupt(ctx, eviction.Pod, kube.Disruption{Reason: disruptionReason, Message: eviction.Reason})
+	disruption := kube.Disruption{Reason: disruptionReason, Message: eviction.Reason}
+	pod, err := c.Cluster.Disrupt(ctx, eviction.Pod, disruption)
 	if err == nil && terminating(pod) {
 		return nil
 	}
@@ -180,7 +192,8 @@ func (c *Controller) regrant(ctx context.Context, regrant Regrant) error {
 		return fmt.Errorf("grant volume %s again: %w", v, err)
 	}
 	c.Cluster.Record(kube.Event{
-		About: Group{Volumes: []Volume{v}}.about(node), Reason: "Regranted", Subject: fmt.Sprint(v.Handle, regrant.Epoch),
+		About: Group{Volumes: []Volume{v}}.about(node), Reason: "Regranted",
+		Subject: fmt.Sprint(v.Handle, regrant.Epoch),
 		Message: fmt.Sprintf("node %q has the released volume %s again, for a new pod", node.Name, v),
 	})
 	return nil

@@ -10,10 +10,10 @@ import (
 	"github.com/palisade-csi/palisade/internal/kube"
 )
 
-// explainAfter keeps the Event about a held volume off pods that wait only for an ordinary move.
+// explainAfter is how old a Pending pod must be to get a VolumeHeld Event. An ordinary move is over sooner.
 const explainAfter = 5 * time.Second
 
-// deleteCommand is for pods that share a claim, and so a namespace.
+// deleteCommand returns the kubectl command for pods of one namespace.
 func deleteCommand(pods ...*corev1.Pod) string {
 	command := fmt.Sprintf("kubectl -n %s delete pod", pods[0].Namespace)
 	for _, pod := range pods {
@@ -24,18 +24,21 @@ func deleteCommand(pods ...*corev1.Pod) string {
 
 // wayOut says how an operator frees the volumes that failover leaves on a failed node.
 func (x *index) wayOut(node Node, group Group, whyPaused string) string {
+	pods := group.remaining()
 	switch {
 	case !x.CephWorks:
 		return "see the controller's log, and mend Ceph or the link to it"
 	case whyPaused != "" || optedOut(node) || group.abandoned():
-		return fmt.Sprintf(`bring the node back or, once it is off, give it up with "kubectl taint node %s %s=nodeshutdown:NoExecute"`,
-			node.Name, corev1.TaintNodeOutOfService)
-	case slices.ContainsFunc(group.remaining(), func(pod *corev1.Pod) bool { return x.unfenceableVolume(pod) != "" }):
-		return fmt.Sprintf(`bring the node back or, only once it is off, free the volume with "%s --force"`, deleteCommand(group.remaining()...))
+		return fmt.Sprintf(`bring the node back or, once it is off, give it up with `+
+			`"kubectl taint node %s %s=nodeshutdown:NoExecute"`, node.Name, corev1.TaintNodeOutOfService)
+	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return x.unfenceableVolume(pod) != "" }):
+		return fmt.Sprintf(`bring the node back or, only once it is off, free the volume with "%s --force"`,
+			deleteCommand(pods...))
 	case slices.ContainsFunc(group.Pods, func(pod *corev1.Pod) bool { return x.comesBack(pod) != "" }):
-		return fmt.Sprintf(`bring the node back, or let the pod's template run on another and then "%s --force"`, deleteCommand(group.remaining()...))
+		return fmt.Sprintf(`bring the node back, or let the pod's template run on another and then "%s --force"`,
+			deleteCommand(pods...))
 	}
-	return fmt.Sprintf(`bring the node back, or free the volume with "%s --force"`, deleteCommand(group.remaining()...))
+	return fmt.Sprintf(`bring the node back, or free the volume with "%s --force"`, deleteCommand(pods...))
 }
 
 // wayToRestart says how an operator restarts a pod on a healthy node.
@@ -51,14 +54,16 @@ func (x *index) wayToRestart(pod *corev1.Pod) string {
 func (x *index) explainWaits(held map[placement]string) []kube.Event {
 	var events []kube.Event
 	for _, pod := range x.Pods {
-		if pod.Status.Phase != corev1.PodPending || terminating(pod) || x.Now.Sub(pod.CreationTimestamp.Time) < explainAfter {
+		age := x.Now.Sub(pod.CreationTimestamp.Time)
+		if pod.Status.Phase != corev1.PodPending || terminating(pod) || age < explainAfter {
 			continue
 		}
 		for _, v := range x.volumesOf(pod) {
 			for _, holder := range x.attachedTo[v.PV.Name] {
 				if message := x.explainWait(pod, v, holder, held); message != "" {
 					events = append(events, kube.Event{
-						About: slices.Concat(kube.Refer(pod), kube.Refer(v.PVC)), Warning: true, Reason: "VolumeHeld", Message: message,
+						About:   slices.Concat(kube.Refer(pod), kube.Refer(v.PVC)),
+						Warning: true, Reason: "VolumeHeld", Message: message,
 					})
 				}
 			}
@@ -91,7 +96,8 @@ func (x *index) explainWait(pod *corev1.Pod, v Volume, holder string, held map[p
 	return ""
 }
 
-// adviseWaiter is for a group of one volume that failover does not hold. It returns "" if the volume is on its way.
+// adviseWaiter says what to do about the group's one volume, for which failover has given no advice of its own.
+// It returns "" if the volume is about to be freed.
 func (x *index) adviseWaiter(holder Node, group Group) string {
 	v := group.Volumes[0]
 	staying := slices.DeleteFunc(slices.Clone(group.Pods), terminating)
@@ -100,13 +106,16 @@ func (x *index) adviseWaiter(holder Node, group Group) string {
 	case x.failure(holder, group, x.After) != "" || x.releaseNeedsHelp(holder, group):
 		return ""
 	case !x.Enabled && (!holder.healthy() || len(staying) == 0):
-		return "Failover is turned off: wait for that node to unmount the volume, or " + x.wayOut(holder, group, x.whyUnable())
+		return "Failover is turned off: wait for that node to unmount the volume, or " +
+			x.wayOut(holder, group, x.whyUnable())
 	case holder.looksDead():
 		return "That node is not ready or not answering: wait for it or for failover, or " + release
 	case !holder.healthy():
 		return "That node's plugin is down or cut off from Ceph: bring it back, or " + release
 	case len(staying) == 0:
-		return "Failover has not acted because that node is alive: wait for it to unmount the volume or, if it cannot, " + release
+		return "Failover has not acted because that node is alive: " +
+			"wait for it to unmount the volume or, if it cannot, " + release
 	}
-	return fmt.Sprintf(`Failover has not acted because that node is alive: stop the pod there, as with "%s"`, deleteCommand(staying...))
+	return fmt.Sprintf(`Failover has not acted because that node is alive: stop the pod there, as with "%s"`,
+		deleteCommand(staying...))
 }

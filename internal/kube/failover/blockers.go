@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// OptOut is the annotation that, set to "false" on a pod, a claim, a namespace or a node, keeps failover away from it.
+// OptOut is the annotation that, set to "false" on a pod, a PVC, a namespace or a node, keeps failover away from it.
 const OptOut = "palisade.rbd.csi/failover"
 
 // whyUnable says why this controller can move no pod at all, or returns "".
@@ -27,9 +27,9 @@ func (x *index) whyUnable() string {
 // whyPaused says why no node is to be failed over at present, or returns "".
 func (x *index) whyPaused() string {
 	dead, most := mostLookDead(x.Nodes)
-	switch whyUnable := x.whyUnable(); {
-	case whyUnable != "":
-		return whyUnable
+	switch {
+	case x.whyUnable() != "":
+		return x.whyUnable()
 	case most:
 		return fmt.Sprintf("%d of %d nodes look dead, so the fault may lie elsewhere", dead, len(x.Nodes))
 	case x.Recovering:
@@ -64,7 +64,7 @@ func (x *index) mustStay(node Node, pod *corev1.Pod) string {
 	return ""
 }
 
-// comesBack keeps failover from deleting one successor after another.
+// comesBack says why deleting a pod would only bring its successor to the same node, or returns "".
 func (x *index) comesBack(pod *corev1.Pod) string {
 	if x.Returned[pod.UID] && !terminating(pod) {
 		return describe(pod) + " came to this node in spite of its taint, and so would its successor"
@@ -76,7 +76,7 @@ func optedOut(object metav1.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()[OptOut]), "false")
 }
 
-// unfenceableVolume names a volume of the pod that another driver serves and that a second writer could destroy, or returns "".
+// unfenceableVolume names a volume of another driver that a second copy of the pod could destroy, or returns "".
 func (x *index) unfenceableVolume(pod *corev1.Pod) string {
 	if why := x.writesForeignDisk(pod); why != "" {
 		return why
@@ -85,17 +85,20 @@ func (x *index) unfenceableVolume(pod *corev1.Pod) string {
 		_, pv := x.bound(pod, source)
 		safe := pv != nil && (x.ours(pv) || allows(pv, corev1.ReadWriteMany) || !singleNode(pv) && !writes(source, pv))
 		if !safe && (pvcName(pod, source) != "" || inlineDisk(source.VolumeSource)) {
-			return fmt.Sprintf("%s also has the single-node volume %q, which Palisade cannot fence", describe(pod), source.Name)
+			return fmt.Sprintf("%s also has the single-node volume %q, which Palisade cannot fence",
+				describe(pod), source.Name)
 		}
 	}
 	return ""
 }
 
-// writesForeignDisk is unfenced for block volumes, which Kubernetes may give to a successor while the pod still runs.
+// writesForeignDisk names a block volume of another driver that the pod can write, or returns "".
+// Kubernetes may give such a volume to a successor while the pod still runs.
 func (x *index) writesForeignDisk(pod *corev1.Pod) string {
 	for _, source := range pod.Spec.Volumes {
 		if _, pv := x.bound(pod, source); pv != nil && !x.ours(pv) && isBlock(pv) && writes(source, pv) {
-			return fmt.Sprintf("%s also has the writable block volume %q, which Palisade cannot fence", describe(pod), source.Name)
+			return fmt.Sprintf("%s also has the writable block volume %q, which Palisade cannot fence",
+				describe(pod), source.Name)
 		}
 	}
 	return ""
@@ -111,6 +114,7 @@ func writes(source corev1.Volume, pv *corev1.PersistentVolume) bool {
 }
 
 func inlineDisk(s corev1.VolumeSource) bool {
-	return s.RBD != nil || s.ISCSI != nil || s.FC != nil || s.FlexVolume != nil || s.Cinder != nil || s.PortworxVolume != nil ||
-		s.AWSElasticBlockStore != nil || s.GCEPersistentDisk != nil || s.AzureDisk != nil || s.VsphereVolume != nil
+	return s.RBD != nil || s.ISCSI != nil || s.FC != nil || s.FlexVolume != nil || s.Cinder != nil ||
+		s.PortworxVolume != nil || s.AWSElasticBlockStore != nil || s.GCEPersistentDisk != nil ||
+		s.AzureDisk != nil || s.VsphereVolume != nil
 }

@@ -51,7 +51,7 @@ type watchedCluster struct {
 	pvcs        *kube.Cache[*corev1.PersistentVolumeClaim]
 	volumes     *kube.Cache[*corev1.PersistentVolume]
 	attachments *kube.Cache[*storagev1.VolumeAttachment]
-	// apiWorks is probed, because a watch that has gone quiet looks the same as a cluster that has.
+	// apiWorks comes from polling, because a broken watch looks the same as a cluster in which nothing changes.
 	apiWorks atomic.Bool
 }
 
@@ -92,8 +92,12 @@ func trimPod(pod *corev1.Pod) {
 	for _, source := range full.Volumes {
 		if pvcName(pod, source) != "" || inlineDisk(source.VolumeSource) {
 			pod.Spec.Volumes = append(pod.Spec.Volumes, source)
-			pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations = full.NodeSelector, full.Affinity, full.Tolerations
 		}
+	}
+	if len(pod.Spec.Volumes) > 0 {
+		pod.Spec.NodeSelector = full.NodeSelector
+		pod.Spec.Affinity = full.Affinity
+		pod.Spec.Tolerations = full.Tolerations
 	}
 }
 

@@ -79,9 +79,10 @@ type Controller struct {
 	storage Storage
 	// busy holds the jobs that are running.
 	busy sync.Map
-	// statusLocks, by node, keeps a node's groups from conflicting with each other over its status.
+	// statusLocks is by node. Without it, the moves of one node would conflict when they patch its status.
 	statusLocks keyed.Mutex
 
+	// wasReady is set once Ceph has taken this replica's writes.
 	wasReady bool
 	// unhealthy says, by handle, what the last health check found.
 	unhealthy map[string]bool
@@ -126,7 +127,7 @@ func (c *Controller) reconcile(ctx context.Context) {
 // A job is the work on a node itself, or on one of its pods or volumes. None waits for another.
 type job struct{ node, subject string }
 
-// run does work in the background, unless that job is running. What fails is decided on afresh.
+// run does work in the background, unless that job is running. If it fails, a later round decides again.
 func (c *Controller) run(ctx context.Context, at job, work func(context.Context) error) {
 	if _, busy := c.busy.LoadOrStore(at, true); busy {
 		return

@@ -41,7 +41,7 @@ type Move struct {
 	Reason string
 	// Silent is how long ago the node went silent.
 	Silent time.Duration
-	// Released is set if the move rests on an earlier release of one of the volumes, which must still stand.
+	// Released is set if the reason for the move is that one of the volumes was released earlier.
 	Released bool
 }
 
@@ -86,7 +86,7 @@ func (p *Plan) decideGroup(x *index, failover *NodeFailover, group Group) {
 		p.failOver(x, failover, group, failure)
 	case byDefault != "":
 		if x.whyPaused() == "" && !node.looksDead() {
-			// Kubernetes sees nothing wrong with this node, and would put a pod that is deleted by hand back on it.
+			// Taint it now. Kubernetes sees nothing wrong with it, and would put a pod that is deleted by hand back.
 			failover.Failure = byDefault
 		}
 		p.hold(x, node, group, byDefault, cmp.Or(x.whyPaused(), asked.source), x.whyPaused())
@@ -99,28 +99,31 @@ func (p *Plan) decideGroup(x *index, failover *NodeFailover, group Group) {
 func (p *Plan) failOver(x *index, failover *NodeFailover, group Group, failure string) {
 	node, whyPaused := failover.Node, x.whyPaused()
 	if whyPaused == "" {
-		// Even if the group stays: a pod that somebody deletes by hand must not come back to this node.
+		// Taint the node even if the group stays, so that a pod which is deleted by hand does not come back to it.
 		failover.Failure = failure
 	}
 	var tolerated string
 	if stay := tolerationOf(group); stay.after > 0 && x.failure(node, group, stay.after) == "" {
 		tolerated = stay.source
 	}
-	if why := cmp.Or(whyPaused, x.blocker(node, group), x.unschedulable(node, group), tolerated); why != "" {
+	why := cmp.Or(whyPaused, x.blocker(node, group), x.unschedulable(node, group), tolerated)
+	if why != "" {
 		p.hold(x, node, group, failure, why, whyPaused)
 		return
 	}
 	failover.Moves = append(failover.Moves, Move{Group: group, Reason: failure, Silent: node.silent()})
 }
 
+// hold leaves a group on its failed node, and says why in an Event.
 func (p *Plan) hold(x *index, node Node, group Group, failure, why, whyPaused string) {
 	why += ": " + x.wayOut(node, group, whyPaused)
 	state := fmt.Sprintf("has failed (%s)", failure)
 	if node.healthy() {
 		state = "does not give up a volume that was released"
 	}
+	explanation := fmt.Sprintf("That node %s, but failover has not acted because %s", state, why)
 	for _, v := range group.Volumes {
-		p.held[placement{node.Name, v.Handle}] = fmt.Sprintf("That node %s, but failover has not acted because %s", state, why)
+		p.held[placement{node.Name, v.Handle}] = explanation
 	}
 	p.Events = append(p.Events, kube.Event{
 		About: group.about(node.Node), Warning: true, Reason: "FailoverHeld",

@@ -12,7 +12,7 @@ import (
 
 const healthInterval = 15 * time.Second
 
-// RecordOnImage writes an Event about an image on its claim, on the pods that use it, and on the nodes given.
+// RecordOnImage writes an Event about an image on its PVC, on the pods that use it, and on the nodes given.
 func (c *Controller) RecordOnImage(pool, image string, event kube.Event, nodes ...string) {
 	objects := c.Cluster.Objects()
 	for _, pv := range objects.Volumes {
@@ -26,7 +26,7 @@ func (c *Controller) RecordOnImage(pool, image string, event kube.Event, nodes .
 	}
 }
 
-// RecordOnPVC writes an Event on what it is already about, and on the claim of a volume if handle names one.
+// RecordOnPVC writes an Event on what it is already about, and on the PVC of a volume if handle names one.
 func (c *Controller) RecordOnPVC(handle string, event kube.Event) {
 	for _, pv := range c.Cluster.Objects().Volumes {
 		source, pvc := pv.Spec.CSI, pv.Spec.ClaimRef
@@ -55,8 +55,8 @@ func (c *Controller) recordOnPV(objects Objects, pv *corev1.PersistentVolume, ev
 	c.Cluster.Record(event)
 }
 
-// reportProblems announces each attached volume that is unhealthy twice in a row. Once may be a mount or a failover
-// that is under way.
+// reportProblems writes an Event for each attached volume that is unhealthy in two checks in a row. A single check may
+// only have caught a mount or a failover that was under way.
 func (c *Controller) reportProblems(ctx context.Context) {
 	objects := c.Cluster.Objects()
 	if !objects.APIWorks || !c.storage.Works() {
@@ -70,8 +70,10 @@ func (c *Controller) reportProblems(ctx context.Context) {
 			continue
 		}
 		problem := c.problem(ctx, handle)
-		if c.unhealthy[handle] = problem != ""; problem != "" && earlier[handle] {
-			c.recordOnPV(objects, pv, kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}, nodes)
+		c.unhealthy[handle] = problem != ""
+		if problem != "" && earlier[handle] {
+			event := kube.Event{Warning: true, Reason: "VolumeAbnormal", Message: problem, Subject: pv.Name}
+			c.recordOnPV(objects, pv, event, nodes)
 		}
 	}
 }

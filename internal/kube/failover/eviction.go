@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// firstEvictionAfter lets every replica see a death, so that each can count it.
+	// firstEvictionAfter gives every replica the time to see a dead volume, so that all back off alike.
 	firstEvictionAfter = 2 * time.Second
 	// A volume that dies again waits shortestBackoff, and twice as long each further time.
 	shortestBackoff, longestBackoff = 30 * time.Second, 8 * time.Minute
@@ -30,7 +30,9 @@ type Eviction struct {
 
 // deadFor reports whether the pod's target is dead. The kubelet puts the pod's UID in each target's path.
 func (s VolumeState) deadFor(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(s.Dead.Paths, func(path string) bool { return slices.Contains(strings.Split(path, "/"), string(pod.UID)) })
+	return slices.ContainsFunc(s.Dead.Paths, func(path string) bool {
+		return slices.Contains(strings.Split(path, "/"), string(pod.UID))
+	})
 }
 
 func backoff(deaths int) time.Duration {
@@ -46,18 +48,21 @@ func (p *Plan) evictDead(x *index, node Node, group Group) {
 		if i < 0 || terminating(pod) {
 			continue
 		}
-		v, state := group.Volumes[i], node.Volumes[group.Volumes[i].Handle]
+		v := group.Volumes[i]
+		state := node.Volumes[v.Handle]
+		if state.DeadFor < firstEvictionAfter {
+			continue
+		}
 		about := Group{Pods: []*corev1.Pod{pod}, Volumes: []Volume{v}}.about(node.Node)
-		reason := fmt.Sprintf("volume %s has died for pod %s on node %q (%s)", v, podName(pod), node.Name, state.Dead.Cause)
+		reason := fmt.Sprintf("volume %s has died for pod %s on node %q (%s)",
+			v, podName(pod), node.Name, state.Dead.Cause)
 		why := cmp.Or(x.whyUnable(), x.mustStay(node, pod), x.writesForeignDisk(pod))
 		if wait := backoff(state.Deaths); why == "" && state.DeadFor < wait {
 			why = fmt.Sprintf("the volume has died %d times of late, so the eviction waits %s", state.Deaths, wait)
 		}
-		switch {
-		case state.DeadFor < firstEvictionAfter:
-		case why == "":
+		if why == "" {
 			p.Evictions = append(p.Evictions, Eviction{Pod: pod, About: about, Reason: reason})
-		default:
+		} else {
 			p.Events = append(p.Events, kube.Event{
 				About: about, Warning: true, Reason: "EvictionHeld",
 				Message: fmt.Sprintf("%s, but the pod stays because %s: %s", reason, why, x.wayToRestart(pod)),

@@ -29,7 +29,8 @@ func (x *index) groupsOn(node Node) []Group {
 		groups = slices.DeleteFunc(groups, func(other Group) bool {
 			shares := slices.ContainsFunc(other.Volumes, func(v Volume) bool { return merged.has(v.Handle) })
 			if shares {
-				merged = Group{Pods: slices.Concat(other.Pods, merged.Pods), Volumes: slices.Concat(other.Volumes, merged.Volumes)}
+				merged.Pods = slices.Concat(other.Pods, merged.Pods)
+				merged.Volumes = slices.Concat(other.Volumes, merged.Volumes)
 			}
 			return shares
 		})
@@ -62,7 +63,7 @@ func (g Group) remaining() []*corev1.Pod {
 
 func (g Group) abandoned() bool { return len(g.remaining()) == 0 }
 
-// about returns what an Event on the group is about: its pods, their claims and the node.
+// about returns what an Event on the group is about: its pods, their PVCs and the node.
 func (g Group) about(node *corev1.Node) []corev1.ObjectReference {
 	about := slices.Concat(kube.Refer(g.Pods...), kube.Refer(node))
 	for _, v := range g.Volumes {

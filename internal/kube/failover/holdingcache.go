@@ -23,8 +23,9 @@ type holdingCache struct {
 	storage Storage
 	log     *slog.Logger
 
-	mutex      sync.Mutex
-	reads      map[placement]*holdingRead
+	mutex sync.Mutex
+	reads map[placement]*holdingRead
+	// semaphores is by pool.
 	semaphores map[string]chan struct{}
 }
 
@@ -35,11 +36,13 @@ type holdingRead struct {
 }
 
 func newHoldingCache(storage Storage, log *slog.Logger) *holdingCache {
-	return &holdingCache{storage: storage, log: log, reads: map[placement]*holdingRead{}, semaphores: map[string]chan struct{}{}}
+	return &holdingCache{
+		storage: storage, log: log, reads: map[placement]*holdingRead{}, semaphores: map[string]chan struct{}{},
+	}
 }
 
 // latest returns what was last read, if that is recent, and starts another read when one is due.
-func (h *holdingCache) latest(ctx context.Context, node string, v Volume, withWatch bool) (_ record.Holding, known bool) {
+func (h *holdingCache) latest(ctx context.Context, node string, v Volume, withWatch bool) (record.Holding, bool) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	at := placement{node, v.Handle}
@@ -61,7 +64,9 @@ func (h *holdingCache) latest(ctx context.Context, node string, v Volume, withWa
 	return read.holding, true
 }
 
-func (h *holdingCache) refresh(ctx context.Context, at placement, read *holdingRead, semaphore chan struct{}, withWatch bool) {
+func (h *holdingCache) refresh(
+	ctx context.Context, at placement, read *holdingRead, semaphore chan struct{}, withWatch bool,
+) {
 	semaphore <- struct{}{}
 	defer func() { <-semaphore }()
 	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
@@ -82,5 +87,7 @@ func (h *holdingCache) refresh(ctx context.Context, at placement, read *holdingR
 func (h *holdingCache) forgetUnwanted(since time.Time) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	maps.DeleteFunc(h.reads, func(_ placement, read *holdingRead) bool { return !read.running && read.wanted.Before(since) })
+	maps.DeleteFunc(h.reads, func(_ placement, read *holdingRead) bool {
+		return !read.running && read.wanted.Before(since)
+	})
 }

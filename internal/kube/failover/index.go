@@ -12,7 +12,7 @@ import (
 // Volume is one of the driver's volumes.
 type Volume struct {
 	Handle string
-	// PV is nil for a volume that only a node's status still names. Claim is nil where no pod uses the volume.
+	// PV is nil for a volume that only a node's status still names. PVC is nil where no pod uses the volume.
 	PV  *corev1.PersistentVolume
 	PVC *corev1.PersistentVolumeClaim
 }
@@ -24,7 +24,7 @@ func (v Volume) String() string {
 	return v.PV.Name
 }
 
-// pool tells apart volumes that can be slow or down on their own.
+// pool names the volume's cluster and pool. One pool can be slow or down while the others work.
 func (v Volume) pool() string {
 	if v.PV == nil {
 		return ""
@@ -107,7 +107,7 @@ func (x *index) ours(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == x.Driver
 }
 
-// pvcName returns the name of the claim behind a pod's volume, or "".
+// pvcName returns the name of the PVC behind a pod's volume, or "".
 func pvcName(pod *corev1.Pod, source corev1.Volume) string {
 	switch {
 	case source.PersistentVolumeClaim != nil:
@@ -118,7 +118,7 @@ func pvcName(pod *corev1.Pod, source corev1.Volume) string {
 	return ""
 }
 
-// bound returns the claim behind a pod's volume and its PV. Both are nil unless both are known.
+// bound returns the PVC behind a pod's volume and its PV. Both are nil unless both are known.
 func (x *index) bound(pod *corev1.Pod, source corev1.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	pvc := x.pvcs[types.NamespacedName{Namespace: pod.Namespace, Name: pvcName(pod, source)}]
 	if pvc == nil || x.volumes[pvc.Spec.VolumeName] == nil {
@@ -150,7 +150,9 @@ func (x *index) usersOf(handle, node string) []*corev1.Pod {
 }
 
 func sortedPods(pods []*corev1.Pod) []*corev1.Pod {
-	return slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int { return cmp.Compare(podName(a), podName(b)) })
+	return slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
+		return cmp.Compare(podName(a), podName(b))
+	})
 }
 
 func podName(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }

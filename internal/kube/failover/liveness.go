@@ -27,20 +27,23 @@ const (
 	retransmitSlack = 5 * time.Second
 
 	lostLinkAfter = time.Minute
-	// lapseConfirmed spans two reads of an image's watchers.
+	// lapseConfirmed is long enough for two reads of an image's watchers.
 	lapseConfirmed = 2 * readInterval
-	// unknownAfter outlasts the 45 s that a kubelet takes to leave a silent API server, on top of Kubernetes' own wait.
+	// unknownAfter comes on top of Kubernetes' own wait. Together they are longer than the 45 s that a kubelet takes to
+	// switch away from a silent API server.
 	unknownAfter = 30 * time.Second
 	// staleTogether is how far apart the Leases of kubelets that lose one API server can stop.
 	staleTogether = 15 * time.Second
-	// stuckAfter is how long past its grace period a deleted pod may stay, and abandonedAfter how long an unmount may take.
-	stuckAfter     = 30 * time.Second
+	// stuckAfter is how long past its grace period a deleted pod may stay.
+	stuckAfter = 30 * time.Second
+	// abandonedAfter is how long an unmount may take.
 	abandonedAfter = time.Minute
 )
 
 // failure says why the node has failed a group, or returns "". No silence counts that is shorter than after.
 func (x *index) failure(node Node, group Group, after time.Duration) string {
 	ready := readiness(node.Node)
+	kubeletSilent := min(node.ReadinessFor, node.LeaseSilent) >= max(after, unknownAfter)
 	switch {
 	case node.machineDown(after):
 		return "its machine, its kubelet and its Ceph heartbeat are all silent"
@@ -50,7 +53,7 @@ func (x *index) failure(node Node, group Group, after time.Duration) string {
 		return "it has lost its link to Ceph: its heartbeat is silent and its watches have lapsed"
 	case ready == corev1.ConditionTrue:
 		return ""
-	case ready == corev1.ConditionUnknown && min(node.ReadinessFor, node.LeaseSilent) >= max(after, unknownAfter) && !x.othersStaleWith(node):
+	case ready == corev1.ConditionUnknown && kubeletSilent && !x.othersStaleWith(node):
 		return "its kubelet is silent and its Ready condition is Unknown"
 	case node.ReadinessFor >= max(after, stuckAfter) && x.stuckTerminating(node, group):
 		return fmt.Sprintf("its Ready condition is %s, and it does not give up the volumes of deleted pods", ready)
@@ -62,7 +65,8 @@ func (n Node) silent() time.Duration { return max(n.LeaseSilent, n.HeartbeatSile
 
 func (n Node) leaseOverdue() bool { return n.LeaseSilent >= n.LeaseDuration/4+leaseSlack }
 
-// unreachable discounts a machine that has renewed its Lease since it went silent: only the way to it is blocked.
+// unreachable reports whether the machine has stopped answering the probe. It does not count if the Lease was renewed
+// since then, because that means that only the probe is blocked.
 func (n Node) unreachable() bool {
 	return n.Machine.Silent > 0 && n.LeaseAge >= n.Machine.Silent-leaseSlack
 }
@@ -70,17 +74,19 @@ func (n Node) unreachable() bool {
 func (n Node) machineDown(after time.Duration) bool {
 	// A heartbeat that stopped earlier says only that the plugin is down, so then the Lease must be overdue too.
 	together := n.HeartbeatSilent <= n.Machine.Silent+heartbeatLag
-	return n.unreachable() && min(n.Machine.Silent, n.LeaseSilent, n.HeartbeatSilent) >= after && (together || n.leaseOverdue())
+	allSilent := min(n.Machine.Silent, n.LeaseSilent, n.HeartbeatSilent) >= after
+	return n.unreachable() && allSilent && (together || n.leaseOverdue())
 }
 
-// downWithoutProbe is for a machine that this controller cannot ask, as behind a firewall.
+// downWithoutProbe judges a machine that the probe cannot reach, as behind a firewall, by its Lease and heartbeat.
 func (n Node) downWithoutProbe(after time.Duration) bool {
 	unprobed := !n.Machine.Answers && !n.unreachable()
 	together := n.HeartbeatSilent <= n.LeaseAge+heartbeatLag
 	return unprobed && together && n.leaseOverdue() && min(n.LeaseSilent, n.HeartbeatSilent) >= after+retransmitSlack
 }
 
-// watchesLapsed goes by the node's other mappings for a group that keeps no watch, such as a read-only one.
+// watchesLapsed reports whether the group's mappings have lost Ceph. A read-only mapping keeps no watch, so it is
+// judged by the node's other mappings.
 func (n Node) watchesLapsed(group Group) bool {
 	ownLapsed := slices.ContainsFunc(group.Volumes, func(v Volume) bool { return n.Volumes[v.Handle].lapsed() })
 	return ownLapsed || n.HasLapsed && !n.watches() && n.hasRead(group)
@@ -113,7 +119,8 @@ func (x *index) othersStaleWith(node Node) bool {
 	})
 }
 
-// stuckTerminating reports whether all the group's pods were deleted, as by Kubernetes' own eviction, and their time to stop is over.
+// stuckTerminating reports whether all the group's pods were deleted, as by Kubernetes' own eviction, and the node has
+// not stopped them or unmounted their volume in time.
 func (x *index) stuckTerminating(node Node, group Group) bool {
 	if len(group.Pods) == 0 {
 		return node.Volumes[group.Volumes[0].Handle].AbandonedFor >= abandonedAfter
@@ -126,13 +133,14 @@ func (x *index) stuck(pod *corev1.Pod) bool {
 	return grace != nil && x.TerminatingFor[pod.UID] >= time.Duration(*grace)*time.Second+stuckAfter
 }
 
-// looksDead is quicker than failure, so that of several nodes which die together none fails before the others count.
+// looksDead turns true sooner than failure does. So when many nodes die together, all of them look dead, and failover
+// pauses, before the first is failed over.
 func (n Node) looksDead() bool {
 	bothStopped := n.HeartbeatSilent >= heartbeatOverdue/2 && n.LeaseSilent >= n.HeartbeatSilent-heartbeatLag
 	return readiness(n.Node) != corev1.ConditionTrue || n.leaseOverdue() || bothStopped || n.unreachable()
 }
 
-// mostLookDead also returns how many do.
+// mostLookDead returns how many nodes look dead, and whether that is more than half.
 func mostLookDead(nodes []Node) (dead int, most bool) {
 	dead = count(nodes, Node.looksDead)
 	return dead, 2*dead > len(nodes)

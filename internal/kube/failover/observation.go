@@ -41,11 +41,12 @@ type Observation struct {
 	Enabled bool
 	// After is how long a dead node's silence is waited out, where no annotation says otherwise.
 	After time.Duration
-	// Now only tells the age of pods.
+	// Now is used only to find the age of pods.
 	Now time.Time
 	// CephWorks says whether Ceph takes this controller's writes.
 	CephWorks bool
-	// Recovering is set for a while after most nodes looked dead. They come back one by one, and the last have not failed.
+	// Recovering is set for a while after most nodes looked dead. They come back one by one, and the slowest must not
+	// be taken for failed.
 	Recovering bool
 
 	// Nodes holds those that run the node plugin.
@@ -58,8 +59,8 @@ type Observation struct {
 	Returned map[types.UID]bool
 }
 
-// Node is a node and its signs of life. The durations are by the controller's clock, and count only the time
-// for which it could have seen a sign.
+// Node is a node and what shows that it is alive. The durations are by the controller's clock, and count only the time
+// in which the controller could have seen a change.
 type Node struct {
 	*corev1.Node
 	Machine         Machine
@@ -67,13 +68,15 @@ type Node struct {
 	LeaseDuration   time.Duration
 	LeaseSilent     time.Duration
 	HeartbeatSilent time.Duration
-	// LeaseAge also counts the time in which the API server was out of reach. It serves to tell which sign ended first.
+	// LeaseAge is like LeaseSilent, but also counts the time in which the API server was out of reach.
+	// It shows whether the Lease stopped before or after the heartbeat and the machine.
 	LeaseAge time.Duration
 	// ReadinessFor is how long the Ready condition has had its present status.
 	ReadinessFor time.Duration
 	// HealthyFor is how long the node has been healthy without a break.
 	HealthyFor time.Duration
-	// HasLapsed is set once all its watches have lapsed in this silence of the heartbeat. It outlasts those mappings' fences.
+	// HasLapsed is set once all the node's watches have lapsed, and stays set while its heartbeat is silent.
+	// It must be remembered, because a mapping that has been fenced shows no watch any more.
 	HasLapsed bool
 	// Volumes is by handle.
 	Volumes map[string]VolumeState
@@ -97,7 +100,7 @@ type VolumeState struct {
 	AbandonedFor time.Duration
 
 	Dead volume.DeadTargets
-	// DeadFor is how long a pod has been on a dead target. Deaths counts the times of late, with this one.
+	// DeadFor is how long a pod has been on a dead target. Deaths counts the recent deaths, this one included.
 	DeadFor time.Duration
 	Deaths  int
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/stopwatch"
 )
 
-// watchesAfter is the silence from which a node's watches are read, in time for lostLinkAfter.
+// watchesAfter is how long a heartbeat is silent before the node's watches are read. The result is then known by
+// lostLinkAfter.
 const watchesAfter = lostLinkAfter - 15*time.Second
 
 // observer is what a controller remembers from one round to the next. It is for one goroutine.
@@ -60,8 +61,8 @@ type deathCount struct {
 	last    time.Time
 }
 
-// recovery is how much longer the cluster is given to get over a time in which most nodes looked dead: as long as that
-// lasted, up to unknownAfter. So a moment's doubt costs a real failover only a moment.
+// recovery is how much longer failover stays paused. It grows while most nodes look dead, up to unknownAfter, and
+// shrinks afterwards. So a short outage of most nodes delays a real failover only briefly.
 type recovery time.Duration
 
 func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
@@ -99,7 +100,7 @@ func (c *Controller) observe(ctx context.Context) Observation {
 }
 
 // observeNodes returns the nodes that run the plugin, and says of every node whether its Lease is overdue.
-func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes []Node, leaseOverdue map[string]bool) {
+func (c *Controller) observeNodes(ctx context.Context, objects Objects) ([]Node, map[string]bool) {
 	selector := c.PluginLabels.AsSelectorPreValidated()
 	lacksPlugin := func(node *corev1.Node) bool { return !selector.Matches(labels.Set(node.Labels)) }
 	var machines map[string]Machine
@@ -110,7 +111,8 @@ func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes [
 	for _, lease := range objects.Leases {
 		leases[lease.Name] = lease
 	}
-	leaseOverdue = map[string]bool{}
+	var nodes []Node
+	leaseOverdue := map[string]bool{}
 	for _, object := range objects.AllNodes {
 		name := object.Name
 		node := c.observeLease(object, leases[name])
@@ -118,7 +120,9 @@ func (c *Controller) observeNodes(ctx context.Context, objects Objects) (nodes [
 		if lacksPlugin(object) {
 			continue
 		}
-		node.Machine, node.HeartbeatSilent, node.Volumes = machines[name], c.storage.Silence(name), map[string]VolumeState{}
+		node.Machine = machines[name]
+		node.HeartbeatSilent = c.storage.Silence(name)
+		node.Volumes = map[string]VolumeState{}
 		node.ReadinessFor = c.seen.Observe(condition{"readiness", name, string(readiness(object))})
 		node.HealthyFor = heldFor(&c.seen, node.healthy(), condition{what: "healthy", subject: name})
 		nodes = append(nodes, node)
@@ -152,9 +156,11 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 			if x.CephWorks && (troubled || inFlux) {
 				state.Holding, state.Read = c.holdings.latest(ctx, node.Name, v, node.HeartbeatSilent >= watchesAfter)
 			}
-			state.LapsedFor = heldFor(&c.seen, state.Watch == record.WatchLapsed, condition{"lapsed", node.Name, v.Handle})
+			lapsed := state.Watch == record.WatchLapsed
+			state.LapsedFor = heldFor(&c.seen, lapsed, condition{"lapsed", node.Name, v.Handle})
 			state.AbandonedFor = heldFor(&c.seen, len(group.Pods) == 0, condition{"abandoned", node.Name, v.Handle})
-			if i := slices.IndexFunc(group.Pods, func(pod *corev1.Pod) bool { return state.deadFor(pod) && !terminating(pod) }); i >= 0 {
+			onDeadTarget := func(pod *corev1.Pod) bool { return state.deadFor(pod) && !terminating(pod) }
+			if i := slices.IndexFunc(group.Pods, onDeadTarget); i >= 0 {
 				state.DeadFor = c.ages.Observe(condition{"dead", node.Name, v.Handle})
 				state.Deaths = c.countDeath(v.Handle, group.Pods[i].UID, state.DeadFor == 0)
 			}
@@ -163,21 +169,25 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 	}
 }
 
-// observeReturnedPods goes by when a pod was made: the scheduler may bind an older one to a node that it chose before the taint.
+// observeReturnedPods finds the Pending pods that appeared after their node was tainted. An older pod does not count,
+// because the scheduler may have chosen its node just before the taint.
 func (c *Controller) observeReturnedPods(o Observation) (returned map[types.UID]bool) {
 	taintedFor := map[string]time.Duration{}
 	for _, node := range o.Nodes {
-		taintedFor[node.Name] = heldFor(&c.seen, kube.HasTaint(node.Node, TaintKey(c.Driver)), condition{what: "tainted", subject: node.Name})
+		tainted := kube.HasTaint(node.Node, TaintKey(c.Driver))
+		taintedFor[node.Name] = heldFor(&c.seen, tainted, condition{what: "tainted", subject: node.Name})
 	}
 	returned = map[types.UID]bool{}
 	for _, pod := range o.Pods {
 		if pod.Status.Phase == corev1.PodPending {
-			returned[pod.UID] = c.seen.Observe(condition{what: "pending", subject: string(pod.UID)}) < taintedFor[pod.Spec.NodeName]
+			pendingFor := c.seen.Observe(condition{what: "pending", subject: string(pod.UID)})
+			returned[pod.UID] = pendingFor < taintedFor[pod.Spec.NodeName]
 		}
 	}
 	return returned
 }
 
+// hasLapsed returns Node.HasLapsed. While Ceph is out of reach it keeps the value of the round before.
 func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
 	hasLapsed := condition{what: "has lapsed", subject: node.Name}
 	lapsed := c.ages.HeldBefore(hasLapsed)

@@ -17,8 +17,8 @@ type Regrant struct {
 	Epoch uint64
 }
 
-// releaseNeedsHelp reports whether a volume was taken from a group whose kubelet will not see that through.
-// An operator has released it, or a failover was interrupted after its fence.
+// releaseNeedsHelp reports whether a volume was taken from a group, and its kubelet will not stop the pods or unmount
+// it. Either an operator has released the volume, or a failover was interrupted after its fence.
 func (x *index) releaseNeedsHelp(node Node, group Group) bool {
 	if !slices.ContainsFunc(group.Volumes, func(v Volume) bool { return node.Volumes[v.Handle].Taken }) {
 		return false
@@ -27,7 +27,7 @@ func (x *index) releaseNeedsHelp(node Node, group Group) bool {
 	return !node.healthy() || interrupted || group.abandoned() || x.stuckTerminating(node, group)
 }
 
-// finishRelease has no need to doubt or wait: the pods have lost their volume for good.
+// finishRelease moves the group without any wait or pause, because its pods have already lost their volume for good.
 func (p *Plan) finishRelease(x *index, failover *NodeFailover, group Group, failure string) {
 	node, whyUnable := failover.Node, x.whyUnable()
 	failure = cmp.Or(failure, "a volume was released from it")
@@ -36,20 +36,22 @@ func (p *Plan) finishRelease(x *index, failover *NodeFailover, group Group, fail
 	}
 	why := whyUnable
 	for _, pod := range group.remaining() {
-		if !x.stuck(pod) { // To release a pod's volume and delete the pod overrules its opt-out.
+		if !x.stuck(pod) { // An opt-out no longer counts once the pod is deleted and its volume released.
 			why = cmp.Or(why, x.mustStay(node, pod))
 		}
 		why = cmp.Or(why, x.unfenceableVolume(pod), x.comesBack(pod))
 	}
 	switch {
 	case why == "":
-		failover.Moves = append(failover.Moves, Move{Group: group, Reason: failure, Silent: node.silent(), Released: true})
+		move := Move{Group: group, Reason: failure, Silent: node.silent(), Released: true}
+		failover.Moves = append(failover.Moves, move)
 	case !node.healthy() || x.stuckTerminating(node, group):
 		p.hold(x, node, group, failure, why, whyUnable)
 	}
 }
 
-// regrant serves a successor that landed on its predecessor's node. Kubernetes sees no reason to attach anew then.
+// regrant gives a released volume back to its node if a new pod waits for it there. Kubernetes takes the volume for
+// attached, so it would never ask the driver to publish it again.
 func (p *Plan) regrant(x *index, node Node, group Group) {
 	for _, v := range group.Volumes {
 		state, attachment := node.Volumes[v.Handle], x.attachment(node.Name, v)

@@ -32,9 +32,11 @@ func pinnedByOwner(pod *corev1.Pod) bool {
 
 func (x *index) fits(pod *corev1.Pod, node Node) bool {
 	blocksScheduling := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
-	_, untolerated := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, pod.Spec.Tolerations, blocksScheduling, true)
+	_, untolerated := scheduling.FindMatchingUntoleratedTaint(
+		klog.Logger{}, node.Spec.Taints, pod.Spec.Tolerations, blocksScheduling, true)
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node.Node) // A bad selector matches nothing.
-	return selected && !untolerated && !node.Spec.Unschedulable && x.reachesVolumes(pod, node) && !x.violatesAntiAffinity(pod, node)
+	return selected && !untolerated && !node.Spec.Unschedulable &&
+		x.reachesVolumes(pod, node) && !x.violatesAntiAffinity(pod, node)
 }
 
 func (x *index) reachesVolumes(pod *corev1.Pod, node Node) bool {
@@ -66,10 +68,12 @@ func (x *index) violatesAntiAffinity(pod *corev1.Pod, node Node) bool {
 			namespaces = []string{pod.Namespace}
 		}
 		conflicts := func(other *corev1.Pod) bool {
-			return other != pod && slices.Contains(namespaces, other.Namespace) && selector.Matches(labels.Set(other.Labels))
+			return other != pod && slices.Contains(namespaces, other.Namespace) &&
+				selector.Matches(labels.Set(other.Labels))
 		}
 		for _, neighbour := range x.Nodes {
-			if neighbour.Labels[term.TopologyKey] == domain && slices.ContainsFunc(x.podsOn[neighbour.Name], conflicts) {
+			sameDomain := neighbour.Labels[term.TopologyKey] == domain
+			if sameDomain && slices.ContainsFunc(x.podsOn[neighbour.Name], conflicts) {
 				return true
 			}
 		}

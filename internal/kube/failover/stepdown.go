@@ -11,8 +11,9 @@ import (
 // stepDownAfter leaves the other replica's attacher the time to take over before lostLinkAfter.
 const stepDownAfter = 20 * time.Second
 
-// shouldStepDown reports whether this replica has lost Ceph while another still has it. Its sidecars would go on
-// leading, and no volume could be attached or detached. They exit when it does, and then wait until it is ready.
+// shouldStepDown reports whether this replica has lost Ceph while another still has it. Its sidecars would stay the
+// leaders, and no volume could be attached or detached. When this process exits they exit too, and they do not lead
+// again until it is ready.
 func (c *Controller) shouldStepDown(o Observation) bool {
 	// A replica that has never been ready has no sidecar that leads.
 	c.wasReady = c.wasReady || o.CephWorks

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// AfterAnnotation replaces Observation.After for a pod, a claim, a namespace or a node. The nearest wins.
+	// AfterAnnotation replaces Observation.After for a pod, a PVC, a namespace or a node. The nearest wins.
 	AfterAnnotation = "palisade.rbd.csi/failover-after"
 
 	// defaultToleration is what Kubernetes gives each pod that asks for nothing.
@@ -23,7 +23,7 @@ const (
 	forever           = time.Duration(math.MaxInt64 / 2)
 )
 
-// A patience is the shortest silence that can move a group, and who asked for it.
+// A timeout is the shortest silence that can move a group, and who asked for it.
 type timeout struct {
 	after  time.Duration
 	source string
@@ -36,7 +36,7 @@ func longer(a, b timeout) timeout {
 	return a
 }
 
-// annotatedTimeout returns the longest that the annotations ask for any of the group's pods, and Events about bad values.
+// annotatedTimeout returns the longest timeout that applies to any of the group's pods, and Events about bad values.
 func (x *index) annotatedTimeout(node Node, group Group) (longest timeout, warnings []kube.Event) {
 	if group.abandoned() {
 		return timeout{after: x.After}, nil
@@ -49,11 +49,13 @@ func (x *index) annotatedTimeout(node Node, group Group) (longest timeout, warni
 		for _, object := range nearest {
 			value := object.GetAnnotations()[AfterAnnotation]
 			after, problem := parseAfter(value, x.After)
-			longest = longer(longest, timeout{after, fmt.Sprintf("%s asks for %s with %s", describe(object), after, AfterAnnotation)})
+			source := fmt.Sprintf("%s asks for %s with %s", describe(object), after, AfterAnnotation)
+			longest = longer(longest, timeout{after, source})
 			if problem != "" {
 				warnings = append(warnings, kube.Event{
 					About: kube.Refer(object, kube.Object(pod)), Warning: true, Reason: "BadAnnotation",
-					Message: fmt.Sprintf("%s of %s is %.64q, %s: failover waits %s", AfterAnnotation, describe(object), value, problem, after),
+					Message: fmt.Sprintf("%s of %s is %.64q, %s: failover waits %s",
+						AfterAnnotation, describe(object), value, problem, after),
 				})
 			}
 		}
@@ -61,7 +63,7 @@ func (x *index) annotatedTimeout(node Node, group Group) (longest timeout, warni
 	return longest, warnings
 }
 
-// nearestAnnotated returns the pod, or else its claims, its namespace or its node: the first that have the annotation.
+// nearestAnnotated returns the pod, or else its PVCs, its namespace or its node: the first that have the annotation.
 func (x *index) nearestAnnotated(node Node, pod *corev1.Pod) []kube.Object {
 	for _, level := range x.scopesOf(node, pod) {
 		level = slices.DeleteFunc(level, func(object kube.Object) bool {
@@ -93,7 +95,8 @@ func parseAfter(value string, fallback time.Duration) (after time.Duration, prob
 	if _, err := strconv.ParseFloat(value, 64); err == nil {
 		value += "s"
 	}
-	switch after, err := time.ParseDuration(value); {
+	after, err := time.ParseDuration(value)
+	switch {
 	case err != nil || after <= 0:
 		return fallback, "which is not a duration such as 30s or 5m"
 	case after < ShortestSilence:

@@ -19,7 +19,8 @@ func PrepareUninstall(ctx context.Context, client *kube.Client, driver string) e
 		return err
 	}
 	if len(held) > 0 {
-		return fmt.Errorf("not uninstalling, because volumes are still being used; stop their pods first:\n  %s", strings.Join(held, "\n  "))
+		return fmt.Errorf("not uninstalling, because volumes are still being used; stop their pods first:\n  %s",
+			strings.Join(held, "\n  "))
 	}
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		nodes, err := client.Nodes.List(ctx)

@@ -34,7 +34,7 @@ func (p Process) stat(path string) (os.FileInfo, error) {
 		return nil, fmt.Errorf("%w: its pod lacks hostPID", errHidden)
 	}
 	root, err := os.OpenFile(fmt.Sprintf("/proc/%d/root", p.PID), unix.O_PATH, 0)
-	if err != nil { // a security policy, or a kubelet that has stopped: the next one is proved anew
+	if err != nil { // a security policy, or a kubelet that has stopped: Prove runs again for the next one
 		return nil, fmt.Errorf("%w: %w", errHidden, err)
 	}
 	defer root.Close()

@@ -21,7 +21,8 @@ func ParseCapability(capability *csi.VolumeCapability) (Capability, error) {
 	case capability == nil:
 		return Capability{}, volume.Missing("volume_capability")
 	case capability.GetBlock() == nil && capability.GetMount() == nil:
-		return Capability{}, volume.ErrInvalid.Errorf("volume_capability has no access_type: allowed are block and mount")
+		return Capability{}, volume.ErrInvalid.Errorf(
+			"volume_capability has no access_type: allowed are block and mount")
 	}
 	mode := volume.Mode(capability.GetAccessMode().GetMode().String())
 	access, err := volume.NewAccess(mode, capability.GetBlock() != nil, capability.GetMount().GetFsType())
