@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/palisade-csi/palisade/internal/kube"
-	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const (
@@ -152,7 +151,7 @@ func (t *test) cleanUp(ctx context.Context) error {
 		if err == nil {
 			return fmt.Errorf(`the volume is still there: see "kubectl describe pv %s"`, pvc.Spec.VolumeName)
 		}
-		return volume.IgnoreNotFound(err)
+		return ignoreNotFound(err)
 	})
 }
 
@@ -184,8 +183,16 @@ func remove[T kube.Object](ctx context.Context, owner *corev1.Pod, resource kube
 		if err == nil {
 			return fmt.Errorf("%s is still being deleted", name)
 		}
-		return volume.IgnoreNotFound(err)
+		return ignoreNotFound(err)
 	})
+}
+
+// ignoreNotFound is for errors of the API server, which have no volume.Kind.
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // await repeats check until it returns nil. When time is up, it returns what was last in the way.
