@@ -76,14 +76,15 @@ func ready(pod *corev1.Pod) bool {
 	})
 }
 
-// whyUnready prefers the driver's own words, which the kubelet's Event leaves out.
+// whyUnready asks the pod's /readyz first, because the kubelet's Event leaves out the reason that it gives.
 func (t *test) whyUnready(ctx context.Context, pod *corev1.Pod) error {
 	if reason := askReadiness(ctx, pod); reason != "" {
 		return fmt.Errorf("%s: %s", describe(pod), reason)
 	}
-	err := errors.Join(errors.New(describe(pod)), t.warnings(ctx, pod.Name))
-	// Of the chart's host paths only the kubelet's folder has a type, and without it the plugin never starts.
-	if strings.Contains(err.Error(), "hostPath type check failed") {
+	warnings, listErr := t.warnings(ctx, pod.Name)
+	err := errors.Join(errors.New(describe(pod)), listErr, quote(warnings))
+	// The kubelet's folder is the plugin's only hostPath that has a type, so this Event can mean no other.
+	if hasEvent(warnings, "FailedMount", "hostPath type check failed") {
 		return fmt.Errorf("%w\nthe Helm value node.kubeletDir must be the kubelet's --root-dir", err)
 	}
 	return err
@@ -130,7 +131,8 @@ func describe(pod *corev1.Pod) string {
 		}
 	}
 	for _, reason := range reasons {
-		if reason = strings.TrimSpace(reason); reason != "" {
+		reason = strings.TrimSpace(reason)
+		if reason != "" {
 			text += ": " + reason
 		}
 	}
@@ -146,26 +148,39 @@ func schedulerRefusal(pod *corev1.Pod) string {
 	return ""
 }
 
-// pvcRefused reports whether the driver has found fault with the class, which no waiting will mend.
+// pvcRefused reports whether the driver has refused the class's parameters. Waiting would not help then.
 func (t *test) pvcRefused(ctx context.Context) bool {
-	warnings := t.warnings(ctx, "")
-	return warnings != nil && strings.Contains(warnings.Error(), "code = InvalidArgument")
+	warnings, _ := t.warnings(ctx, "") // The next poll asks again.
+	return hasEvent(warnings, "ProvisioningFailed", "code = InvalidArgument")
 }
 
-// warnings returns this run's warnings about a pod and about the claim, which deleting them would hide.
-func (t *test) warnings(ctx context.Context, pod string) error {
+// warnings returns this run's Warning Events about a pod and about the PVC.
+func (t *test) warnings(ctx context.Context, pod string) ([]*corev1.Event, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
 	defer cancel()
 	events, err := t.Client.Events.In(t.Namespace).List(ctx)
-	found := []error{err}
-	for _, event := range events {
+	return slices.DeleteFunc(events, func(event *corev1.Event) bool {
 		about := event.InvolvedObject
 		ours := about.Name == pod || about.Kind == "PersistentVolumeClaim" && about.Name == t.Pod
 		// The test's objects have the same names in every run.
 		earlierRun := strings.HasPrefix(about.Name, t.Pod) && event.CreationTimestamp.Before(&t.self.CreationTimestamp)
-		if ours && !earlierRun && event.Type == corev1.EventTypeWarning {
-			found = append(found, fmt.Errorf("  %s %s: %s: %s", about.Kind, about.Name, event.Reason, event.Message))
-		}
+		return !ours || earlierRun || event.Type != corev1.EventTypeWarning
+	}), err
+}
+
+// hasEvent reports whether an Event has that reason, and that text in its message.
+func hasEvent(events []*corev1.Event, reason, text string) bool {
+	return slices.ContainsFunc(events, func(event *corev1.Event) bool {
+		return event.Reason == reason && strings.Contains(event.Message, text)
+	})
+}
+
+// quote returns Events as the lines of an error, because "kubectl describe" cannot show them after the cleanup.
+func quote(events []*corev1.Event) error {
+	var lines []error
+	for _, event := range events {
+		about := event.InvolvedObject
+		lines = append(lines, fmt.Errorf("  %s %s: %s: %s", about.Kind, about.Name, event.Reason, event.Message))
 	}
-	return errors.Join(found...)
+	return errors.Join(lines...)
 }

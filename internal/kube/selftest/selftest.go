@@ -1,4 +1,4 @@
-// Package selftest is what "helm test" runs: it makes a claim, writes to it on one node, reads it on another, and
+// Package selftest is what "helm test" runs: it makes a PVC, writes to it on one node, reads it on another, and
 // deletes it.
 package selftest
 
@@ -93,8 +93,8 @@ type unschedulableError string
 
 func (e unschedulableError) Error() string { return string(e) }
 
-// runPod runs a pod to its end, deletes it, and returns its node. A pod that has an affinity is not kept waiting
-// for a node: that is an unschedulableError.
+// runPod runs a pod to its end, deletes it, and returns its node. If a pod that has an affinity fits on no node,
+// runPod does not wait, and returns an unschedulableError.
 func (t *test) runPod(ctx context.Context, wanted *corev1.Pod) (string, error) {
 	if err := create(ctx, t.pods, wanted); err != nil {
 		return "", err
@@ -104,7 +104,8 @@ func (t *test) runPod(ctx context.Context, wanted *corev1.Pod) (string, error) {
 	var pvcErr error
 	err := await(ctx, func() error {
 		var err error
-		if pod, err = t.pods.Get(ctx, wanted.Name); err != nil {
+		pod, err = t.pods.Get(ctx, wanted.Name)
+		if err != nil {
 			return err
 		}
 		if pod.Spec.NodeName == "" && t.pvcRefused(ctx) {
@@ -120,7 +121,8 @@ func (t *test) runPod(ctx context.Context, wanted *corev1.Pod) (string, error) {
 		return errors.New(describe(pod))
 	})
 	if err := errors.Join(err, pvcErr); err != nil {
-		return "", errors.Join(err, t.warnings(ctx, wanted.Name))
+		warnings, listErr := t.warnings(ctx, wanted.Name)
+		return "", errors.Join(err, listErr, quote(warnings))
 	}
 	if err := remove(ctx, t.self, t.pods, pod.Name); err != nil {
 		return "", err
@@ -155,11 +157,12 @@ func (t *test) cleanUp(ctx context.Context) error {
 	})
 }
 
-// create outwaits an object of the same name, which is an interrupted run's and is being deleted with its owner.
+// create waits while an object of the same name exists. An interrupted run left it, and Kubernetes is deleting it.
 func create[T kube.Object](ctx context.Context, resource kube.Resource[T], object T) error {
 	var result error
 	err := await(ctx, func() error {
-		if result = resource.Create(ctx, object); apierrors.IsAlreadyExists(result) {
+		result = resource.Create(ctx, object)
+		if apierrors.IsAlreadyExists(result) {
 			return result
 		}
 		return nil
@@ -195,7 +198,7 @@ func ignoreNotFound(err error) error {
 	return err
 }
 
-// await repeats check until it returns nil. When time is up, it returns what was last in the way.
+// await repeats check until it returns nil. When time is up, it returns the last error.
 func await(ctx context.Context, check func() error) error {
 	var lastErr error
 	for {

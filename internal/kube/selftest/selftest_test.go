@@ -148,7 +148,9 @@ func unschedulable(pod *corev1.Pod) {
 func TestRun(t *testing.T) {
 	const refusal = "rpc error: code = InvalidArgument desc = parameter pool is required"
 	const badFolder = "hostPath type check failed: /var/lib/kubelet is not a directory"
-	pluginDown := func(c *cluster) { c.objects["pods/node"].(*corev1.Pod).Status = corev1.PodStatus{Phase: corev1.PodPending} }
+	pluginDown := func(c *cluster) {
+		c.objects["pods/node"].(*corev1.Pod).Status = corev1.PodStatus{Phase: corev1.PodPending}
+	}
 	for name, test := range map[string]struct {
 		given  func(*cluster)
 		passes bool
