@@ -36,14 +36,20 @@ func nodeCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.register(flags)
-	flags.StringVar(&f.name, "node-id", "", "name of this node, the same after a reboot; with --instance its id is NAME@INSTANCE")
+	flags.StringVar(&f.name, "node-id", "",
+		"name of this node, the same after a reboot; with --instance its id is NAME@INSTANCE")
 	flags.StringSliceVar(&f.topology, "topology", nil, "where this node is, as in zone=a,hostname=node-1")
-	flags.StringSliceVar(&f.domainLabels, "domain-labels", nil, "with --kubernetes, labels of the Node to add to the topology")
-	flags.StringVar(&f.registrationDir, "registration-dir", "", "the kubelet's plugins_registry folder, to register in; --endpoint must be the kubelet's path too")
-	flags.StringVar(&f.hostCgroups, "host-cgroups", "", "where the host's /sys/fs/cgroup is mounted, so that fuse mappers can leave the pod's cgroup and outlive it")
-	flags.StringVar(&f.mounter, "mounter", string(volume.AutoMounter), "data path of classes that leave it open: auto, krbd or fuse")
+	flags.StringSliceVar(&f.domainLabels, "domain-labels", nil,
+		"with --kubernetes, labels of the Node to add to the topology")
+	flags.StringVar(&f.registrationDir, "registration-dir", "",
+		"the kubelet's plugins_registry folder, to register in; --endpoint must be the kubelet's path too")
+	flags.StringVar(&f.hostCgroups, "host-cgroups", "",
+		"where the host's /sys/fs/cgroup is mounted, so that fuse mappers can leave the pod's cgroup and outlive it")
+	flags.StringVar(&f.mounter, "mounter", string(volume.AutoMounter),
+		"data path of classes that leave it open: auto, krbd or fuse")
 	flags.StringVar(&f.stateDir, "state-dir", "/var/lib/palisade", "folder for what must outlive the plugin")
-	flags.StringVar(&f.bootIDFile, "boot-id-file", "/proc/sys/kernel/random/boot_id", "file whose content changes with each boot")
+	flags.StringVar(&f.bootIDFile, "boot-id-file", "/proc/sys/kernel/random/boot_id",
+		"file whose content changes with each boot")
 	flags.IntVar(&f.maxVolumes, "max-volumes", 128, "most volumes on this node; 0 for no limit")
 	return cmd
 }
@@ -65,7 +71,9 @@ func (f *nodeFlags) config() (node.Config, error) {
 		label, value, _ := strings.Cut(pair, "=")
 		domain, value := volume.Domain(volume.Clean(label)), volume.Clean(value)
 		if !volume.IsWord(domain) || !volume.IsWord(value) || domain == volume.CephDomain {
-			return config, fmt.Errorf("--topology has %q: allowed is DOMAIN=VALUE, as in zone=a, for any domain but %s", pair, volume.CephDomain)
+			return config, fmt.Errorf(
+				"--topology has %q: allowed is DOMAIN=VALUE, as in zone=a, for any domain but %s",
+				pair, volume.CephDomain)
 		}
 		config.Topology[domain] = value
 	}
@@ -92,8 +100,10 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		return err
 	}
 	counts := metrics.New(version)
+	config.Ceph = client
 	observers = append(observers, counts.Observe)
-	config.Ceph, config.Observers, config.KubeletMounts = client, observers, &kubelet.Mounts{}
+	config.Observers = observers
+	config.KubeletMounts = &kubelet.Mounts{}
 	service, err := node.New(config)
 	if err != nil {
 		return err
@@ -103,6 +113,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	return driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Node: service, HTTPAddress: f.httpAddress,
 		RegistrationDir: f.registrationDir, KubeletMounts: config.KubeletMounts,
-		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(), Idle: ceph.ReturnMemory,
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept},
+		Metrics:      counts.Handler(), Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
 }

@@ -20,16 +20,20 @@ func TestRemains(t *testing.T) {
 			"proc/7/comm": "palisade-mapper\n", "proc/7/cmdline": "palisade\x00mapper\x00/lost/fuse/palisade-1\x00",
 		}},
 		"a mapper that nobody has reaped": {files: map[string]string{
-			"proc/7/comm": "palisade-mapper\n", "proc/7/cmdline": "", "proc/7/status": "\nState:\tZ (zombie)\nThreads:\t1\n",
+			"proc/7/comm": "palisade-mapper\n", "proc/7/cmdline": "",
+			"proc/7/status": "\nState:\tZ (zombie)\nThreads:\t1\n",
 		}},
 		"a killed mapper with a hung thread": {doubt: true, files: map[string]string{
-			"proc/7/comm": "palisade-mapper\n", "proc/7/cmdline": "", "proc/7/status": "\nState:\tZ (zombie)\nThreads:\t2\n",
+			"proc/7/comm": "palisade-mapper\n", "proc/7/cmdline": "",
+			"proc/7/status": "\nState:\tZ (zombie)\nThreads:\t2\n",
 		}},
 		"a krbd device": {files: map[string]string{
 			device: client, "proc/7/comm": "rbd10-tasks\n", "proc/8/comm": "kworker/R-rbd\n",
 		}},
-		"a krbd device with no address":  {doubt: true, files: map[string]string{device: ""}},
-		"a kernel client with no device": {doubt: true, files: map[string]string{"proc/7/comm": "kworker/R-rbd0-tasks\n"}},
+		"a krbd device with no address": {doubt: true, files: map[string]string{device: ""}},
+		"a kernel client with no device": {doubt: true, files: map[string]string{
+			"proc/7/comm": "kworker/R-rbd0-tasks\n",
+		}},
 		"two threads cut to one name": {doubt: true, files: map[string]string{
 			device: client, "proc/7/comm": "kworker/R-rbd10\n", "proc/8/comm": "kworker/R-rbd10\n",
 		}},

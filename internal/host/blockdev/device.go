@@ -54,8 +54,10 @@ func (d Device) EnsureNode() error {
 	}
 	number := unix.Mkdev(major, minor)
 	var stat unix.Stat_t
-	if err = unix.Stat(d.Path(), &stat); errors.Is(err, fs.ErrNotExist) {
-		if err = unix.Mknod(d.Path(), unix.S_IFBLK|0o660, int(number)); err == nil || errors.Is(err, fs.ErrExist) {
+	err = unix.Stat(d.Path(), &stat)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = unix.Mknod(d.Path(), unix.S_IFBLK|0o660, int(number))
+		if err == nil || errors.Is(err, fs.ErrExist) {
 			return nil
 		}
 	}
@@ -100,6 +102,10 @@ func (d Device) Activity() (reads, writes Activity, _ error) {
 	if err := errors.Join(waitingErr, endedErr); err != nil {
 		return reads, writes, err
 	}
+	return parseActivity(waiting, ended)
+}
+
+func parseActivity(waiting, ended string) (reads, writes Activity, _ error) {
 	if _, err := fmt.Sscan(waiting, &reads.Waiting, &writes.Waiting); err != nil {
 		return reads, writes, err
 	}

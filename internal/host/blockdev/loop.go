@@ -33,7 +33,8 @@ func AttachLoop(path string, readOnly bool) (device Device, err error) {
 					return err
 				}
 				device = Device(fmt.Sprintf("loop%d", number))
-				if err = device.EnsureNode(); err == nil {
+				err = device.EnsureNode()
+				if err == nil {
 					err = open(device.Path(), mode, func(fd int) error { return unix.IoctlLoopConfigure(fd, config) })
 				}
 				if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
@@ -76,11 +77,13 @@ func GrowLoop(path string) error {
 	if device == "" {
 		return nil
 	}
-	// Older kernels go by the size that they last heard.
+	// An older kernel uses the cached size of the file, which this refreshes.
 	if _, err := os.Stat(path); err != nil {
 		return err
 	}
-	return open(device.Path(), unix.O_RDONLY, func(fd int) error { return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0) })
+	return open(device.Path(), unix.O_RDONLY, func(fd int) error {
+		return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0)
+	})
 }
 
 // DetachLoop detaches the loop device over the file with that base name, if there is one.

@@ -22,7 +22,8 @@ var Packages = map[string]string{
 // Need returns an error that names the program if it is missing.
 func Need(program string) error {
 	if _, err := exec.LookPath(program); err != nil {
-		return volume.ErrRefused.Errorf("this node lacks %s: install the package %s where the node plugin runs", program, Packages[program])
+		return volume.ErrRefused.Errorf("this node lacks %s: install the package %s where the node plugin runs",
+			program, Packages[program])
 	}
 	return nil
 }

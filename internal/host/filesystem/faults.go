@@ -16,7 +16,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// A probe waits while its filesystem is frozen, or Ceph is away. So each device has at most one, and callers give up on it.
+// A probe waits while its filesystem is frozen, or Ceph is away.
+// So each device has at most one, and callers give up on it.
 var probes singleflight.Group
 
 const probePatience = 2 * time.Second
@@ -74,7 +75,8 @@ func Errors(device blockdev.Device) string {
 	if count == "" || count == "0" {
 		return ""
 	}
-	description := fmt.Sprintf("the kernel's count of errors in it is %s, the last in %s", count, read("last_error_func"))
+	description := fmt.Sprintf("the kernel's count of errors in it is %s, the last in %s",
+		count, read("last_error_func"))
 	if inode := read("last_error_ino"); inode != "0" {
 		description += " at inode " + inode
 	}

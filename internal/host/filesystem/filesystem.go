@@ -37,7 +37,8 @@ func Formatter(filesystem, options string) (func(blockdev.Device) error, error) 
 		if err != nil {
 			return err
 		}
-		if err := exec.Run("mkfs."+filesystem, slices.Concat(blockSize(filesystem, size), arguments, []string{device.Path()})...); err != nil {
+		all := slices.Concat(blockSize(filesystem, size), arguments, []string{device.Path()})
+		if err := exec.Run("mkfs."+filesystem, all...); err != nil {
 			return err
 		}
 		return device.Flush()
@@ -85,7 +86,8 @@ func runCheck(fate string, arguments ...string) error {
 	case code >= 0 && code <= corrected:
 		return nil
 	case code >= uncorrected:
-		return volume.ErrRefused.Errorf("its filesystem is damaged, and %s: snapshot the volume, then repair it with e2fsck (%w)", fate, err)
+		return volume.ErrRefused.Errorf(
+			"its filesystem is damaged, and %s: snapshot the volume, then repair it with e2fsck (%w)", fate, err)
 	}
 	return err
 }
@@ -105,7 +107,8 @@ func GrowMounted(device blockdev.Device, path, filesystem string) error {
 	return exec.Run("resize2fs", device.Path())
 }
 
-// GrowUnmounted grows an ext4 that has just passed a full check. It has no journal to fall back on, so GrowMounted is preferred.
+// GrowUnmounted grows an ext4 that has just passed a full check.
+// The journal does not protect this, so GrowMounted is preferred.
 func GrowUnmounted(device blockdev.Device, size int64) error {
 	if err := exec.Run("resize2fs", device.Path(), fmt.Sprint(size/1024, "K")); err != nil {
 		return err
@@ -115,7 +118,8 @@ func GrowUnmounted(device blockdev.Device, size int64) error {
 
 // MendGrowth repairs an ext4 whose GrowUnmounted may have been cut short, which Check would leave to a person.
 func MendGrowth(device blockdev.Device) error {
-	if err := runCheck("could not be mended after a growth that was cut short", "-f", "-y", device.Path()); err != nil {
+	err := runCheck("could not be mended after a growth that was cut short", "-f", "-y", device.Path())
+	if err != nil {
 		return err
 	}
 	return device.Flush()

@@ -33,13 +33,15 @@ func Mount(device blockdev.Device, path, filesystem string, flags []string, read
 	case filesystem == volume.XFS:
 		options = append(options, "nouuid") // a clone has its source's UUID
 	case !superblock.Panics:
-		// By default ext4 goes on writing to a filesystem that it knows is corrupt. The class's flags come later, and win.
+		// By default ext4 goes on writing to a filesystem that it knows is corrupt.
+		// The class's flags come later, and override this.
 		options = slices.Insert(options, 0, "errors=remount-ro")
 	}
 	if readOnly {
 		options = append(options, "ro")
 	}
-	if err = mount(device.Path(), path, filesystem, options); err == nil || volume.KindOf(err) != "" {
+	err = mount(device.Path(), path, filesystem, options)
+	if err == nil || volume.KindOf(err) != "" {
 		return err
 	}
 	hint := "check the mount flags, and see the node's kernel log"
@@ -72,14 +74,17 @@ func Thaw(path string) {
 	const thaw = 0xc0045878 // FITHAW
 	// It fails for one that is not frozen, and for one that is dead.
 	if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
-		_, _ = unix.IoctlSetInt(fd, thaw, 0), unix.Close(fd)
+		_ = unix.IoctlSetInt(fd, thaw, 0)
+		_ = unix.Close(fd)
 	}
 }
 
 // Bind shows the file or directory source at target as well.
 func Bind(source, target string, flags []string, readOnly bool) error {
 	// The other flags belong to the filesystem, which is mounted already.
-	ofMount := []string{"ro", "nodev", "noexec", "nosuid", "noatime", "nodiratime", "relatime", "strictatime", "nosymfollow"}
+	ofMount := []string{
+		"ro", "nodev", "noexec", "nosuid", "noatime", "nodiratime", "relatime", "strictatime", "nosymfollow",
+	}
 	options := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return !slices.Contains(ofMount, flag) })
 	if readOnly {
 		options = append(options, "ro")

@@ -17,7 +17,8 @@ type Superblock struct {
 	Size       int64
 	// Room is the size up to which an unmounted ext4 grows without moving anything.
 	Room int64
-	// Flagged says that an ext4 is marked as having errors, and not by the kernel. Resize2fs marks it so until it is done.
+	// Flagged says that an ext4 is marked as having errors, and not by the kernel.
+	// Resize2fs marks it so until it is done.
 	Flagged bool
 	// Panics says that an ext4 was made to panic the kernel at an error.
 	Panics bool

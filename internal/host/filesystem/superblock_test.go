@@ -27,7 +27,8 @@ func TestRoomIsWhereResize2fsBeginsToMoveThings(t *testing.T) {
 			// runAt returns where the first block bitmap is afterwards. It lies just behind the reserved blocks.
 			runAt := func(size int64, command ...string) string {
 				must(file.Truncate(size))
-				if out, err := exec.CommandContext(t.Context(), command[0], append(command[1:], file.Name())...).CombinedOutput(); err != nil {
+				arguments := append(command[1:], file.Name())
+				if out, err := exec.CommandContext(t.Context(), command[0], arguments...).CombinedOutput(); err != nil {
 					t.Fatalf("%v: %v: %s", command, err, out)
 				}
 				layout, err := exec.CommandContext(t.Context(), "dumpe2fs", file.Name()).Output()
@@ -40,7 +41,8 @@ func TestRoomIsWhereResize2fsBeginsToMoveThings(t *testing.T) {
 			_, err = file.ReadAt(start, 0)
 			must(err)
 			room := parseSuperblock(start).Room
-			if at, past := runAt(room, "resize2fs"), runAt(room+256*volume.MiB, "resize2fs"); at != before || past == before {
+			at, past := runAt(room, "resize2fs"), runAt(room+256*volume.MiB, "resize2fs")
+			if at != before || past == before {
 				t.Errorf("%q became %q at %d bytes, and %q past that", before, at, room, past)
 			}
 		})
