@@ -19,9 +19,11 @@ import (
 const newSizePatience = 5 * time.Second
 
 // NodeExpandVolume has the device take on the image's size, and grows the filesystem on it.
-func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+func (s *Service) NodeExpandVolume(
+	ctx context.Context, req *csi.NodeExpandVolumeRequest,
+) (*csi.NodeExpandVolumeResponse, error) {
 	sizes := csiconv.SizeRange(req.GetCapacityRange())
-	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), csiconv.Required("volume_path", req.GetVolumePath()), sizes.Check()); err != nil {
+	if err := cmp.Or(requireIDAndPath(req.GetVolumeId(), req.GetVolumePath()), sizes.Check()); err != nil {
 		return nil, err
 	}
 	grown := make(chan int64, 1)
@@ -29,7 +31,7 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 		if err := s.checkAt(o.attached, o.handle, req.GetVolumePath()); err != nil {
 			return err
 		}
-		if err := o.checkExpandCapability(req.GetVolumeCapability()); err != nil {
+		if err := o.attached.checkExpandCapability(req.GetVolumeCapability()); err != nil {
 			return err
 		}
 		size, err := o.expand(sizes.Required)
@@ -42,22 +44,23 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: <-grown}, nil
 }
 
+// checkAt gives ErrNotFound unless the volume is staged, and at that path.
 func (s *Service) checkAt(a *attachment, handle, path string) error {
-	if a == nil || a.Phase != staged || !a.has(filepath.Clean(path)) && !s.showsDevice(a, path) {
+	if a == nil || a.Phase != phaseStaged || !a.has(filepath.Clean(path)) && !a.showsDevice(path) {
 		return volume.ErrNotFound.Errorf("volume %.128s is not at %.256q on node %q", handle, path, s.config.NodeID)
 	}
 	return nil
 }
 
-// checkExpandCapability checks the capability, which is optional. Here CSI wants INVALID_ARGUMENT for a wrong one.
-func (o *operation) checkExpandCapability(capability *csi.VolumeCapability) error {
+// checkExpandCapability allows none. For this call CSI wants INVALID_ARGUMENT for a wrong one.
+func (a *attachment) checkExpandCapability(capability *csi.VolumeCapability) error {
 	if capability == nil {
 		return nil
 	}
 	asked, err := csiconv.ParseCapability(capability)
-	if err == nil && !o.attached.hasForm(asked.Access) {
+	if err == nil && !a.hasForm(asked.Access) {
 		return volume.ErrInvalid.Errorf("volume_capability is (%s), and volume %s is staged as (%s)",
-			asked.Access, o.handle, o.attached.Access)
+			asked.Access, a.Handle, a.Access)
 	}
 	return err
 }
@@ -75,32 +78,36 @@ func (o *operation) expand(required int64) (int64, error) {
 	o.step("growing the device")
 	size, err := o.growDevice(found.rec.Spec.Size)
 	if err == nil && size < required {
-		err = volume.ErrOutOfRange.Errorf("capacity_range asks for %d bytes, and volume %s has %d: ControllerExpandVolume must grow it first",
+		err = volume.ErrOutOfRange.Errorf(
+			"capacity_range asks for %d bytes, and volume %s has %d: ControllerExpandVolume must grow it first",
 			required, found.rec.Spec, size)
 	}
 	if err != nil {
 		return 0, err
 	}
 	if a.Access.Block {
-		return size, blockdev.GrowLoop(o.viewPath(o.attached))
+		return size, blockdev.GrowLoop(blockDevice{o, a}.viewPath())
 	}
 	superblock, err := filesystem.ReadSuperblock(a.Device)
 	if err != nil || !a.writable() || !superblock.LagsBehind(size) {
 		return size, err
 	}
-	return size, o.growInUse(superblock, size)
+	return size, stagedFilesystem{o, a}.growInUse(superblock, size)
 }
 
 func (o *operation) growDevice(expected int64) (int64, error) {
 	a := o.attached
 	for deadline := time.Now().Add(newSizePatience); ; time.Sleep(50 * time.Millisecond) {
-		refreshErr := o.mapperOf(a).Refresh(a.Mapping)
+		refreshErr := o.paths.mapperOf(a).Refresh(a.Mapping)
 		size, err := a.Device.Size()
-		if err = errors.Join(refreshErr, err); err != nil || size >= expected {
+		err = errors.Join(refreshErr, err)
+		if err != nil || size >= expected {
 			return size, err
 		}
 		if time.Now().After(deadline) {
-			return 0, volume.ErrRefused.Errorf("%s still has %d of the volume's %d bytes: it grows when the volume is next staged", a.Device.Path(), size, expected)
+			return 0, volume.ErrRefused.Errorf(
+				"%s still has %d of the volume's %d bytes: it grows when the volume is next staged",
+				a.Device.Path(), size, expected)
 		}
 	}
 }

@@ -12,30 +12,31 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// watchFences ends each mapping whose client is in the ledger. The blocklist is what stops it, but somebody may lift
+// fenceWatcher ends each mapping whose client is in the ledger. The blocklist is what stops it, but somebody may lift
 // an entry, and a mapping that is still there could then write until a controller has put the entry back.
-func (s *Service) watchFences(ctx context.Context) {
-	every(ctx, heartbeat.Interval, func() {
-		mapped := slices.DeleteFunc(s.state.attachments(), func(a *attachment) bool {
-			return a.Device == "" || s.mapperOf(a).Check(a.Mapping, a.Device) != nil // then it can never write again
-		})
-		if len(mapped) == 0 || failpoint.Without("teardown") {
-			return
-		}
-		round, cancel := context.WithTimeout(ctx, inspectTimeout)
-		defer cancel()
-		fences, err := ceph.Run(round, s.config.Ceph, nil, func(session *ceph.Session) ([]state.Row[state.Fence], error) {
-			return readFences(session, mapped)
-		})
-		if err != nil {
-			slog.Debug("could not read the ledger", "error", err) // the heartbeat reports an outage
-		}
-		for _, a := range mapped {
-			if slices.ContainsFunc(fences, func(row state.Row[state.Fence]) bool { return row.Value.Address == a.Address }) {
-				go s.endFenced(ctx, a)
-			}
-		}
+type fenceWatcher struct{ *Service }
+
+func (s fenceWatcher) round(ctx context.Context) {
+	mapped := slices.DeleteFunc(s.state.attachments(), func(a *attachment) bool {
+		return a.Device == "" || s.paths.check(a) != nil // then it can never write again
 	})
+	if len(mapped) == 0 || failpoint.Without("teardown") {
+		return
+	}
+	round, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	fences, err := ceph.Run(round, s.config.Ceph, nil, func(session *ceph.Session) ([]state.Row[state.Fence], error) {
+		return readFences(session, mapped)
+	})
+	if err != nil {
+		slog.Debug("could not read the ledger", "error", err) // the heartbeat reports an outage
+	}
+	for _, a := range mapped {
+		names := func(row state.Row[state.Fence]) bool { return row.Value.Address == a.Address }
+		if slices.ContainsFunc(fences, names) {
+			go s.endFenced(ctx, a)
+		}
+	}
 }
 
 func readFences(session *ceph.Session, mapped []*attachment) ([]state.Row[state.Fence], error) {
@@ -54,11 +55,11 @@ func readFences(session *ceph.Session, mapped []*attachment) ([]state.Row[state.
 	return state.Ledger.GetAll(session, keys)
 }
 
-func (s *Service) endFenced(ctx context.Context, fenced *attachment) {
+func (s fenceWatcher) endFenced(ctx context.Context, fenced *attachment) {
 	var err error
 	if fenced.Mounter == volume.FUSE {
-		// Not in turn with the volume's other operations, which may be waiting for this mapper.
-		err = s.fuseIn(s.folderOf(fenced)).CutOff(fenced.Mapping)
+		// This takes no lock: the operation that has it may be waiting for this mapper.
+		err = s.paths.fuseIn(s.paths.folderOf(fenced)).CutOff(fenced.Mapping)
 	} else {
 		turn, cancel := context.WithTimeout(ctx, heartbeat.Interval)
 		defer cancel()

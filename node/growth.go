@@ -8,7 +8,6 @@ import (
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -19,50 +18,51 @@ func errNoRoom(superblock filesystem.Superblock) error {
 		lacksCapability, superblock.Room/volume.MiB)
 }
 
-// growUnmounted has no journal to fall back on, and a fence can come at any point. So the record says that it is
-// under way, and it stops short of moving inodes. It returns an error only if the filesystem must not be mounted.
-func (o *operation) growUnmounted(superblock filesystem.Superblock, size int64) error {
-	a := o.attached
+// growUnmounted is not protected by the journal, and a fence can interrupt it. So it is marked in the record, and it
+// never grows so far that inodes must move. It returns an error only if the filesystem must not be mounted.
+func (f stagedFilesystem) growUnmounted(superblock filesystem.Superblock, size int64) error {
+	a := f.a
 	if size > superblock.Room {
 		a.noteGrowth(errNoRoom(superblock))
-		if size = superblock.Room; !superblock.LagsBehind(size) {
+		size = superblock.Room
+		if !superblock.LagsBehind(size) {
 			return filesystem.Check(a.Device, volume.Ext4)
 		}
 	}
 	if err := filesystem.Check(a.Device, volume.Ext4, "-f"); err != nil {
 		return err
 	}
-	if err := o.rec(func(v *state.Volume) error { return fencing.BeginGrowth(v, a.Address) }); err != nil {
+	if err := f.changeRecord(fencing.BeginGrowth); err != nil {
 		return err
 	}
 	failpoint.Reach("stage.growing")
-	o.step("growing the filesystem")
+	f.o.step("growing the filesystem")
 	failure := filesystem.GrowUnmounted(a.Device, size)
 	if failure == nil {
-		return o.advance(volume.Used)
+		return f.changeRecord(fencing.EndGrowth)
 	}
-	if _, err := o.mendGrowth(); err != nil {
+	if _, err := f.mendGrowth(); err != nil {
 		return errors.Join(failure, err)
 	}
 	a.noteGrowth(failure)
 	return nil
 }
 
-func (o *operation) mendGrowth() (filesystem.Superblock, error) {
-	o.step("mending an interrupted growth")
-	if err := filesystem.MendGrowth(o.attached.Device); err != nil {
+func (f stagedFilesystem) mendGrowth() (filesystem.Superblock, error) {
+	f.o.step("mending an interrupted growth")
+	if err := filesystem.MendGrowth(f.a.Device); err != nil {
 		return filesystem.Superblock{}, err
 	}
-	if err := o.advance(volume.Used); err != nil {
+	if err := f.changeRecord(fencing.EndGrowth); err != nil {
 		return filesystem.Superblock{}, err
 	}
-	return filesystem.ReadSuperblock(o.attached.Device)
+	return filesystem.ReadSuperblock(f.a.Device)
 }
 
 // growInUse gives FAILED_PRECONDITION for every failure: at any other code, the kubelet does not start the pod.
-func (o *operation) growInUse(superblock filesystem.Superblock, size int64) error {
-	a := o.attached
-	o.step("growing the filesystem")
+func (f stagedFilesystem) growInUse(superblock filesystem.Superblock, size int64) error {
+	a := f.a
+	f.o.step("growing the filesystem")
 	err := filesystem.GrowMounted(a.Device, a.StagingPath, superblock.Filesystem)
 	switch {
 	case err == nil || filesystem.GrowsMounted(superblock.Filesystem):
@@ -72,7 +72,7 @@ func (o *operation) growInUse(superblock filesystem.Superblock, size int64) erro
 		err = errors.New(lacksCapability + ": the filesystem grows when the volume is next staged, so restart its pod")
 	}
 	a.noteGrowth(err)
-	o.state.saveIfPossible(a)
+	f.o.state.saveIfPossible(a)
 	if err != nil {
 		return volume.ErrRefused.Errorf("%w", err)
 	}
@@ -81,7 +81,8 @@ func (o *operation) growInUse(superblock filesystem.Superblock, size int64) erro
 
 // noteGrowth keeps the outcome of a growth for the volume's health.
 func (a *attachment) noteGrowth(failure error) {
-	if a.GrowthFailure = ""; failure != nil {
+	a.GrowthFailure = ""
+	if failure != nil {
 		a.GrowthFailure = fmt.Sprintf("the filesystem has not grown to the volume's size: %.500s", failure.Error())
 		slog.Warn("a filesystem has not grown", "volume", a.Handle, "error", failure)
 	}

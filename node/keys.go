@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
@@ -14,8 +15,8 @@ import (
 // A mapping keeps the key that it was made with. Once that is removed from Ceph, the mapping works
 // until it has to log in again, and from then on its I/O waits for ever.
 
-// keyNote tells a mapping's key from another, and does not give it away.
-type keyNote struct {
+// keyFingerprint tells a mapping's key from another, and does not give it away.
+type keyFingerprint struct {
 	Cluster string `json:"cluster"`
 	User    string `json:"user"`
 	Digest  string `json:"digest"`
@@ -27,11 +28,59 @@ func digestOf(login ceph.Login) string {
 	return volume.Digest(login.User + "\x00" + string(login.Key.Bytes()))
 }
 
-func (o *operation) noteLogin(login ceph.Login) {
-	o.attached.Key = keyNote{Cluster: login.Cluster.ID, User: login.User, Digest: digestOf(login), Own: len(o.secrets) == 0}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.logins[o.handle] = login
+func fingerprintOf(login ceph.Login, own bool) keyFingerprint {
+	return keyFingerprint{Cluster: login.Cluster.ID, User: login.User, Digest: digestOf(login), Own: own}
+}
+
+// keyCache holds the keys of the node's volumes, which are never written to its disk.
+type keyCache struct {
+	// login is ceph.Config.Login, and try is ceph.Login.Try.
+	login func(cluster string, secrets ceph.Secrets) (ceph.Login, error)
+	try   func(ceph.Login) error
+
+	mu sync.Mutex
+	// secrets holds those that each volume was staged with, by handle, as later calls carry none.
+	secrets map[string]ceph.Secrets
+	// logins holds what each volume's mapping logs in with, by handle.
+	logins map[string]ceph.Login
+	// tries holds the latest try of each such login, by its cluster and the digest of its key.
+	tries map[string]loginTry
+}
+
+func newKeyCache(client *ceph.Client) *keyCache {
+	return &keyCache{
+		login: client.Login, try: ceph.Login.Try,
+		secrets: map[string]ceph.Secrets{}, logins: map[string]ceph.Login{}, tries: map[string]loginTry{},
+	}
+}
+
+// secretsFor returns those that were sent, or else those that the volume was staged with.
+func (k *keyCache) secretsFor(handle string, sent ceph.Secrets) ceph.Secrets {
+	if len(sent) > 0 {
+		return sent
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.secrets[handle]
+}
+
+func (k *keyCache) keepSecrets(handle string, secrets ceph.Secrets) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.secrets[handle] = secrets
+}
+
+func (k *keyCache) keepLogin(handle string, login ceph.Login) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.logins[handle] = login
+}
+
+func (k *keyCache) forget(handle string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.secrets, handle)
+	delete(k.logins, handle)
 }
 
 // loginTry is whether Ceph refused a login, and when it was asked.
@@ -40,52 +89,54 @@ type loginTry struct {
 	at      time.Time
 }
 
-// keyHealth goes by a try of the mapping's key that is at most that old.
-func (s *Service) keyHealth(ctx context.Context, a *attachment, maxAge time.Duration) (health volume.Health) {
-	if a.Key == (keyNote{}) { // an older plugin staged it
+// health says whether the mapping's key still works. It tries the key unless the last try is younger than maxAge.
+func (k *keyCache) health(ctx context.Context, a *attachment, maxAge time.Duration) (health volume.Health) {
+	if a.Key == (keyFingerprint{}) { // an older plugin staged it
 		return nil
 	}
-	secrets := s.secretsFor(a.Handle, nil)
-	current, err := s.config.Ceph.Login(a.Key.Cluster, secrets)
+	secrets := k.secretsFor(a.Handle, nil)
+	current, err := k.login(a.Key.Cluster, secrets)
 	replaced := err == nil && a.Key.Own == (len(secrets) == 0) && digestOf(current) != a.Key.Digest
-	s.mu.Lock()
-	login, known := s.logins[a.Handle]
-	s.mu.Unlock()
+	k.mu.Lock()
+	login, known := k.logins[a.Handle]
+	k.mu.Unlock()
 	if !known && err == nil && digestOf(current) == a.Key.Digest {
 		login, known = current, true
 	}
 	switch {
-	case known && s.refuses(ctx, login, maxAge):
-		health.Add(volume.Degraded, volume.KeyGone, fmt.Sprintf("Ceph no longer accepts the key of client.%s that the mapping has, "+
-			`so its I/O hangs once it must log in again: restart its pod, and if that hangs, run "palisade release"`, a.Key.User))
+	case known && k.refuses(ctx, login, maxAge):
+		health.Add(volume.Degraded, volume.KeyGone, fmt.Sprintf(
+			"Ceph no longer accepts the key of client.%s that the mapping has, so its I/O hangs once it must "+
+				`log in again: restart its pod, and if that hangs, run "palisade release"`, a.Key.User))
 	case replaced:
-		health.Add(volume.Degraded, volume.KeyReplaced, fmt.Sprintf("the mapping still has an earlier key, of client.%s: "+
-			"restart its pod before that key is removed from Ceph", a.Key.User))
+		health.Add(volume.Degraded, volume.KeyReplaced, fmt.Sprintf(
+			"the mapping still has an earlier key, of client.%s: "+
+				"restart its pod before that key is removed from Ceph", a.Key.User))
 	}
 	return health
 }
 
 // refuses reports whether Ceph refuses a login. If Ceph is slow to say, it gives the last answer.
-func (s *Service) refuses(ctx context.Context, login ceph.Login, maxAge time.Duration) bool {
+func (k *keyCache) refuses(ctx context.Context, login ceph.Login, maxAge time.Duration) bool {
 	key := login.Cluster.ID + "/" + digestOf(login)
-	s.mu.Lock()
-	maps.DeleteFunc(s.tries, func(_ string, try loginTry) bool { return time.Since(try.at) > time.Hour })
-	last := s.tries[key]
+	k.mu.Lock()
+	maps.DeleteFunc(k.tries, func(_ string, try loginTry) bool { return time.Since(try.at) > time.Hour })
+	last := k.tries[key]
 	due := time.Since(last.at) > maxAge
 	if due {
-		s.tries[key] = loginTry{refused: last.refused, at: time.Now()}
+		k.tries[key] = loginTry{refused: last.refused, at: time.Now()}
 	}
-	s.mu.Unlock()
+	k.mu.Unlock()
 	if !due {
 		return last.refused
 	}
 	answer := make(chan bool, 1)
 	go func() {
-		err := login.Try()
+		err := k.try(login)
 		refused := errors.Is(err, volume.ErrUnauthenticated) || err != nil && last.refused
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.tries[key] = loginTry{refused: refused, at: time.Now()}
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.tries[key] = loginTry{refused: refused, at: time.Now()}
 		answer <- refused
 	}()
 	select {

@@ -1,99 +1,97 @@
 package node
 
 import (
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/datapath"
-	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// clearance is all that it takes to map a volume.
-type clearance struct {
-	ticket  record.Ticket
+// mapping implements staging.Mapping.
+type mapping struct {
+	o *operation
+	a *attachment
+	// request is from Plan.
 	request datapath.Request
-	mounter volume.Mounter
 }
 
-// mapVolume makes a client for this volume alone, and registers it before any I/O.
-func (o *operation) mapVolume(a *attachment) error {
-	boot, err := o.heart.Await(o.ctx)
-	if err != nil {
-		return err
-	}
-	options, readOnly, replay := a.Options, a.mapsReadOnly(), a.Replay
-	cleared, err := inCeph(o.ctx, o, func(v *state.Volume) (cleared clearance, err error) {
-		if !readOnly {
-			// The mapping would wait for the lock until it is killed, and then have to be fenced.
-			if err := v.CheckSpace(); err != nil {
-				return cleared, fmt.Errorf("volume %s cannot be staged for writing: %w", o.handle, err)
-			}
-		}
-		if err := v.Image().PinSettings(); err != nil {
-			return cleared, err
-		}
-		if cleared.request, err = mapRequest(v, options, readOnly); err != nil {
-			return cleared, err
-		}
-		if cleared.mounter, err = o.mounterFor(cleared.request); err != nil {
-			return cleared, err
-		}
-		kernel := cleared.mounter == volume.KRBD
-		if kernel || cleared.request.WantsEncryption() { // otherwise librbd takes each OSD as it is
-			if cleared.request.Msgr1OSDs, err = v.Pool.Link.OSDsWithoutMsgr2(); err != nil {
-				return cleared, err
-			}
-		}
-		boot.Host = v.Pool.Link.Address().Host() // as the volume's cluster sees this node
-		cleared.ticket, err = o.fencer.BeginStage(v, fencing.Staging{
-			Node: o.config.NodeID, Handle: o.handle, Boot: boot, Kernel: kernel, Replay: replay,
-		})
-		return cleared, err
-	})
-	if err != nil {
-		return err
-	}
-	a.Ticket, a.Mounter, o.attached = cleared.ticket, cleared.mounter, a
-	o.noteLogin(cleared.request.Login)
-	if err := o.state.save(a); err != nil {
-		return err
-	}
-	failpoint.Reach("stage.begun")
+// mapPlan is all that it takes to map a volume.
+type mapPlan struct {
+	request datapath.Request
+	mounter volume.Mounter
+	// host is this node's address, as the volume's cluster sees it.
+	host string
+}
 
-	o.step("mapping the image")
-	a.Device, err = o.mapperOf(a).Map(a.Mapping, cleared.request, func(address entity.Address) error {
-		a.Address = address
-		if err := o.state.save(a); err != nil {
-			return err
-		}
-		err := o.rec(func(v *state.Volume) error {
-			return fencing.Register(v, cleared.ticket, record.Client{Address: address, Boot: boot, Mapping: a.Mapping})
-		})
-		failpoint.Reach("stage.registered")
-		return err
-	})
+func (m *mapping) Plan() (fencing.Staging, error) {
+	o, a := m.o, m.a
+	boot, err := o.heartbeat.Await(o.ctx)
 	if err != nil {
-		return err
+		return fencing.Staging{}, err
 	}
-	return o.state.save(a)
+	options, readOnly := a.Options, a.mapsReadOnly()
+	plan, err := inCeph(o.ctx, o.ceph, func(v *state.Volume) (mapPlan, error) { return m.plan(v, options, readOnly) })
+	if err != nil {
+		return fencing.Staging{}, err
+	}
+	m.request, a.Mounter, boot.Host = plan.request, plan.mounter, plan.host
+	a.Key = fingerprintOf(plan.request.Login, len(o.ceph.secrets) == 0)
+	o.keys.keepLogin(o.handle, plan.request.Login)
+	return fencing.Staging{
+		Node: o.config.NodeID, Handle: o.handle, Boot: boot, Kernel: a.Mounter == volume.KRBD, Replay: a.Replay,
+	}, nil
+}
+
+// plan may outlast its caller, so it does not use the attachment.
+func (m *mapping) plan(v *state.Volume, options volume.NodeOptions, readOnly bool) (plan mapPlan, err error) {
+	if !readOnly {
+		// In a full pool the mapping would wait for the lock until it is killed, and then have to be fenced.
+		if err := v.CheckSpace(); err != nil {
+			return plan, fmt.Errorf("volume %s cannot be staged for writing: %w", m.o.handle, err)
+		}
+	}
+	if err := v.Image().PinSettings(); err != nil {
+		return plan, err
+	}
+	plan.request, err = mapRequest(v, options, readOnly)
+	if err != nil {
+		return plan, err
+	}
+	plan.mounter, err = m.o.paths.mounterFor(plan.request)
+	if err != nil {
+		return plan, err
+	}
+	plan.host = v.Pool.Link.Address().Host()
+	// Without encryption, librbd speaks to each OSD whichever protocol it has.
+	if plan.mounter == volume.KRBD || plan.request.WantsEncryption() {
+		plan.request.Msgr1OSDs, err = v.Pool.Link.OSDsWithoutMsgr2()
+	}
+	return plan, err
 }
 
 func mapRequest(v *state.Volume, options volume.NodeOptions, readOnly bool) (request datapath.Request, err error) {
 	request = datapath.Request{Volume: v.ID, Pool: v.Pool.Name, ReadOnly: readOnly, Options: options}
-	if request.Login, err = v.Session.Login(v.ID.Cluster); err != nil {
+	request.Login, err = v.Session.Login(v.ID.Cluster)
+	if err != nil {
 		return request, err
 	}
-	if request.Image, err = v.Image().Name(); err != nil {
+	request.Image, err = v.Image().Name()
+	if err != nil {
 		return request, err
 	}
 	if request.Image == "" {
-		return request, volume.ErrNotFound.Errorf(`the image of volume %s was removed or moved to the trash by hand: see "rbd trash ls %s"`, v.ID, v.Pool.Name)
+		return request, volume.ErrNotFound.Errorf(
+			`the image of volume %s was removed or moved to the trash by hand: see "rbd trash ls %s"`,
+			v.ID, v.Pool.Name)
 	}
-	if request.Monitors, err = v.Pool.Link.Monitors(); err != nil {
+	request.Monitors, err = v.Pool.Link.Monitors()
+	if err != nil {
 		return request, err
 	}
 	defaults, err := v.Image().MapDefaults()
@@ -102,4 +100,45 @@ func mapRequest(v *state.Volume, options volume.NodeOptions, readOnly bool) (req
 	}
 	err = request.AddDefaults(defaults)
 	return request, err
+}
+
+// registrationRefused marks the error of a client that the record would not take.
+type registrationRefused struct{ error }
+
+func (e registrationRefused) Unwrap() error { return e.error }
+
+func (m *mapping) Map(register datapath.Register) (err error) {
+	a := m.a
+	a.Device, err = m.o.paths.mapperOf(a).Map(a.Mapping, m.request, func(address entity.Address) error {
+		err := register(address)
+		if errors.Is(err, volume.ErrRefused) {
+			return registrationRefused{err}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return m.o.state.save(a)
+}
+
+func (m *mapping) Unmap(force bool) (clean bool, err error) {
+	a, mapper := m.a, m.o.paths.mapperOf(m.a)
+	clean, err = mapper.Unmap(a.Mapping, force)
+	if errors.Is(err, blockdev.ErrInUse) && !force && !a.Access.Block {
+		if releaseErr := (stagedFilesystem{m.o, a}).releaseDevice(); releaseErr == nil {
+			clean, err = mapper.Unmap(a.Mapping, false)
+		}
+	}
+	if errors.Is(err, blockdev.ErrInUse) && !force && a.Options.ForceUnmap {
+		clean, err = mapper.Unmap(a.Mapping, true)
+	}
+	return clean, refuseInUse(a.Handle, err)
+}
+
+func (m *mapping) Health() volume.Health {
+	if err := m.o.paths.check(m.a); err != nil {
+		return brokenHealth(err)
+	}
+	return m.o.stalls.health(m.a.Mapping, time.Now())
 }

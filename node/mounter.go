@@ -13,30 +13,47 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+// dataPaths chooses between krbd and fuse, and finds the one that serves a mapping.
+type dataPaths struct {
+	config Config
+	// folder is the state folder of this boot.
+	folder string
+	// preferred is config.Mounter, with auto decided.
+	preferred volume.Mounter
+	// probe returns why a data path cannot be used on this node, or nil.
+	probe func(volume.Mounter) error
+}
+
+func chooseDataPaths(config Config, folder string) (_ *dataPaths, err error) {
+	paths := &dataPaths{config: config, folder: folder, probe: probeKernel}
+	paths.preferred, err = paths.chooseMounter()
+	return paths, err
+}
+
 // chooseMounter returns the data path that the node tries first for volumes whose class leaves the choice open.
-func (s *Service) chooseMounter() (volume.Mounter, error) {
-	if chosen := s.config.Mounter; chosen != volume.AutoMounter {
+func (p *dataPaths) chooseMounter() (volume.Mounter, error) {
+	if chosen := p.config.Mounter; chosen != volume.AutoMounter {
 		slog.Info("data path set", "mounter", chosen)
-		return chosen, s.probe(chosen)
+		return chosen, p.probe(chosen)
 	}
-	krbdErr := s.probe(volume.KRBD)
+	krbdErr := p.probe(volume.KRBD)
 	if krbdErr == nil {
 		return volume.KRBD, nil
 	}
-	if err := s.probe(volume.FUSE); err != nil {
+	if err := p.probe(volume.FUSE); err != nil {
 		return "", fmt.Errorf("no data path works: %w", errors.Join(krbdErr, err))
 	}
 	slog.Info("data path chosen", "mounter", volume.FUSE, "because", krbdErr)
 	return volume.FUSE, nil
 }
 
-// usualMounter returns the data path that the node reports: that of volumes which use the driver's own key.
-func (s *Service) usualMounter() volume.Mounter {
-	if s.config.Mounter != volume.AutoMounter || s.preferred != volume.KRBD {
-		return s.preferred
+// usual returns the data path that the node reports: that of volumes which use the driver's own key.
+func (p *dataPaths) usual() volume.Mounter {
+	if p.config.Mounter != volume.AutoMounter || p.preferred != volume.KRBD {
+		return p.preferred
 	}
 	// A key that cannot be read yet is the heartbeat's to report.
-	if login, err := s.config.Ceph.Login("", nil); err == nil {
+	if login, err := p.config.Ceph.Login("", nil); err == nil {
 		if err := (krbd.Mapper{}).CheckKey(login); err != nil {
 			slog.Warn("data path chosen", "mounter", volume.FUSE, "because", err)
 			return volume.FUSE
@@ -46,59 +63,65 @@ func (s *Service) usualMounter() volume.Mounter {
 	return volume.KRBD
 }
 
-func (s *Service) probe(mounter volume.Mounter) error {
+func probeKernel(mounter volume.Mounter) error {
 	if mounter == volume.KRBD {
 		return krbd.Mapper{}.Probe()
 	}
-	return s.fuse.Probe()
+	return fuse.Mapper{}.Probe()
 }
 
 // mounterFor returns the data path for one staging. Keys and Ceph's settings differ by volume, and change.
-func (s *Service) mounterFor(request datapath.Request) (volume.Mounter, error) {
+func (p *dataPaths) mounterFor(request datapath.Request) (volume.Mounter, error) {
 	options := request.Options
 	first, mayChange := options.Mounter, options.TryOtherMounters
 	asker, remedy := "the class asks for", `set mounter: auto or tryOtherMounters: "true"`
 	if first == volume.AutoMounter {
-		first, mayChange = s.preferred, mayChange || s.config.Mounter == volume.AutoMounter
+		first, mayChange = p.preferred, mayChange || p.config.Mounter == volume.AutoMounter
 		asker, remedy = "the node plugin's --mounter asks for", "set it (node.mounter in Helm) to auto"
 	}
-	obstacle := s.obstacle(first, request)
+	obstacle := p.obstacle(first, request)
 	if obstacle == nil {
 		return first, nil
 	}
 	if !mayChange {
 		return "", volume.ErrRefused.Errorf("%s mounter %s, which node %q cannot use (%w): %s",
-			asker, first, s.config.NodeID, obstacle, remedy)
+			asker, first, p.config.NodeID, obstacle, remedy)
 	}
 	other := volume.FUSE
 	if first == volume.FUSE {
 		other = volume.KRBD
 	}
-	if err := s.obstacle(other, request); err != nil {
+	if err := p.obstacle(other, request); err != nil {
 		return "", volume.ErrRefused.Errorf("node %q can use neither %s (%w) nor %s (%w)",
-			s.config.NodeID, first, obstacle, other, err)
+			p.config.NodeID, first, obstacle, other, err)
 	}
 	slog.Warn("data path chosen", "volume", request.Volume.String(), "mounter", other, "because", obstacle)
 	return other, nil
 }
 
 // obstacle returns why a data path cannot serve the request, or nil.
-func (s *Service) obstacle(mounter volume.Mounter, request datapath.Request) error {
-	if err := s.probe(mounter); err != nil || mounter != volume.KRBD {
+func (p *dataPaths) obstacle(mounter volume.Mounter, request datapath.Request) error {
+	if err := p.probe(mounter); err != nil || mounter != volume.KRBD {
 		return err
 	}
 	return krbd.Mapper{}.Supports(request)
 }
 
-func (s *Service) mapperOf(a *attachment) datapath.Mapper {
+func (p *dataPaths) mapperOf(a *attachment) datapath.Mapper {
 	if a.Mounter == volume.KRBD {
-		return krbd.Mapper{HostCgroups: s.config.HostCgroups}
+		return krbd.Mapper{HostCgroups: p.config.HostCgroups}
 	}
-	return s.fuseIn(s.folderOf(a))
+	return p.fuseIn(p.folderOf(a))
 }
 
-func (s *Service) fuseIn(folder string) fuse.Mapper {
-	return fuse.Mapper{Dir: filepath.Join(folder, "fuse"), HostCgroups: s.config.HostCgroups}
+// check returns why a mapping is known not to work, or nil. It does no I/O.
+func (p *dataPaths) check(a *attachment) error { return p.mapperOf(a).Check(a.Mapping, a.Device) }
+
+// fuse returns the fuse path with its files in the current state folder.
+func (p *dataPaths) fuse() fuse.Mapper { return p.fuseIn(p.folder) }
+
+func (p *dataPaths) fuseIn(folder string) fuse.Mapper {
+	return fuse.Mapper{Dir: filepath.Join(folder, "fuse"), HostCgroups: p.config.HostCgroups}
 }
 
-func (s *Service) folderOf(a *attachment) string { return cmp.Or(a.Folder, s.state.current) }
+func (p *dataPaths) folderOf(a *attachment) string { return cmp.Or(a.Folder, p.folder) }

@@ -11,7 +11,6 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -19,53 +18,61 @@ import (
 )
 
 // NodePublishVolume gives a staged volume to a pod, unless it allows one pod and another has it.
-func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	path, pathErr := checkPath("target_path", req.GetTargetPath())
-	order, orderErr := parseStageOrder(req.GetStagingTargetPath(), req.GetVolumeCapability(), req.GetVolumeContext())
-	if _, err := parseCapability(req.GetVolumeCapability()); err == nil && req.GetStagingTargetPath() == "" {
-		orderErr = volume.ErrRefused.Errorf("staging_target_path is not set: call NodeStageVolume first")
-	}
-	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), pathErr, orderErr); err != nil {
+func (s *Service) NodePublishVolume(
+	ctx context.Context, req *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
+	request, wanted, err := parsePublishRequest(req)
+	if err != nil {
 		return nil, err
 	}
-	wanted := target{Path: path, ReadOnly: req.GetReadonly() || order.Access.ReadOnly}
-	if pod := req.GetVolumeContext()["csi.storage.k8s.io/pod.name"]; pod != "" {
-		wanted.Pod = req.GetVolumeContext()["csi.storage.k8s.io/pod.namespace"] + "/" + pod
-	}
-	return &csi.NodePublishVolumeResponse{}, s.operate(ctx, req.GetVolumeId(), req.GetSecrets(), func(o *operation) error {
-		if a := o.attached; a == nil || !a.Promised || a.StagingPath != order.path {
-			return o.notStaged(order.path)
-		}
-		if err := o.checkAsStaged(path, order.Capability); err != nil {
-			return err
-		}
-		// The kubelet does not stage again after a fence, so that is done here, as it was done before.
-		rec, err := o.ensureStaged(stageOrder{
-			Capability: csiconv.Capability{Access: o.attached.Access, MountFlags: o.attached.MountFlags},
-			path:       order.path, attributes: order.attributes,
-		})
-		if err != nil {
-			return err
-		}
-		return o.publish(rec, wanted, order.Capability)
+	err = s.operate(ctx, req.GetVolumeId(), req.GetSecrets(), func(o *operation) error {
+		return publisher{o}.publish(request, wanted)
 	})
+	return &csi.NodePublishVolumeResponse{}, err
 }
 
-func (o *operation) notStaged(path string) error {
-	rec, err := inCeph(o.ctx, o, (*state.Volume).Load)
+// publisher gives a volume to pods, and takes it back.
+type publisher struct{ *operation }
+
+func (o publisher) publish(request stageRequest, wanted target) error {
+	a := o.attached
+	if a == nil || !a.Promised || a.StagingPath != request.path {
+		return o.notStaged(request.path)
+	}
+	if err := o.checkAsStaged(wanted.Path, request.Capability); err != nil {
+		return err
+	}
+	// The kubelet does not stage again after a fence, so do that here, with the capability of the first staging.
+	asStaged := request
+	asStaged.Capability = csiconv.Capability{Access: a.Access, MountFlags: a.MountFlags}
+	rec, err := stager(o).ensureStaged(asStaged)
+	if err != nil {
+		return err
+	}
+	o.step("publishing")
+	published, err := o.checkOtherTargets(rec, wanted, request.Access)
+	if err != nil || published {
+		return err
+	}
+	return o.addTarget(wanted, request.MountFlags)
+}
+
+func (o publisher) notStaged(path string) error {
+	rec, err := inCeph(o.ctx, o.ceph, (*state.Volume).Load)
 	if err == nil { // a deleted volume keeps its record until it is purged
 		_, err = rec.GrantOf(o.config.NodeID, o.handle)
 	}
 	if errors.Is(err, volume.ErrNotFound) {
 		return err
 	}
-	return volume.ErrRefused.Errorf("volume %s is not staged at %s on node %q: call NodeStageVolume first", o.handle, path, o.config.NodeID)
+	return volume.ErrRefused.Errorf("volume %s is not staged at %s on node %q: call NodeStageVolume first",
+		o.handle, path, o.config.NodeID)
 }
 
 // checkAsStaged refuses a capability that the staged volume does not have. Access modes are each pod's own.
-func (o *operation) checkAsStaged(path string, asked csiconv.Capability) error {
+func (o publisher) checkAsStaged(path string, asked csiconv.Capability) error {
 	a, kind := o.attached, volume.ErrRefused
-	if slices.ContainsFunc(a.Targets, func(t target) bool { return t.Path == path && t.Ready && !t.Stale }) {
+	if t, _ := a.targetAt(path); t.Ready && !t.Stale {
 		kind = volume.ErrExists
 	}
 	if !a.hasForm(asked.Access) {
@@ -77,36 +84,37 @@ func (o *operation) checkAsStaged(path string, asked csiconv.Capability) error {
 	return nil
 }
 
-// hasForm reports whether the volume is staged as block, or with the filesystem, that access asks for.
-func (a *attachment) hasForm(access volume.Access) bool {
-	access.Mode, access.ReadOnly = a.Access.Mode, a.Access.ReadOnly
-	return a.Access.Matches(access)
-}
-
-func (o *operation) publish(rec *record.Record, wanted target, capability csiconv.Capability) error {
+// checkOtherTargets refuses a second pod where only one is allowed. It reports whether the target is there already.
+func (o publisher) checkOtherTargets(rec *record.Record, wanted target, asked volume.Access) (published bool, _ error) {
 	a := o.attached
-	o.step("publishing")
 	live, err := a.liveTargets()
 	if err != nil {
-		return err
+		return false, err
 	}
 	if i := slices.IndexFunc(live, func(t target) bool { return t.Path == wanted.Path && t.Ready }); i >= 0 {
 		if live[i].ReadOnly != wanted.ReadOnly {
-			return volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t", rec.Spec, wanted.Path, live[i].ReadOnly)
+			return true, volume.ErrExists.Errorf("volume %s is already published at %s with readonly: %t",
+				rec.Spec, wanted.Path, live[i].ReadOnly)
 		}
-		return nil
+		return true, nil
 	}
 	holder := rec.Holder(o.config.NodeID, o.handle)
-	oneTarget := slices.ContainsFunc([]volume.Access{holder.Access, a.Access, capability.Access},
+	oneTarget := slices.ContainsFunc([]volume.Access{holder.Access, a.Access, asked},
 		func(access volume.Access) bool { return access.OneTarget(rec.Spec.Exclusivity(a.Options)) })
 	if i := slices.IndexFunc(live, func(t target) bool { return t.Path != wanted.Path }); i >= 0 && oneTarget {
-		return fmt.Errorf("%w; it allows one pod, and is published at %s", o.fencer.Refuse(rec, *holder, holder.Node), live[i])
+		refusal := o.fencer.Refuse(rec, *holder, holder.Node)
+		return false, fmt.Errorf("%w; it allows one pod, and is published at %s", refusal, live[i])
 	}
+	return false, nil
+}
+
+func (o publisher) addTarget(wanted target, flags []string) error {
+	a := o.attached
 	if err := o.config.KubeletMounts.CheckParent("target_path", wanted.Path); err != nil {
 		return err
 	}
 	// An older plugin may have staged it without its labels.
-	if err := filesystem.CheckLabelled(a.StagingPath, capability.MountFlags); err != nil {
+	if err := filesystem.CheckLabelled(a.StagingPath, flags); err != nil {
 		return err
 	}
 	if err := o.clearTarget(wanted.Path); err != nil {
@@ -116,7 +124,7 @@ func (o *operation) publish(rec *record.Record, wanted target, capability csicon
 	if err := o.state.save(a); err != nil {
 		return err
 	}
-	err = o.bind(wanted, capability.MountFlags)
+	err := o.bind(wanted, flags)
 	if err == nil {
 		err = o.config.KubeletMounts.CheckSeen("target_path", wanted.Path)
 	}
@@ -128,77 +136,61 @@ func (o *operation) publish(rec *record.Record, wanted target, capability csicon
 }
 
 // clearTarget removes what an interrupted call or a fenced mapping left at path, and nothing else.
-func (o *operation) clearTarget(path string) error {
-	if slices.ContainsFunc(o.attached.Targets, func(t target) bool { return t.Path == path }) {
+func (o publisher) clearTarget(path string) error {
+	if _, ours := o.attached.targetAt(path); ours {
 		return filesystem.Unmount(path, true)
 	}
-	mounts, err := filesystem.ReadMounts()
-	if err == nil && mounts.Has(path) {
-		return volume.ErrRefused.Errorf("something else is mounted at target_path %s", path)
-	}
-	return err
+	return checkUnmounted("target_path", path)
 }
 
-func (o *operation) bind(wanted target, flags []string) error {
+func (o publisher) bind(wanted target, flags []string) error {
 	a := o.attached
-	if !a.Access.Block {
-		if err := makeMountPoint(wanted.Path); err != nil {
-			return err
-		}
-		return filesystem.Bind(a.StagingPath, wanted.Path, flags, wanted.ReadOnly)
+	if a.Access.Block {
+		return blockDevice{o.operation, a}.bind(wanted)
 	}
-	device := a.Device
-	if wanted.ReadOnly && !a.Access.ReadOnly {
-		var err error
-		if device, err = o.readOnlyView(); err != nil {
-			return err
-		}
-	}
-	return bindDevice(device, wanted.Path)
-}
-
-func bindDevice(device blockdev.Device, path string) error {
-	if err := device.EnsureNode(); err != nil {
+	if err := makeMountPoint(wanted.Path); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Close(), filesystem.Bind(device.Path(), path, nil, false))
+	return filesystem.Bind(a.StagingPath, wanted.Path, flags, wanted.ReadOnly)
 }
 
 // NodeUnpublishVolume takes a volume from a pod. It needs nothing of Ceph.
-func (s *Service) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (s *Service) NodeUnpublishVolume(
+	ctx context.Context, req *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	path, pathErr := checkPath("target_path", req.GetTargetPath())
 	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), pathErr); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, s.operate(ctx, req.GetVolumeId(), nil, func(o *operation) error { return o.unpublish(path) })
+	err := s.operate(ctx, req.GetVolumeId(), nil, func(o *operation) error { return publisher{o}.unpublish(path) })
+	return &csi.NodeUnpublishVolumeResponse{}, err
 }
 
-func (o *operation) unpublish(path string) error {
+func (o publisher) unpublish(path string) error {
 	o.step("unmounting " + path)
 	a := o.attached
-	known := a != nil && slices.ContainsFunc(a.Targets, func(t target) bool { return t.Path == path })
-	stale := known && slices.ContainsFunc(a.Targets, func(t target) bool { return t.Path == path && t.Stale })
-	if (stale || !known) && o.state.publishes(path, o.handle) {
+	t, known := target{}, false
+	if a != nil {
+		t, known = a.targetAt(path)
+	}
+	if (t.Stale || !known) && o.state.publishes(path, o.handle) {
 		return nil // a late call, and the path has passed to another volume
 	}
-	// Any other target is never unmounted lazily: its pod could go on writing beside the next.
-	if err := filesystem.Unmount(path, stale); err != nil {
+	// Only a stale target is unmounted lazily. The pod of any other could go on writing beside the next pod.
+	if err := filesystem.Unmount(path, t.Stale); err != nil {
 		return err
 	}
 	if err := ignoreMissing(os.Remove(path)); err != nil || a == nil {
 		return err
 	}
-	if a.Targets = a.without(path); a.Phase == lost {
-		return o.forgetMapping()
+	a.Targets = a.without(path)
+	if a.Phase == phaseLost {
+		return stateFile{o.operation, a}.Forget()
 	}
 	o.state.saveIfPossible(a)
 	live, err := a.liveTargets()
 	if err == nil && len(live) == 0 && known && !a.Access.Block {
-		a.thaw() // the next pod may come with no unstage between
+		stagedFilesystem{o.operation, a}.thaw() // the next pod may come with no unstage between
 	}
 	return err
 }

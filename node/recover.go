@@ -20,16 +20,16 @@ func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPat
 	if err != nil {
 		return err
 	}
-	a := &attachment{Handle: o.handle, Phase: unstaging, StagingPath: stagingPath}
+	a := &attachment{Handle: o.handle, Phase: phaseUnstaging, StagingPath: stagingPath}
 	if holder := o.holderInThisBoot(rec); holder != nil {
 		a.Mapping, a.Address, a.Ticket = holder.Client.Mapping, holder.Client.Address, holder.Ticket()
 		a.Access, a.Replay = holder.Access, holder.Replaying
 	}
 	// The record has no name for a mapping that was fenced, or that an older plugin made.
 	if name := discover.NameOf(mounts.DeviceAt(stagingPath)); trustPath && name != "" && name != a.Mapping {
-		a = &attachment{Handle: o.handle, Phase: unstaging, StagingPath: stagingPath, Mapping: name}
+		a = &attachment{Handle: o.handle, Phase: phaseUnstaging, StagingPath: stagingPath, Mapping: name}
 	}
-	if a.Mapping == "" || o.knows(a.Mapping) {
+	if a.Mapping == "" || o.state.knows(a.Mapping) {
 		return nil
 	}
 	found, exists := discover.Find(a.Mapping, mounts)
@@ -38,13 +38,15 @@ func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPat
 	if !exists || lingers {
 		return nil
 	}
-	if a.Mounter, a.Device = found.Mounter, found.Device; found.Dir != "" {
+	a.Mounter, a.Device = found.Mounter, found.Device
+	if found.Dir != "" {
 		a.Folder = filepath.Dir(found.Dir)
 	}
 	if mounts.DeviceAt(stagingPath) != a.Device && mounts.Has(stagingPath) {
-		return volume.ErrRefused.Errorf("something else is mounted at staging_target_path %s", stagingPath)
+		return errForeignMount("staging_target_path", stagingPath)
 	}
-	if target := a.findTarget(mounts); target != "" {
+	target := a.findTarget(mounts)
+	if target != "" {
 		return volume.ErrRefused.Errorf("node %q has lost its state of volume %s, which is still mounted at %s: "+
 			"stop the pods that use it there", o.config.NodeID, o.handle, target)
 	}
@@ -55,20 +57,21 @@ func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPat
 }
 
 // knows reports whether the state folder has a mapping of that name.
-func (s *Service) knows(mapping string) bool {
-	return slices.ContainsFunc(s.state.attachments(), func(a *attachment) bool { return a.Mapping == mapping })
+func (d *stateDir) knows(mapping string) bool {
+	return slices.ContainsFunc(d.attachments(), func(a *attachment) bool { return a.Mapping == mapping })
 }
 
 // hasUnknownMapping reports whether a device that this plugin could have made is missing from the state folder.
-func (s *Service) hasUnknownMapping() bool {
-	return slices.ContainsFunc(discover.Names(), func(name string) bool { return !s.knows(name) })
+func (d *stateDir) hasUnknownMapping() bool {
+	return slices.ContainsFunc(discover.Names(), func(name string) bool { return !d.knows(name) })
 }
 
 func (o *operation) holderInThisBoot(rec *record.Record) *record.Holder {
 	if rec == nil {
 		return nil
 	}
-	if holder := rec.Holder(o.config.NodeID, o.handle); holder != nil && holder.Client != nil && holder.Client.Boot.ID == o.state.boot.ID {
+	holder := rec.Holder(o.config.NodeID, o.handle)
+	if holder != nil && holder.Client != nil && holder.Client.Boot.ID == o.state.boot.ID {
 		return holder
 	}
 	return nil

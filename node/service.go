@@ -8,11 +8,11 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/kube/kubelet"
@@ -45,26 +45,19 @@ type Config struct {
 // Service is the CSI node service. Its errors have a volume.Kind, which package driver maps to gRPC codes.
 type Service struct {
 	csi.UnimplementedNodeServer
-	config Config
-	state  *stateDir
-	heart  *heartbeat.Writer
-	fencer *fencing.Fencer
-	fuse   fuse.Mapper
-	locks  keyed.Mutex
-	// preferred is config.Mounter, with auto decided.
-	preferred volume.Mounter
+	config    Config
+	state     *stateDir
+	heartbeat *heartbeat.Writer
+	fencer    *fencing.Fencer
+	paths     *dataPaths
+	keys      *keyCache
+	stalls    stallMonitor
+	// locks gives each volume to one operation at a time.
+	locks keyed.Mutex
 
 	mu sync.Mutex
-	// By volume handle: what its running operation is doing, and the secrets
-	// that it was staged with, as later calls carry none.
-	steps   map[string]string
-	secrets map[string]ceph.Secrets
-	// logins holds what each mapping logs in with, which is never written to the node's disk.
-	logins map[string]ceph.Login
-	// tries holds the latest try of each such login, by the digest of its key.
-	tries map[string]loginTry
-	// stalls is by the name of a mapping.
-	stalls map[string]*stallWatch
+	// steps holds what each volume's running operation is doing, by handle.
+	steps map[string]string
 }
 
 // New returns a node service. Run does its background work.
@@ -73,21 +66,25 @@ func New(config Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	paths, err := chooseDataPaths(config, folder.current)
+	if err != nil {
+		return nil, err
+	}
+	return newService(config, folder, paths), nil
+}
+
+func newService(config Config, folder *stateDir, paths *dataPaths) *Service {
 	topology := volume.Everywhere()
 	maps.Copy(topology, config.Topology)
 	config.Topology = topology
-	s := &Service{
-		config: config, state: folder, steps: map[string]string{}, secrets: map[string]ceph.Secrets{},
-		logins: map[string]ceph.Login{}, tries: map[string]loginTry{},
+	writer := heartbeat.NewWriter(config.Ceph, config.NodeID, state.Node{
+		Boot: folder.boot, Topology: topology, MaxVolumes: config.MaxVolumes, Mounter: paths.usual(),
+	})
+	return &Service{
+		config: config, state: folder, heartbeat: writer, paths: paths,
+		fencer: &fencing.Fencer{Heartbeat: writer.Heartbeat, Observers: config.Observers},
+		keys:   newKeyCache(config.Ceph), steps: map[string]string{},
 	}
-	s.fuse = s.fuseIn(folder.current)
-	if s.preferred, err = s.chooseMounter(); err != nil {
-		return nil, err
-	}
-	s.heart = heartbeat.NewWriter(config.Ceph, config.NodeID,
-		state.Node{Boot: folder.boot, Topology: topology, MaxVolumes: config.MaxVolumes, Mounter: s.usualMounter()})
-	s.fencer = &fencing.Fencer{Heartbeat: s.heart.Heartbeat, Observers: config.Observers}
-	return s, nil
 }
 
 // Run sends heartbeats, watches the mappings and serves controllers until ctx ends.
@@ -96,22 +93,35 @@ func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, a := range s.state.attachments() {
 		group.Go(func() {
-			if err := s.operate(ctx, a.Handle, nil, (*operation).abandonUnfinished); err != nil && ctx.Err() == nil {
+			err := s.operate(ctx, a.Handle, nil, (*operation).abandonUnfinished)
+			if err != nil && ctx.Err() == nil {
 				slog.Warn("could not clear away an unfinished staging", "volume", a.Handle, "error", err)
 			}
 		})
 	}
-	group.Go(func() { noderequest.Serve(ctx, s.config.Ceph, s.config.NodeID, s.carryOut) })
-	group.Go(func() { s.watchFences(ctx) })
-	group.Go(func() { s.reportTornDown(ctx) })
-	go s.watchHealth(ctx) // not waited for: a look at a filesystem can wait for Ceph
-	s.heart.Run(ctx)
+	group.Go(func() { noderequest.Serve(ctx, s.config.Ceph, s.config.NodeID, s.handleRequest) })
+	group.Go(func() { every(ctx, heartbeat.Interval, fenceWatcher{s}.round) })
+	group.Go(func() { every(ctx, tornDownInterval, tornDownReporter{s}.round) })
+	// Not waited for: checking a filesystem can block while Ceph is away.
+	go every(ctx, healthInterval, (&healthReporter{Service: s}).round)
+	s.heartbeat.Run(ctx)
 	group.Wait()
+}
+
+func every(ctx context.Context, interval time.Duration, round func(context.Context)) {
+	for {
+		round(ctx)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+	}
 }
 
 // Ready returns why the node cannot stage volumes yet, or nil.
 func (s *Service) Ready() error {
-	_, err := s.heart.Registered()
+	_, err := s.heartbeat.Registered()
 	return err
 }
 
@@ -127,7 +137,9 @@ func (s *Service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.No
 }
 
 // NodeGetCapabilities lists what the node does.
-func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (s *Service) NodeGetCapabilities(
+	context.Context, *csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	response := &csi.NodeGetCapabilitiesResponse{}
 	for _, capability := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,

@@ -12,60 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
-
-type phase string
-
-// An attachment is saved before each step that it stands for, so it never shows less than exists.
-const (
-	staging   phase = "staging"
-	staged    phase = "staged"
-	unstaging phase = "unstaging"
-	// lost has no mapping, though the kubelet takes the volume for staged, or a pod still has a target.
-	lost phase = "lost"
-)
-
-// attachment is what this node has made of one volume in this boot. Later releases read it after an upgrade.
-type attachment struct {
-	Handle      string             `json:"handle"`
-	Phase       phase              `json:"phase"`
-	StagingPath string             `json:"stagingPath"`
-	Access      volume.Access      `json:"access"`
-	MountFlags  []string           `json:"mountFlags,omitempty"`
-	Options     volume.NodeOptions `json:"options"`
-	Mounter     volume.Mounter     `json:"mounter"`
-	Mapping     string             `json:"mapping"`
-	Ticket      record.Ticket      `json:"ticket"`
-	Address     entity.Address     `json:"address,omitempty"`
-	Device      blockdev.Device    `json:"device,omitempty"`
-	Targets     []target           `json:"targets,omitempty"`
-	// Promised is set from a successful staging until the call to unstage. The kubelet will not stage again meanwhile.
-	Promised bool `json:"promised,omitempty"`
-	// Replay is set for the writable mapping that replays a read-only volume's journal. No pod ever gets it.
-	Replay bool `json:"replay,omitempty"`
-	// Fenced is set in the phase lost if a fence ended the mapping.
-	Fenced bool `json:"fenced,omitempty"`
-	// Key is the one that the mapping logs in with.
-	Key keyNote `json:"key,omitzero"`
-	// GrowthFailure says why the filesystem is smaller than its device.
-	GrowthFailure string `json:"growthFailure,omitempty"`
-	// Folder is the state folder that has the mapping's files, where that is not the current one.
-	Folder string `json:"folder,omitempty"`
-}
-
-// target is where a pod has the volume.
-type target struct {
-	Path     string `json:"path"`
-	Pod      string `json:"pod,omitempty"`
-	ReadOnly bool   `json:"readOnly,omitempty"`
-	Ready    bool   `json:"ready,omitempty"`
-	// Stale targets are still on an earlier mapping, which was fenced.
-	Stale bool `json:"stale,omitempty"`
-}
 
 // stateDir is the node's memory across restarts of the plugin.
 type stateDir struct {
@@ -83,27 +32,29 @@ func openStateDir(root, bootIDFile string) (*stateDir, error) {
 	if err := volume.CheckWord("the boot id in "+bootIDFile, state.boot.ID); err != nil {
 		return nil, err
 	}
-	if root, err = filepath.Abs(root); err != nil {
+	root, err = filepath.Abs(root)
+	if err != nil {
 		return nil, err
 	}
 	state.current = filepath.Join(root, "boot-"+state.boot.ID)
 	if err := os.MkdirAll(state.current, 0o700); err != nil {
 		return nil, fmt.Errorf("--state-dir: %w", err)
 	}
-	if state.boot.Machine, err = claimMachine(filepath.Join(root, "machine")); err != nil {
+	state.boot.Machine, err = lockMachineFile(filepath.Join(root, "machine"))
+	if err != nil {
 		return nil, fmt.Errorf("--state-dir %s: %w", root, err)
 	}
 	earlier, _ := filepath.Glob(filepath.Join(root, "boot-*"))
 	for _, dir := range earlier {
 		if dir != state.current {
-			_ = os.RemoveAll(dir) // what stays is only clutter
+			_ = os.RemoveAll(dir) // a folder that stays is never read
 		}
 	}
 	return state, nil
 }
 
-// claimMachine locks the file for the life of the process, and returns the token that stands for this machine.
-func claimMachine(path string) (string, error) {
+// lockMachineFile locks the file for the life of the process, and returns the token that stands for this machine.
+func lockMachineFile(path string) (string, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return "", err
@@ -116,7 +67,10 @@ func claimMachine(path string) (string, error) {
 		return string(token), err
 	}
 	token = []byte(volume.NewToken())
-	return string(token), errors.Join(os.WriteFile(path, token, 0o600), unix.Fsync(fd))
+	if err := os.WriteFile(path, token, 0o600); err != nil {
+		return "", err
+	}
+	return string(token), unix.Fsync(fd)
 }
 
 func (d *stateDir) path(handle string) string {
@@ -181,7 +135,8 @@ func (d *stateDir) readAttachments() (all []*attachment, _ error) {
 			continue
 		}
 		a, err := readAttachment(filepath.Join(d.current, entry.Name()))
-		if errs = append(errs, err); a != nil {
+		errs = append(errs, err)
+		if a != nil {
 			all = append(all, a)
 		}
 	}

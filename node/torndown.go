@@ -16,18 +16,18 @@ import (
 
 const tornDownInterval = time.Minute
 
-// reportTornDown tells the ledger which of this boot's fenced mappings are gone, so that their fences can be pruned.
-func (s *Service) reportTornDown(ctx context.Context) {
-	every(ctx, tornDownInterval, func() {
-		round, cancel := context.WithTimeout(ctx, tornDownInterval)
-		defer cancel()
-		// An error only delays the pruning, and the heartbeat reports an outage.
-		err := ceph.Do(round, s.config.Ceph, nil, s.noteTornDown)
-		slog.Debug("looked for fenced mappings that are gone", "error", err)
-	})
+// tornDownReporter tells the ledger which of this boot's fenced mappings are gone, so that their fences can be pruned.
+type tornDownReporter struct{ *Service }
+
+func (s tornDownReporter) round(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, tornDownInterval)
+	defer cancel()
+	// An error only delays the pruning, and the heartbeat reports an outage.
+	err := ceph.Do(ctx, s.config.Ceph, nil, s.noteTornDown)
+	slog.Debug("looked for fenced mappings that are gone", "error", err)
 }
 
-func (s *Service) noteTornDown(session *ceph.Session) error {
+func (s tornDownReporter) noteTornDown(session *ceph.Session) error {
 	rows, err := state.Ledger.List(session, "", "", 0)
 	rows = slices.DeleteFunc(rows, func(row state.Row[state.Fence]) bool {
 		return row.Err != nil || row.Value.Proof != "" || !s.madeInThisBoot(row.Value.Target)
@@ -37,7 +37,7 @@ func (s *Service) noteTornDown(session *ceph.Session) error {
 	}
 	// The ledger is read first. A mapping exists before it is fenced, so one that is missing now has ended for good.
 	attachments, stateErr := s.state.readAttachments()
-	remains, remainsErr := discover.FindRemains(s.fuse)
+	remains, remainsErr := discover.FindRemains(s.paths.fuse())
 	if err := errors.Join(stateErr, remainsErr); err != nil {
 		return err
 	}
@@ -47,7 +47,8 @@ func (s *Service) noteTornDown(session *ceph.Session) error {
 		}
 		switch err := state.NoteTornDown(session, row); {
 		case err == nil:
-			slog.Info("reported that a fenced mapping is gone", "volume", row.Value.Volume, "client", row.Value.Address)
+			slog.Info("reported that a fenced mapping is gone",
+				"volume", row.Value.Volume, "client", row.Value.Address)
 		case !errors.Is(err, volume.ErrConflict):
 			return err
 		}
@@ -55,7 +56,7 @@ func (s *Service) noteTornDown(session *ceph.Session) error {
 	return nil
 }
 
-func (s *Service) madeInThisBoot(target record.Target) bool {
+func (s tornDownReporter) madeInThisBoot(target record.Target) bool {
 	boot := s.state.boot
 	return target.Node == s.config.NodeID && target.Boot.ID == boot.ID && target.Boot.Machine == boot.Machine
 }

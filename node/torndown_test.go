@@ -13,6 +13,7 @@ func TestIsGone(t *testing.T) {
 	named, nameless := record.Client{Address: ours, Mapping: "a"}, record.Client{Address: ours}
 	other := attachment{Mapping: "b", Address: theirs}
 	a, b := discover.Remains{Names: []string{"a"}}, discover.Remains{Names: []string{"b"}}
+	kernel := discover.Remains{KernelClients: []entity.Address{ours}}
 	for name, c := range map[string]struct {
 		client  record.Client
 		state   attachment
@@ -23,7 +24,7 @@ func TestIsGone(t *testing.T) {
 		"its address in the state":       {client: named, state: attachment{Address: ours}},
 		"its name in the state":          {client: named, state: attachment{Mapping: "a"}},
 		"its mapper, with no state":      {client: named, remains: a},
-		"its kernel client":              {client: named, remains: discover.Remains{KernelClients: []entity.Address{ours}}},
+		"its kernel client":              {client: named, remains: kernel},
 		"no name, and nothing left":      {client: nameless, gone: true},
 		"no name, a known mapping":       {client: nameless, state: other, remains: b, gone: true},
 		"no name, an unknown mapping":    {client: nameless, remains: b},

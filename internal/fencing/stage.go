@@ -87,6 +87,11 @@ func BeginGrowth(records Records, address entity.Address) error {
 	return err
 }
 
+// EndGrowth notes that the filesystem is whole again.
+func EndGrowth(records Records, address entity.Address) error {
+	return Advance(records, address, volume.Used)
+}
+
 // BeginReplay makes that client's holder the one that replays the filesystem's journal.
 func BeginReplay(records Records, address entity.Address) error {
 	_, err := Update(records, func(rec *record.Record) error { return rec.BeginReplay(address) })
