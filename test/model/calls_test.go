@@ -3,10 +3,12 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/datapath/staging"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -43,13 +45,13 @@ func (c call) onNode() bool { return c.kind == stage || c.kind == unstage }
 // run makes the call as packages controller and node do. With TakeoverAfter at
 // zero every holder counts as silent at all times: no promise may rest on a timeout.
 func (c call) run(p *port) error {
-	w := &fencing.Fencer{Heartbeat: func(string) record.Heartbeat { return record.Heartbeat{} }, Clock: func() time.Time { return p.now }}
+	w := &fencing.Fencer{
+		Heartbeat: func(string) record.Heartbeat { return record.Heartbeat{} },
+		Clock:     func() time.Time { return p.now },
+	}
 	switch c.kind {
 	case publish:
-		request := record.Request{Node: nodeName(c.node), Handle: handle, Access: volume.Access{Mode: volume.SingleNodeWriter}}
-		if p.setting.shared {
-			request.Access = volume.Access{Mode: volume.MultiNodeWriter, Block: true}
-		}
+		request := record.Request{Node: nodeName(c.node), Handle: handle, Access: p.setting.access()}
 		_, err := w.Publish(p, request, func(*record.Record) error { return nil })
 		return err
 	case unpublish:
@@ -62,54 +64,94 @@ func (c call) run(p *port) error {
 		_, err := w.Delete(p)
 		return err
 	case stage:
-		return c.stage(w, p)
+		return c.volumeOn(w, p).Stage()
 	default:
-		return c.tearDown(w, p, record.Ticket{Node: nodeName(c.node), Epoch: uint64(c.epoch)}, c.client)
+		v := c.volumeOn(w, p)
+		ticket := record.Ticket{Node: nodeName(c.node), Epoch: uint64(c.epoch)}
+		v.Client = staging.Client{Ticket: ticket, Address: addressOn(c.node, c.client)}
+		return v.Unstage(false)
 	}
 }
 
-// stage keeps the order of package node: ticket, client, registration, and only then I/O.
-func (c call) stage(w *fencing.Fencer, p *port) error {
+// volumeOn returns the production stack of layers, on a modelled machine.
+func (c call) volumeOn(w *fencing.Fencer, p *port) *staging.Volume {
+	m := machine{p}
+	return &staging.Volume{
+		Name: handle, Access: p.setting.access(), Unfinished: c.kind == stage,
+		Fencer: w, Ceph: m, State: m, Mapping: m, Filesystem: m, BlockDevice: m, Limits: m,
+	}
+}
+
+func (s setting) access() volume.Access {
+	if s.shared {
+		return volume.Access{Mode: volume.MultiNodeWriter, Block: true}
+	}
+	return volume.Access{Mode: volume.SingleNodeWriter}
+}
+
+// machine is a node as package staging sees it. What no other process can observe is not a step of the model.
+type machine struct{ p *port }
+
+func (m machine) WithinDeadline(work func(fencing.Volume) error) error { return work(m.p) }
+func (m machine) Regardless(work func(fencing.Volume) error) error     { return work(m.p) }
+
+// Load is a step only for a volume that starts blank. Staging reads the content alone, and a used volume stays used.
+func (m machine) Load() (*record.Record, error) {
+	if !m.p.setting.blank {
+		return m.p.seen, nil
+	}
+	return m.p.Load()
+}
+
+func (m machine) Explain(failure error) error {
+	m.p.memory.failed = true
+	return failure
+}
+
+func (m machine) SaveClient(client staging.Client) error {
+	m.p.memory.ticket, m.p.memory.client = client.Ticket, clientAt(client.Address)
+	return nil
+}
+
+func (m machine) Plan() (fencing.Staging, error) {
+	c := m.p.call
 	boot := record.Boot{ID: fmt.Sprint(c.boot), Machine: nodeName(c.node), Host: hostOf(c.node)}
-	ticket, err := w.BeginStage(p, fencing.Staging{Node: nodeName(c.node), Handle: handle, Boot: boot, Kernel: p.setting.kernel})
-	if err != nil {
-		return err
-	}
-	id := p.do(op{kind: opConnect, epoch: uint8(ticket.Epoch)}).client
-	p.memory.ticket, p.memory.client = ticket, id
-	address := addressOn(c.node, id)
-	err = fencing.Register(p, ticket, record.Client{Address: address, Boot: boot})
-	if err == nil {
-		err = p.do(op{kind: opServe, client: id}).err()
-	}
-	if err == nil && p.setting.blank {
-		err = prepare(p, address, id)
-	}
-	if err != nil {
-		p.memory.failed = true
-		_ = c.tearDown(w, p, ticket, id) // the first error is the answer
-	}
-	return err
+	return fencing.Staging{Node: nodeName(c.node), Handle: handle, Boot: boot, Kernel: m.p.setting.kernel}, nil
 }
 
-func prepare(p *port, address entity.Address, id clientID) error {
-	rec, err := p.Load()
-	if err != nil {
+func (m machine) Map(register func(entity.Address) error) error {
+	id := m.p.do(op{kind: opConnect, epoch: uint8(m.p.memory.ticket.Epoch)}).client
+	if err := register(addressOn(m.p.call.node, id)); err != nil {
 		return err
 	}
-	if rec.Content != volume.Used {
-		if err := fencing.Advance(p, address, volume.Formatting); err != nil {
-			return err
-		}
-		p.do(op{kind: opFormat, client: id})
-		if err := fencing.Advance(p, address, volume.Used); err != nil {
-			return err
-		}
-	}
-	return p.do(op{kind: opMount, client: id}).err()
+	return m.p.do(op{kind: opServe, client: id}).err()
 }
 
-func (c call) tearDown(w *fencing.Fencer, p *port, ticket record.Ticket, id clientID) error {
-	p.do(op{kind: opClose, client: id})
-	return w.EndStage(p, ticket, addressOn(c.node, id))
+func (m machine) Unmap(bool) (clean bool, _ error) {
+	m.p.do(op{kind: opClose, client: cmp.Or(m.p.memory.client, m.p.call.client)})
+	return true, nil
 }
+
+// StartsBlank takes the worse case: data may begin with zeroes, so only the record can keep it from a format.
+func (machine) StartsBlank() (bool, error) { return true, nil }
+
+func (m machine) Formatter() (func() error, error) {
+	return func() error { return m.p.do(op{kind: opFormat, client: m.p.memory.client}).err() }, nil
+}
+
+// Mount is a step only for a volume that starts blank, where a format may come after it.
+func (m machine) Mount(*record.Record) error {
+	if !m.p.setting.blank {
+		return nil
+	}
+	return m.p.do(op{kind: opMount, client: m.p.memory.client}).err()
+}
+
+func (machine) Step(string)           {}
+func (machine) SaveStaged() error     { return nil }
+func (machine) Forget() error         { return nil }
+func (machine) Unmount(bool) error    { return nil }
+func (machine) Unbind(bool) error     { return nil }
+func (machine) Apply() error          { return nil }
+func (machine) Lift(bool)             {}
+func (machine) Health() volume.Health { return nil }

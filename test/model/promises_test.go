@@ -80,7 +80,7 @@ func (g *program) applyOnNode(w *world, at *point) (a answer, broken error) {
 			w.writers |= only(o.client)
 		}
 	case opFormat:
-		if w.dataOf != 0 && !w.clients[w.dataOf].ahead.has(o.client) {
+		if !g.setting.blank || w.dataOf != 0 && !w.clients[w.dataOf].ahead.has(o.client) {
 			broken = errFormatted
 		}
 	case opMount:
@@ -97,7 +97,8 @@ func (g *program) rec(w *world) *record.Record { return g.records.decoded[w.rec]
 // unwatched returns the epochs of the other nodes' holds that have no watching client: those may be taken over.
 func (g *program) unwatched(w *world, asker uint8) (epochs set) {
 	for _, holder := range g.rec(w).Holders {
-		if holder.Node != nodeName(asker) && (holder.Client == nil || !w.watching.has(clientAt(holder.Client.Address))) {
+		watched := holder.Client != nil && w.watching.has(clientAt(holder.Client.Address))
+		if holder.Node != nodeName(asker) && !watched {
 			epochs |= only(uint8(holder.Epoch))
 		}
 	}
@@ -106,7 +107,8 @@ func (g *program) unwatched(w *world, asker uint8) (epochs set) {
 
 // checkTarget allows a fence of a client that is dead, or whose grant a call had the right to revoke.
 func (w *world) checkTarget(id clientID) error {
-	if c := w.clients[id]; c.kind == deadController || c.kind != foreignClient && (w.abandoned.has(id) || w.doomed.has(c.epoch)) {
+	c := w.clients[id]
+	if c.kind == deadController || c.kind != foreignClient && (w.abandoned.has(id) || w.doomed.has(c.epoch)) {
 		return nil
 	}
 	return fmt.Errorf("%w: client %d", errBystander, id)
@@ -152,7 +154,8 @@ func (g *program) checkReply(w *world, end *point) error {
 		return w.checkGone(end.memory.epochs)
 	}
 	if errors.Is(end.err, volume.ErrRefused) && !end.call.onNode() {
-		if text := end.err.Error(); !strings.Contains(text, "palisade release") && !strings.Contains(text, "delete the pod") {
+		text := end.err.Error()
+		if !strings.Contains(text, "palisade release") && !strings.Contains(text, "delete the pod") {
 			return fmt.Errorf("%w: %s", errNoWayOut, text)
 		}
 	}

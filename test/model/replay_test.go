@@ -143,7 +143,8 @@ func (g *program) reach(c call, history, twin []answer) pointID {
 	p := g.replay(c, history)
 	if twin != nil {
 		if other := g.replay(c, twin); other.op != p.op {
-			panic(fmt.Sprintf("%s keeps something between rounds that the type memory lacks: %+v or %+v", c, p.op, other.op))
+			panic(fmt.Sprintf("%s keeps something between rounds that the type memory lacks: %+v or %+v",
+				c, p.op, other.op))
 		}
 	}
 	id := pointID(len(g.points))
@@ -158,7 +159,8 @@ func (g *program) reach(c call, history, twin []answer) pointID {
 		g.rounds[key] = id
 	}
 	g.points = append(g.points, &point{
-		call: c, op: p.op, memory: p.memory, err: p.err, claim: p.claim, history: history, twin: twin, next: map[answer]pointID{},
+		call: c, op: p.op, memory: p.memory, err: p.err, claim: p.claim,
+		history: history, twin: twin, next: map[answer]pointID{},
 	})
 	return id
 }
@@ -267,16 +269,16 @@ func (p *port) Users() ([]entity.User, error) {
 	return a.users.list(), a.err()
 }
 
-func (p *port) Identify(users []entity.User) (strangers []record.ForeignClient, _ error) {
+func (p *port) Identify(users []entity.User) (foreign []record.ForeignClient, _ error) {
 	a := p.do(op{kind: opIdentify})
 	for _, user := range users {
 		if id := clientAt(user.Address); a.users.has(id) {
-			strangers = append(strangers, record.ForeignClient{
+			foreign = append(foreign, record.ForeignClient{
 				User: user, Blocklisted: a.users.listed.has(id), Controller: a.users.clients[id].kind == deadController,
 			})
 		}
 	}
-	return strangers, a.err()
+	return foreign, a.err()
 }
 
 func (p *port) Ping(time.Duration) ([]string, error) { panic("no call of the model pings") }

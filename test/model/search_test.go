@@ -296,8 +296,10 @@ func (x *search) trace(v visit) string {
 func (x *search) describe(v visit) string {
 	if v.move >= entryExpires {
 		return fmt.Sprintf(map[move]string{
-			entryExpires: "the short blocklist entry of client %d expires", watchLapses: "the watch of client %d lapses",
-			mapperDies: "client %d is killed with writes in flight", nodeReboots: "node-%d reboots",
+			entryExpires: "the short blocklist entry of client %d expires",
+			watchLapses:  "the watch of client %d lapses",
+			mapperDies:   "client %d is killed with writes in flight",
+			nodeReboots:  "node-%d reboots",
 		}[v.move], v.actor)
 	}
 	at := x.points[v.actor]
@@ -305,11 +307,13 @@ func (x *search) describe(v visit) string {
 	if at.op.client != 0 {
 		line += fmt.Sprintf(", client %d", at.op.client)
 	}
-	return line + map[move]string{timesOut: " (times out)", crashes: " (crashes first)", landsLate: " (lands late)"}[v.move]
+	outcomes := map[move]string{timesOut: " (times out)", crashes: " (crashes first)", landsLate: " (lands late)"}
+	return line + outcomes[v.move]
 }
 
 func summary(rec *record.Record) string {
-	text := fmt.Sprintf("%s, %s, repair %q, strays %d, intents %v", rec.Phase, rec.Content, rec.Repair, len(rec.PendingFences), rec.Intents)
+	text := fmt.Sprintf("%s, %s, repair %q, pending fences %d, intents %v",
+		rec.Phase, rec.Content, rec.Repair, len(rec.PendingFences), rec.Intents)
 	for _, holder := range rec.Holders {
 		text += fmt.Sprintf("; %s %s at epoch %d", holder.Node, holder.State, holder.Epoch)
 		if holder.Client != nil {

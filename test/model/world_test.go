@@ -1,6 +1,6 @@
 //go:build failpoints
 
-// Package model checks the production packages fencer and fence in every interleaving
+// Package model checks the production packages fencing, record and staging in every interleaving
 // of a bounded number of calls and faults, against a model of Ceph and of the nodes.
 package model
 
@@ -190,7 +190,8 @@ func (u imageUsers) list() (users []entity.User) {
 		if kind := u.clients[id].kind; u.has(id) {
 			users = append(users, entity.User{
 				Address: addressOn(u.clients[id].node, id), Name: fmt.Sprintf("client.%d", id),
-				Watching: u.watching.has(id), Locking: u.locker == id, Kernel: kind == kernelClient || kind == foreignClient,
+				Watching: u.watching.has(id), Locking: u.locker == id,
+				Kernel: kind == kernelClient || kind == foreignClient,
 			})
 		}
 	}
