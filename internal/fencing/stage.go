@@ -44,7 +44,8 @@ func (f *Fencer) BeginStage(v Volume, staging Staging) (record.Ticket, error) {
 		if err := f.vet(v, rec, users, staging.Node, holder.Epoch); err != nil {
 			return err
 		}
-		if ticket = holder.Ticket(); staging.Kernel {
+		ticket = holder.Ticket()
+		if staging.Kernel {
 			rec.Intend(ticket, staging.Boot.Host)
 		}
 		return nil

@@ -31,7 +31,8 @@ func (g *program) apply(w *world, at *point) (a answer, broken error) {
 			w.doomed |= epochsOf(g.rec(w), at.call.node)
 		}
 	case opSave:
-		if a.conflict = w.rec != o.old; !a.conflict {
+		a.conflict = w.rec != o.old
+		if !a.conflict {
 			broken = g.checkChange(w, g.records.decoded[o.next])
 			w.rec = o.next
 		}
@@ -55,7 +56,8 @@ func (g *program) apply(w *world, at *point) (a answer, broken error) {
 	case opUnblock:
 		w.unlist(o.client)
 	case opBreakLock:
-		if w.shutOut |= w.listed; w.locker == o.client {
+		w.shutOut |= w.listed
+		if w.locker == o.client {
 			w.locker = 0
 		}
 		broken = w.checkTarget(o.client)
@@ -76,7 +78,8 @@ func (g *program) applyOnNode(w *world, at *point) (a answer, broken error) {
 		}
 		w.mapping[at.call.node] = a.client
 	case opServe:
-		if a.failed = !g.setting.kernel && !w.open(o.client, !g.setting.shared); !a.failed {
+		a.failed = !g.setting.kernel && !w.open(o.client, !g.setting.shared)
+		if !a.failed {
 			w.writers |= only(o.client)
 		}
 	case opFormat:

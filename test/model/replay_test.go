@@ -202,7 +202,8 @@ func (p *port) do(o op) answer {
 		panic(suspended{})
 	}
 	a := p.answers[0]
-	if p.answers = p.answers[1:]; a.overdue {
+	p.answers = p.answers[1:]
+	if a.overdue {
 		p.now = p.now.Add(fencing.RepairLease)
 	}
 	return a

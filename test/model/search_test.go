@@ -99,7 +99,8 @@ func (x *search) firstState() (first state, err error) {
 	for _, c := range x.setting.before {
 		first.named = max(first.named, c.node)
 	}
-	if err = x.runAlone(&first.world, x.setting.before...); x.setting.then != nil {
+	err = x.runAlone(&first.world, x.setting.before...)
+	if x.setting.then != nil {
 		x.setting.then(&first.world)
 	}
 	return first, err
@@ -185,11 +186,13 @@ func (x *search) advance(v visit, slot int) {
 	// To stop before a read is to stop before the next change.
 	changes := slices.Contains([]opKind{opSave, opBlock, opUnblock, opBreakLock}, at.op.kind)
 	reads := slices.Contains([]opKind{opLoad, opUsers, opIdentify, opListing, opWait}, at.op.kind)
-	if next = v; !reads {
+	next = v
+	if !reads {
 		next.running[slot], next.overdue[slot] = 0, false
 		x.add(next, crashes, id, nil)
 	}
-	if next = v; changes && v.late == 0 {
+	next = v
+	if changes && v.late == 0 {
 		next.late = id // it lands at once, later or never
 		x.answer(next, slot, answer{failed: true}, timesOut, nil)
 	} else if reads && (at.claim != "" || at.memory.client != 0) { // any other call just ends
@@ -228,7 +231,8 @@ func (x *search) answer(v visit, slot int, a answer, m move, broken error) {
 	id := v.running[slot]
 	v.running[slot] = x.after(id, a)
 	if end := x.points[v.running[slot]]; end.op.kind == opReturn {
-		if v.running[slot], v.overdue[slot] = 0, false; broken == nil {
+		v.running[slot], v.overdue[slot] = 0, false
+		if broken == nil {
 			broken = x.checkReply(&v.world, end)
 		}
 	}
@@ -267,7 +271,8 @@ func (x *search) add(v visit, m move, actor pointID, broken error) {
 	had, seen := x.seen[v.state]
 	if broken == nil && !seen && !x.recovered[v.world] {
 		x.recovered[v.world] = true
-		if broken = x.checkWriters(&v.world); broken == nil && !x.setting.writesOnly {
+		broken = x.checkWriters(&v.world)
+		if broken == nil && !x.setting.writesOnly {
 			broken = cmp.Or(x.checkClosed(&v.world), x.checkRecovery(v.world))
 		}
 	}
