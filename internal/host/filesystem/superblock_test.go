@@ -12,6 +12,7 @@ import (
 )
 
 func TestRoomIsWhereResize2fsBeginsToMoveThings(t *testing.T) {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin") // only root has them by default
 	firstBitmap := regexp.MustCompile(`Block bitmap at \d+`)
 	for _, options := range []string{"-b 1024", "-b 4096", "-b 4096 -O ^64bit", "-b 4096 -O ^resize_inode"} {
 		t.Run(options, func(t *testing.T) {
