@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,7 @@ func TestRoomIsWhereResize2fsBeginsToMoveThings(t *testing.T) {
 			// runAt returns where the first block bitmap is afterwards. It lies just behind the reserved blocks.
 			runAt := func(size int64, command ...string) string {
 				must(file.Truncate(size))
-				arguments := append(command[1:], file.Name())
+				arguments := slices.Concat(command[1:], []string{file.Name()})
 				if out, err := exec.CommandContext(t.Context(), command[0], arguments...).CombinedOutput(); err != nil {
 					t.Fatalf("%v: %v: %s", command, err, out)
 				}
