@@ -32,6 +32,8 @@ PARTS     ?=
 
 # Suites with targets of their own are left out of "make test". This order starts the long suites first.
 PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)' | sort -r)
+# For "make unit".
+UNIT     ?= ./test/layout ./cmd/palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
 # For "make test-kernel", "make test-ceph18" and "make test-ceph20".
 # Any suite that starts a lab can be named, such as ./test/storage.
 SUITES   ?= ./sanity ./test/fencing
@@ -46,47 +48,55 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: test-ceph18 test-ceph20 test-model test-life chaos fuzz bench
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
-.PHONY: deps-kubernetes deps-e2e
+.PHONY: deps-kubernetes deps-e2e help unit
 .NOTPARALLEL:
 
-build: deps-build
+build: deps-build ## build bin/palisade and bin/palisade-lab
 	$(GO_BUILD) -o bin/ ./cmd/...
 
-install: build
+help: ## list the targets; the top of the Makefile has their variables
+	@awk -F ':.*## ' '/^[a-z].*## / { printf "%-24s %s\n", $$1, $$2 }' Makefile
+
+install: build ## copy both to PREFIX/bin
 	@run=; mkdir -p '$(DESTDIR)$(PREFIX)/bin' 2>/dev/null && test -w '$(DESTDIR)$(PREFIX)/bin' || run=scripts/as-root; \
 	$$run install -v -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/palisade bin/palisade-lab
 
-dist: deps-build
+dist: deps-build ## write a release archive to dist/
 	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/release/ ./cmd/...
 	GO='$(GO)' scripts/dist '$(VERSION)'
 
-demo: deps-lab build
+demo: deps-lab build ## show a fence on a lab of its own
 	@scripts/as-root bin/palisade-lab demo
 
+# A test whose name ends in AsRoot is left to "make test".
+unit: deps-build ## all tests that need neither root nor Ceph
+	@scripts/install-packages e2fsprogs
+	PATH="$$PATH:/usr/sbin:/sbin" $(GO) test -trimpath -count=1 -cover -skip 'AsRoot$$' $(UNIT) $(TESTFLAGS)
+
 # A run that is narrowed with TESTFLAGS or PACKAGES leaves the model out.
-test: deps-lab test-bin $(if $(TESTFLAGS)$(filter-out file,$(origin PACKAGES)),,test-model)
+test: deps-lab test-bin $(if $(TESTFLAGS)$(filter-out file,$(origin PACKAGES)),,test-model) ## unit tests, the exhaustive check, and the suites on real Ceph with fuse
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -race $(PACKAGES) $(TESTFLAGS)
 
 # The exhaustive check. It has one thread, so the race detector would only slow it.
-test-model:
+test-model: ## the exhaustive check of the fence and the lease
 	$(GO) test -trimpath -count=1 -timeout=0 -tags failpoints ./test/model $(TESTFLAGS)
 
-chaos: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin
+chaos: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin ## random faults under writers, for DURATION
 	$(if $(CEPH),$(call ceph_root,$(CEPH)))
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) -timeout=0 -v \
 		$(if $(CEPH),$(call in_ceph_root,$(CEPH))) ./test/chaos \
 		-seed=$(SEED) -duration=$(DURATION) -timelines='$(CURDIR)/bin' $(TESTFLAGS)
 
-test-life: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin
+test-life: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin ## STEPS random calls on volumes and snapshots, with crashes
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) -timeout=0 -v ./test/life \
 		-seed=$(SEED) -steps=$(STEPS) $(TESTFLAGS)
 
-bench: deps-lab deps-guests build
+bench: deps-lab deps-guests build ## the benchmarks of docs/performance.md
 	@scripts/install-packages fio
 	PALISADE_TEST_BIN='$(CURDIR)/bin' $(GO_TEST) -timeout=0 -run '^$$' -bench '$(BENCH)' -benchtime=1x ./test/bench \
 		$(if $(OTHER),-other='$(abspath $(OTHER))') $(TESTFLAGS)
 
-fuzz: deps-build
+fuzz: deps-build ## each fuzz target, for FUZZTIME
 	@for package in ./internal/ceph ./internal/ceph/entity ./internal/fencing/record ./internal/volume; do \
 		for target in $$($(GO) test -trimpath -list ^Fuzz $$package | grep ^Fuzz); do \
 			$(GO) test -trimpath -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit; \
@@ -98,7 +108,7 @@ test-bin: deps-build
 	$(GO_BUILD) -o bin/test/ ./cmd/palisade-lab
 
 # No race detector here: the nodes may be emulated.
-test-kernel: deps-lab deps-guests test-kernel-bin
+test-kernel: deps-lab deps-guests test-kernel-bin ## SUITES on krbd, in QEMU guests
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=krbd $(GO_TEST) -p 1 $(SUITES) $(TESTFLAGS)
 
 test-kernel-bin: deps-build
@@ -106,50 +116,50 @@ test-kernel-bin: deps-build
 
 # The same programs, with another release's Ceph daemons, librbd and filesystem tools.
 test-ceph20: SUITES = ./sanity ./test/fencing ./test/storage ./test/integrity ./test/admin
-test-ceph18 test-ceph20: test-ceph%: deps-build test-kernel-bin
+test-ceph18 test-ceph20: test-ceph%: deps-build test-kernel-bin ## SUITES on that release of Ceph
 	$(call ceph_root,$*)
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) $(call in_ceph_root,$*) \
 		$(if $(filter krbd,$(MOUNTER)),-p 1) $(SUITES) $(TESTFLAGS)
 
-test-e2e: deps-e2e
+test-e2e: deps-e2e ## the chart on a real Kubernetes
 	$(GO_TEST) -tags e2e -parallel=8 -v -skip '$(E2E_APART)' ./test/e2e $(TESTFLAGS)
 
-test-e2e-krbd: deps-kubernetes deps-guests
+test-e2e-krbd: deps-kubernetes deps-guests ## the same with a krbd node
 	$(GO_TEST) -tags e2e -v -run TestKRBD ./test/e2e $(TESTFLAGS)
 
 # The shipped image on another release's Ceph.
-test-e2e-ceph: deps-kubernetes
+test-e2e-ceph: deps-kubernetes ## the shipped image on this machine's Ceph, or on CEPH
 	$(if $(CEPH),scripts/ceph-root $(CEPH))
 	$(GO_TEST) -tags e2e -v -run TestOwnCeph ./test/e2e -ceph=$(or $(CEPH),host) $(TESTFLAGS)
 
-test-failover: deps-kubernetes
+test-failover: deps-kubernetes ## the long failover tests
 	@scripts/install-packages dbus-daemon python3-jeepney xfsprogs
 	@# A test process has one network, and so room for one cluster.
 	$(GO_TEST) -tags e2e -v -run TestNoFalseFailover ./test/e2e $(TESTFLAGS)
 	$(GO_TEST) -tags e2e -v -run TestNoDeadEnd ./test/e2e $(TESTFLAGS)
 
-test-upgrade: deps-kubernetes
+test-upgrade: deps-kubernetes ## from the last release to this code, under writers
 	scripts/as-root test/e2e/prepare.sh released
 	$(GO_TEST) -tags e2e -v -run 'TestFromTheRelease|TestImageNeedsCeph20' ./test/e2e $(TESTFLAGS)
 
-test-kubernetes-storage: deps-kubernetes
+test-kubernetes-storage: deps-kubernetes ## Kubernetes' own storage tests
 	scripts/as-root test/e2e/prepare.sh upstream
 	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamStorage ./test/e2e $(TESTFLAGS)
 
-test-all:
+test-all: ## every suite, or PARTS, with one table at the end
 	@set -f; MAKE='$(MAKE)' scripts/test-all $(PARTS)
 
-bench-failover: deps-kubernetes
+bench-failover: deps-kubernetes ## the failover times of docs/failover.md
 	$(GO_TEST) -tags e2e -timeout=0 -v -run TestFailoverTimes ./test/e2e -rounds=$(ROUNDS) $(TESTFLAGS)
 
-image:
+image: ## build the container images
 	scripts/build-images '$(IMAGE)' '$(TAG)'
 
-manifests:
+manifests: ## write the plain manifest from the chart
 	test/e2e/prepare.sh kubernetes
 	deploy/manifests/generate >deploy/manifests/palisade.yaml
 
-lint: deps-build
+lint: deps-build ## go vet and golangci-lint
 	$(GO) vet -trimpath -tags failpoints,e2e ./...
 	scripts/golangci-lint run --build-tags failpoints,e2e
 	@# The one package that has a file which those tags leave out.
@@ -157,10 +167,10 @@ lint: deps-build
 	scripts/golangci-lint run ./internal/failpoint
 
 # The module of Kubernetes' own storage tests. It is apart from lint because it must first compile Kubernetes.
-lint-upstream:
+lint-upstream: ## lint the module of Kubernetes' storage tests
 	cd test/e2e/upstream && export CGO_ENABLED=0 GOGC=400 && ../../../scripts/golangci-lint run
 
-clean:
+clean: ## remove bin/ and dist/
 	rm -rf bin dist
 
 deps-build:

@@ -12,10 +12,7 @@ import (
 )
 
 // The Kubernetes suite covers version 1, with real pods.
-func TestLeavePodOnCgroupV2(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("only root can mount cgroup2")
-	}
+func TestLeavePodOnCgroupV2AsRoot(t *testing.T) {
 	mountPoint := t.TempDir()
 	if err := unix.Mount("cgroup2", mountPoint, "cgroup2", 0, ""); err != nil {
 		t.Fatalf("this test needs root, to mount cgroup2: %v", err)

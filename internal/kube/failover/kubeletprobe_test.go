@@ -99,10 +99,7 @@ func (m *probedMachine) wantNoSilence(what string) {
 }
 
 // The kernel's keepalives take real seconds, so all scenarios run at once, whatever -parallel is.
-func TestAKubeletProbeFollowsTheMachineAndNotItsKubelet(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("a network namespace needs root")
-	}
+func TestAKubeletProbeFollowsTheMachineAndNotItsKubeletAsRoot(t *testing.T) {
 	t.Parallel()
 	var scenarios sync.WaitGroup
 	defer scenarios.Wait()

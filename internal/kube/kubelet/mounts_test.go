@@ -52,9 +52,6 @@ func TestAPathWhoseParentIsMissingIsRefused(t *testing.T) {
 
 func TestTheKubeletMustSeeTheSameFile(t *testing.T) {
 	dir, kubelet := t.TempDir(), Process{PID: os.Getpid()}
-	if _, err := kubelet.stat(dir); errors.Is(err, errHidden) {
-		t.Skip(err)
-	}
 	var mounts Mounts
 	if err := mounts.CheckSeen("target_path", dir); err != nil {
 		t.Errorf("before a kubelet has called: %v", err)
