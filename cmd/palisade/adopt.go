@@ -6,14 +6,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/palisade-csi/palisade/internal/admin"
-	"github.com/palisade-csi/palisade/internal/adopt"
-	"github.com/palisade-csi/palisade/internal/kube"
-	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 )
 
 func adoptCommand() *cobra.Command {
 	var f operatorFlags
-	var order adopt.Order
+	var request cephcsi.AdoptRequest
 	cmd := &cobra.Command{
 		Use:   "adopt NAMESPACE/CLAIM",
 		Short: "Move a claim that is not in use from ceph-csi to Palisade, or back",
@@ -26,18 +24,12 @@ If it is interrupted, run it again to finish, or with --undo to go back.`,
   palisade adopt default/data-db-0 --undo`,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) {
-				if a.Kube == nil {
-					return nil, volume.ErrInvalid.Errorf("%w", kube.ErrNotConfigured)
-				}
-				order.Kube, order.Ceph, order.Driver, order.Claim, order.Timeout = a.Kube, a.Ceph, a.DriverName, args[0], a.Timeout
-				order.Warn = a.Warn
-				return adopt.Run(cmd.Context(), order)
-			})
+			request.PVC = args[0]
+			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) { return a.Adopt(cmd.Context(), request) })
 		},
 	}
-	cmd.Flags().BoolVar(&order.DryRun, "dry-run", false, "make every check, and change nothing")
-	cmd.Flags().BoolVar(&order.Undo, "undo", false, "give an adopted claim back to ceph-csi")
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "make every check, and change nothing")
+	cmd.Flags().BoolVar(&request.Undo, "undo", false, "give an adopted claim back to ceph-csi")
 	f.register(cmd)
 	return cmd
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/palisade-csi/palisade/internal/adopt"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 )
 
 // checkCephCSI lists the PVs that cannot move to Palisade. It needs none of the driver's state, so it works before an install.
@@ -20,7 +20,9 @@ func checkCephCSI(ctx context.Context, d *Doctor) error {
 		d.Report(Warning, fmt.Sprintf("could not look for ceph-csi's PVs: %v", err), "")
 		return nil
 	}
-	verdicts, err := ask(ctx, d.Admin, func(s *ceph.Session) ([]adopt.Verdict, error) { return adopt.Survey(s, pvs) })
+	verdicts, err := ask(ctx, d.Admin, func(s *ceph.Session) ([]cephcsi.Verdict, error) {
+		return cephcsi.Survey(s, pvs)
+	})
 	movable := 0
 	for _, verdict := range verdicts {
 		if verdict.Obstacle == nil {

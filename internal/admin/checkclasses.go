@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/palisade-csi/palisade/internal/adopt"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/kube"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -33,12 +32,10 @@ func checkClasses(ctx context.Context, d *Doctor) error {
 		}
 	}
 	for _, pv := range pvs {
-		if adopt.Surveyed(pv) {
+		if cephcsi.Surveyed(pv) {
 			continue // checkCephCSI reports it
 		}
-		source := pv.Spec.CSI
-		attributesErr := cephcsi.Attributes(source.VolumeAttributes).Check(source.VolumeHandle)
-		if err := cmp.Or(attributesErr, adopt.CheckMountOptions(pv)); err != nil {
+		if err := cephcsi.CheckMountable(pv); err != nil {
 			d.Report(Failure, fmt.Sprintf("%s cannot be mounted: %v", describePV(pv), err), "")
 		}
 	}

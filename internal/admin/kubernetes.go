@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
 )
 
 // The commands are needed most when the cluster is in trouble, so they do not wait long for it.
@@ -63,17 +64,27 @@ func (a *Admin) podsOf(ctx context.Context, claim string) []Pod {
 	if err != nil {
 		a.Warn(fmt.Sprintf("not showing pods: %v", err))
 	}
-	for _, pod := range pods {
+	for _, pod := range podsUsing(pods, name) {
 		phase := pod.Status.Phase
-		if phase == corev1.PodSucceeded || phase == corev1.PodFailed || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == name || v.Ephemeral != nil && pod.Name+"-"+v.Name == name
-		}) {
-			continue
-		}
 		if pod.DeletionTimestamp != nil {
 			phase = "Terminating"
 		}
 		found = append(found, Pod{Name: namespace + "/" + pod.Name, Node: pod.Spec.NodeName, Phase: string(phase)})
 	}
 	return found
+}
+
+// podsUsing returns those of a namespace's pods that mount the PVC and have not ended.
+func podsUsing(pods []*corev1.Pod, pvc string) (using []*corev1.Pod) {
+	for _, pod := range pods {
+		isPVC := func(v corev1.Volume) bool {
+			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == pvc ||
+				v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == pvc
+		}
+		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		if !ended && slices.ContainsFunc(pod.Spec.Volumes, isPVC) {
+			using = append(using, pod)
+		}
+	}
+	return using
 }

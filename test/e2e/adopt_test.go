@@ -16,8 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/palisade-csi/palisade/internal/adopt"
+	"github.com/palisade-csi/palisade/internal/admin"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/kube"
 )
 
@@ -126,23 +127,24 @@ func (s *suite) interruptAdoption(t *testing.T, client *ceph.Client, c oldClaim,
 	config, err := clientcmd.BuildConfigFromFlags("", s.Kubeconfig())
 	must(t, err)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &cutOff{next: next, allowed: writes} })
-	order := adopt.Order{Ceph: client, Driver: driverName, Claim: "default/" + c.Name, Timeout: patience}
-	order.Kube, err = kube.New(config)
+	operator := admin.Admin{Ceph: client, DriverName: driverName, Timeout: patience, Warn: func(m string) { t.Log(m) }}
+	request := cephcsi.AdoptRequest{PVC: "default/" + c.Name}
+	operator.Kube, err = kube.New(config)
 	must(t, err)
-	if _, err := adopt.Run(t.Context(), order); !errors.Is(err, errCutOff) {
+	if _, err := operator.Adopt(t.Context(), request); !errors.Is(err, errCutOff) {
 		t.Fatalf("got %v, want the move to be cut off", err)
 	}
 
-	order.Kube, order.Undo = s.api, undo
-	outcome, err := adopt.Run(t.Context(), order)
+	operator.Kube, request.Undo = s.api, undo
+	outcome, err := operator.Adopt(t.Context(), request)
 	must(t, err)
 	if !outcome.Resumed {
 		t.Error("the second run knew nothing of the first")
 	}
 	if undo {
 		s.expectPV(t, c, original)
-		order.Undo = false
-		_, err = adopt.Run(t.Context(), order) // so that its deletion does not wait for a driver that is not there
+		request.Undo = false
+		_, err = operator.Adopt(t.Context(), request) // so that its deletion does not wait for a driver that is not there
 		must(t, err)
 	}
 	if pv := s.awaitPV(t, c); pv.Spec.CSI.Driver != driverName || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {

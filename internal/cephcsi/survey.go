@@ -1,6 +1,7 @@
-package adopt
+package cephcsi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -41,31 +41,36 @@ func Survey(s *ceph.Session, pvs []*corev1.PersistentVolume) ([]Verdict, error) 
 
 // Surveyed reports whether Survey judges the PV.
 func Surveyed(pv *corev1.PersistentVolume) bool {
-	return isRBD(pv) || isFilesystem(pv) || pv.Spec.RBD != nil
+	return isRBD(pv) || isCephFS(pv) || pv.Spec.RBD != nil
 }
 
-// isRBD reports whether ceph-csi's RBD driver made the PV or could serve it, under one of its usual names or another.
+// isRBD reports whether ceph-csi's RBD driver made the PV or could serve it, whatever that driver is called.
 func isRBD(pv *corev1.PersistentVolume) bool {
 	source := pv.Spec.CSI
-	if source == nil || isFilesystem(pv) || pv.Annotations[originAnnotation] != "" {
+	if source == nil || isCephFS(pv) || pv.Annotations[originAnnotation] != "" {
 		return false
 	}
 	if _, err := volume.ParseID(source.VolumeHandle); err == nil {
 		return false
 	}
-	_, dynamic := cephcsi.ParseHandle(source.VolumeHandle)
-	return cephcsi.IsRBDDriver(source.Driver) || dynamic && source.VolumeAttributes["imageName"] != ""
+	_, dynamic := ParseHandle(source.VolumeHandle)
+	return IsRBDDriver(source.Driver) || dynamic && source.VolumeAttributes["imageName"] != ""
 }
 
-func isFilesystem(pv *corev1.PersistentVolume) bool {
+// isCephFS reports whether the PV is on CephFS, directly or through ceph-csi's NFS driver.
+func isCephFS(pv *corev1.PersistentVolume) bool {
 	source := pv.Spec.CSI
-	return pv.Spec.CephFS != nil || source != nil &&
-		(strings.HasSuffix(source.Driver, "cephfs.csi.ceph.com") || strings.HasSuffix(source.Driver, "nfs.csi.ceph.com") || source.VolumeAttributes["subvolumeName"] != "")
+	if source == nil {
+		return pv.Spec.CephFS != nil
+	}
+	return strings.HasSuffix(source.Driver, "cephfs.csi.ceph.com") ||
+		strings.HasSuffix(source.Driver, "nfs.csi.ceph.com") ||
+		source.VolumeAttributes["subvolumeName"] != ""
 }
 
 func checkKind(pv *corev1.PersistentVolume) error {
 	switch {
-	case isFilesystem(pv):
+	case isCephFS(pv):
 		return volume.ErrRefused.Errorf("it is on CephFS, and Palisade serves only RBD: keep its driver running")
 	case pv.Spec.RBD != nil:
 		return volume.ErrRefused.Errorf("it is the in-tree RBD driver's: make a static PV for its image")
@@ -76,12 +81,13 @@ func checkKind(pv *corev1.PersistentVolume) error {
 }
 
 // inspect returns the image of a PV and its name, or why Palisade could not serve the PV as it stands.
-func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*cephcsi.Volume, string, error) {
+func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, string, error) {
 	source := pv.Spec.CSI
 	if usesNBD(pv) {
-		return nil, "", volume.ErrRefused.Errorf(`it has mounter: rbd-nbd, which Palisade lacks: "palisade adopt" moves it and drops that`)
+		return nil, "", volume.ErrRefused.Errorf(
+			`it has mounter: rbd-nbd, which Palisade lacks: "palisade adopt" moves it and drops that`)
 	}
-	if err := cephcsi.Attributes(source.VolumeAttributes).Check(source.VolumeHandle); err != nil {
+	if err := Attributes(source.VolumeAttributes).Check(source.VolumeHandle); err != nil {
 		return nil, "", err
 	}
 	mode := volume.SingleNodeWriter
@@ -95,10 +101,10 @@ func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*cephcsi.Volume, str
 	if _, err := volume.NewAccess(mode, block, filesystem); err != nil {
 		return nil, "", err
 	}
-	if err := CheckMountOptions(pv); err != nil {
+	if err := checkMountOptions(pv); err != nil {
 		return nil, "", err
 	}
-	v, err := cephcsi.Find(s, source.VolumeHandle, source.VolumeAttributes)
+	v, err := findPV(s, pv)
 	if err != nil {
 		return nil, "", err
 	}
@@ -110,8 +116,14 @@ func isBlock(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock
 }
 
-// CheckMountOptions refuses a PV whose mountOptions Palisade would refuse. Kubernetes sends none for a block volume.
-func CheckMountOptions(pv *corev1.PersistentVolume) error {
+// CheckMountable refuses a CSI PV whose attributes or mount options Palisade would refuse.
+func CheckMountable(pv *corev1.PersistentVolume) error {
+	source := pv.Spec.CSI
+	return cmp.Or(Attributes(source.VolumeAttributes).Check(source.VolumeHandle), checkMountOptions(pv))
+}
+
+// checkMountOptions refuses a PV whose mountOptions Palisade would refuse. Kubernetes sends none for a block volume.
+func checkMountOptions(pv *corev1.PersistentVolume) error {
 	if _, err := volume.ParseMountFlags(pv.Spec.MountOptions); err != nil && !isBlock(pv) {
 		return fmt.Errorf(`%w; change it with "kubectl edit pv %s"`, err, pv.Name)
 	}

@@ -1,15 +1,13 @@
-package adopt
+package cephcsi
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/palisade-csi/palisade/internal/kube"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -17,10 +15,13 @@ const (
 	// originAnnotation is on an adopted PV, whatever the driver's name. It holds an origin.
 	originAnnotation = "palisade.rbd.csi/adopted-from"
 
-	provisionedBy = "pv.kubernetes.io/provisioned-by"
+	// The provisioner sidecar writes these on a PV, to know which driver deletes it and with which Secret.
+	provisionedBy           = "pv.kubernetes.io/provisioned-by"
+	deletionSecretName      = "volume.kubernetes.io/provisioner-deletion-secret-name"
+	deletionSecretNamespace = "volume.kubernetes.io/provisioner-deletion-secret-namespace"
 )
 
-var driverAnnotations = []string{provisionedBy, kube.DeletionSecretName, kube.DeletionSecretNamespace}
+var driverAnnotations = []string{provisionedBy, deletionSecretName, deletionSecretNamespace}
 
 // origin is all that adopting changes in a PV, as it was before.
 type origin struct {
@@ -29,8 +30,8 @@ type origin struct {
 	Annotations  map[string]string                 `json:"annotations,omitempty"`
 }
 
-// successor returns a copy of a PV to create in its place. Each finalizer's owner adds its own again.
-func successor(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+// replacementPV returns a copy of a PV to create in its place. It has no finalizers: their owners add them again.
+func replacementPV(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	pv = pv.DeepCopy()
 	next := &corev1.PersistentVolume{Spec: pv.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: pv.Name, Labels: pv.Labels, OwnerReferences: pv.OwnerReferences, Annotations: map[string]string{},
@@ -39,9 +40,10 @@ func successor(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	return next
 }
 
-// adopted returns the PV as Palisade is to have it. Its handle stays, and it names no Secret: the driver has its own key.
-func adopted(pv *corev1.PersistentVolume, driver string) (*corev1.PersistentVolume, error) {
-	next := successor(pv)
+// adoptedPV returns the PV as Palisade is to have it. It keeps its handle, and names no Secret, as the driver has
+// its own key.
+func adoptedPV(pv *corev1.PersistentVolume, driver string) (*corev1.PersistentVolume, error) {
+	next := replacementPV(pv)
 	before := origin{CSI: pv.Spec.CSI, NodeAffinity: pv.Spec.NodeAffinity, Annotations: map[string]string{}}
 	for _, key := range driverAnnotations {
 		if value, set := pv.Annotations[key]; set {
@@ -49,40 +51,47 @@ func adopted(pv *corev1.PersistentVolume, driver string) (*corev1.PersistentVolu
 		}
 	}
 	encoded, err := json.Marshal(before)
+	if err != nil {
+		return nil, err
+	}
 	next.Annotations[originAnnotation] = string(encoded)
 	if pv.Annotations[provisionedBy] != "" {
 		// Empty, not absent, or the provisioner would fall back on the Secret of the claim's class.
 		maps.Copy(next.Annotations, map[string]string{
-			provisionedBy: driver, kube.DeletionSecretName: "", kube.DeletionSecretNamespace: "",
+			provisionedBy: driver, deletionSecretName: "", deletionSecretNamespace: "",
 		})
 	}
 
 	old := next.Spec.CSI
 	next.Spec.CSI = &corev1.CSIPersistentVolumeSource{
-		Driver: driver, VolumeHandle: old.VolumeHandle, ReadOnly: old.ReadOnly, FSType: old.FSType, VolumeAttributes: old.VolumeAttributes,
+		Driver: driver, VolumeHandle: old.VolumeHandle, ReadOnly: old.ReadOnly, FSType: old.FSType,
+		VolumeAttributes: old.VolumeAttributes,
 	}
 	if usesNBD(next) {
 		delete(old.VolumeAttributes, "mounter")
 	}
-	for _, requirement := range requirements(next) {
-		if domain, its := strings.CutPrefix(requirement.Key, topologyLabel(old.Driver, "")); its {
-			requirement.Key = topologyLabel(driver, domain)
+	for _, requirement := range nodeRequirements(next) {
+		if domain, isTopology := strings.CutPrefix(requirement.Key, topologyPrefix(old.Driver)); isTopology {
+			requirement.Key = topologyPrefix(driver) + domain
 		}
 	}
-	return next, err
+	return next, nil
 }
 
-// givenBack is the inverse of adopted. What has changed since, such as the capacity, stays.
-func givenBack(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+// originalPV is the inverse of adoptedPV. What has changed since, such as the capacity, stays.
+func originalPV(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 	text, set := pv.Annotations[originAnnotation]
 	if !set {
-		return nil, volume.ErrRefused.Errorf("PV %s was not adopted: it has no annotation %s", pv.Name, originAnnotation)
+		return nil, volume.ErrRefused.Errorf("PV %s was not adopted: it has no annotation %s",
+			pv.Name, originAnnotation)
 	}
 	var before origin
-	if err := json.Unmarshal([]byte(text), &before); err != nil || before.CSI == nil || before.CSI.VolumeHandle != pv.Spec.CSI.VolumeHandle {
-		return nil, volume.ErrRefused.Errorf("the annotation %s of PV %s is damaged, or another volume's", originAnnotation, pv.Name)
+	err := json.Unmarshal([]byte(text), &before)
+	if err != nil || before.CSI == nil || before.CSI.VolumeHandle != pv.Spec.CSI.VolumeHandle {
+		return nil, volume.ErrRefused.Errorf("the annotation %s of PV %s is damaged, or another volume's",
+			originAnnotation, pv.Name)
 	}
-	next := successor(pv)
+	next := replacementPV(pv)
 	delete(next.Annotations, originAnnotation)
 	for _, key := range driverAnnotations {
 		delete(next.Annotations, key)
@@ -96,12 +105,10 @@ func usesNBD(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI.VolumeAttributes["mounter"] == "rbd-nbd"
 }
 
-func topologyLabel(driver, domain string) string {
-	return fmt.Sprintf("topology.%s/%s", driver, domain)
-}
+func topologyPrefix(driver string) string { return "topology." + driver + "/" }
 
-// requirements returns what a PV's node affinity asks of node labels.
-func requirements(pv *corev1.PersistentVolume) (all []*corev1.NodeSelectorRequirement) {
+// nodeRequirements returns what a PV's node affinity asks of node labels.
+func nodeRequirements(pv *corev1.PersistentVolume) (all []*corev1.NodeSelectorRequirement) {
 	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		for _, term := range affinity.Required.NodeSelectorTerms {
 			for i := range term.MatchExpressions {
