@@ -272,7 +272,7 @@ func (d *Doctor) probe(
 			return probeWrite(pool)
 		})
 		// Any other error is the pool's, not the key's.
-		if errors.Is(err, volume.ErrDenied) {
+		if volume.KeyRefused(err) {
 			lacks = append(lacks, "write to pool "+name)
 		} else if errors.Is(err, volume.ErrUnavailable) {
 			silent = append(silent, name)

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -49,7 +50,7 @@ func createAccount(s *ceph.Session, account ceph.Account, keyType ceph.KeyType) 
 	for range tries {
 		var key ceph.Key
 		key, err = link.CreateAccount(account, keyType)
-		if err == nil || !strings.Contains(err.Error(), "insecure key") {
+		if !errors.Is(err, ceph.ErrInsecureKey) {
 			return key, err
 		}
 		if err := s.Sleep(time.Second, "the monitors to allow new keys of type aes"); err != nil {

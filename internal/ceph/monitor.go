@@ -2,6 +2,7 @@ package ceph
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,9 +35,22 @@ func (l *Link) command(cmd command) (output []byte, err error) {
 		return err
 	})
 	if err != nil && status != "" {
-		err = fmt.Errorf("%w; the monitor says: %s", err, status)
+		err = fmt.Errorf("%w; the monitor says: %w", err, monitorStatus(status))
 	}
 	return output, err
+}
+
+// ErrInsecureKey is in the error of a monitor that will not create a key of type aes.
+var ErrInsecureKey = errors.New("the monitors do not create insecure keys")
+
+// monitorStatus is the text with which a monitor refuses a command.
+type monitorStatus string
+
+func (s monitorStatus) Error() string { return string(s) }
+
+// Is has to read the text: the errno for an insecure key is EINVAL, the same as for caps that do not parse.
+func (s monitorStatus) Is(target error) bool {
+	return target == ErrInsecureKey && strings.Contains(string(s), "insecure key")
 }
 
 // query runs a command and decodes its output.
