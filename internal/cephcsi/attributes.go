@@ -29,11 +29,14 @@ func (a Attributes) Static(handle string) (Static, bool, error) {
 		return Static{}, false, err
 	}
 	if _, dynamic := ParseHandle(handle); dynamic {
-		// Other calls get the handle alone, and would take it for a volume that may be deleted.
-		return Static{}, true, volume.ErrInvalid.Errorf("volumeHandle %s is an id, but a PV with staticVolume needs the name of an image", handle)
+		// DeleteVolume gets no attributes, so it would take this handle for a dynamic volume's and delete the image.
+		return Static{}, true, volume.ErrInvalid.Errorf("volumeHandle %s is an id, "+
+			"but a PV with staticVolume needs the name of an image", handle)
 	}
 	static := Static{Cluster: volume.Clean(a["clusterID"]), Pool: volume.Clean(a["pool"]), Image: handle}
-	return static, true, cmp.Or(volume.CheckWord("the volumeHandle of a static PV", handle), volume.CheckWord("the pool of a static PV", static.Pool))
+	return static, true, cmp.Or(
+		volume.CheckWord("the volumeHandle of a static PV", handle),
+		volume.CheckWord("the pool of a static PV", static.Pool))
 }
 
 // Check refuses a PV that Palisade cannot serve as ceph-csi did.
@@ -45,7 +48,8 @@ func (a Attributes) Check(handle string) error {
 	case encrypted:
 		return refuseEncrypted(handle)
 	case strings.HasPrefix(handle, "mig_mons-"):
-		return volume.ErrRefused.Errorf("volume %.128s comes from the in-tree RBD driver, whose handles Palisade does not read: make a static PV for its image", handle)
+		return volume.ErrRefused.Errorf("volume %.128s comes from the in-tree RBD driver, "+
+			"whose handles Palisade does not read: make a static PV for its image", handle)
 	}
 	_, err = volume.DefaultNodeOptions().With(a)
 	return err
@@ -53,7 +57,8 @@ func (a Attributes) Check(handle string) error {
 
 // refuseEncrypted is the refusal of a volume or snapshot that ceph-csi encrypted.
 func refuseEncrypted(name string) error {
-	return volume.ErrRefused.Errorf("ceph-csi encrypts %.256s, and Palisade does not: leave it with ceph-csi, or copy its data to a new claim", name)
+	return volume.ErrRefused.Errorf("ceph-csi encrypts %.256s, and Palisade does not: "+
+		"leave it with ceph-csi, or copy its data to a new claim", name)
 }
 
 // marksEncrypted reports whether an image's metadata says that ceph-csi encrypts it.

@@ -46,11 +46,11 @@ func (d Deleter) deleteImage(s *ceph.Session, entry *entry) error {
 	if err := v.enrol(); err != nil {
 		return err
 	}
-	// Close the volume first, so that a refusal leaves the helper alone.
+	// Mark the volume as deleted first. If that is refused, as for a volume in use, its helper must stay.
 	if _, err := d.Fencer.Delete(v); err != nil {
 		return err
 	}
-	// The helper goes before the volume's image, which alone proves which image is its helper.
+	// Delete the helper before the volume's image, because only that image's parent link identifies the helper.
 	if err := volume.IgnoreNotFound(d.deleteHelper(v)); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (d Deleter) deleteImage(s *ceph.Session, entry *entry) error {
 }
 
 // deleteHelper deletes the image that ceph-csi put between a cloned volume and its source.
-// Its name alone proves nothing: it must be the volume's parent.
+// An image of that name is the helper only if it is also the volume's parent.
 func (d Deleter) deleteHelper(v *Volume) error {
 	entry := *v.entry
 	entry.Image, entry.ImageID = v.entry.helper(), ""
@@ -116,7 +116,7 @@ func (d Deleter) deleteSnapshotImage(s *ceph.Session, entry *entry) error {
 	return d.Backend.DeleteSnapshot(snapshot.Volume(), volume.InheritedToken)
 }
 
-// forget ends a delete. The journal goes last, as it leads a retry to what is left.
+// forget ends a delete. The journal entry goes last, because a retry needs it to find what is left.
 func forget(s *ceph.Session, listing state.Table[state.Listed], entry *entry) error {
 	failpoint.Reach("delete.journal")
 	if err := listing.Remove(s, entry.Handle.String()); err != nil {

@@ -1,5 +1,5 @@
 // Package cephcsi has all that knows ceph-csi: its handles, the attributes of its PVs, its journal and images in
-// Ceph, and the moving of a claim from it and back.
+// Ceph, and the moving of a PVC from it and back.
 package cephcsi
 
 import (

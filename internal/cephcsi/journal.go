@@ -2,7 +2,6 @@ package cephcsi
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,7 +45,8 @@ func (j journal) read(s *ceph.Session, handle Handle) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool, err := link.Pool(volume.Place{Cluster: handle.Cluster, Pool: handle.Pool, Namespace: link.Cluster().Namespace})
+	place := volume.Place{Cluster: handle.Cluster, Pool: handle.Pool, Namespace: link.Cluster().Namespace}
+	pool, err := link.Pool(place)
 	if err != nil {
 		return nil, err
 	}
@@ -58,18 +58,24 @@ func (j journal) read(s *ceph.Session, handle Handle) (*entry, error) {
 	for _, row := range rows {
 		values[row.Key] = row.Value
 	}
+	return j.entryOf(handle, pool, values), nil
+}
+
+func (j journal) entryOf(handle Handle, pool *ceph.Pool, values map[string]string) *entry {
 	return &entry{
 		Handle: handle, Pool: pool, Name: values[j.nameKey],
-		Image: cmp.Or(values["csi.imagename"], j.imagePrefix+handle.UUID), ImageID: values["csi.imageid"], Source: values["csi.source"],
+		Image: cmp.Or(values["csi.imagename"], j.imagePrefix+handle.UUID), ImageID: values["csi.imageid"],
+		Source:    values["csi.source"],
 		Encrypted: values["csi.volume.encryptKMS"] != "", Grouped: values["csi.groupid"] != "",
 		journal: j, directoryPool: values["csi.journalpool"],
-	}, nil
+	}
 }
 
 // sourceHandle returns the handle of the volume that a snapshot was taken of.
 func (e *entry) sourceHandle() string {
 	source := e.Handle
-	if source.UUID = finalUUID.FindString(e.Source); source.UUID == "" {
+	source.UUID = finalUUID.FindString(e.Source)
+	if source.UUID == "" {
 		return e.Source
 	}
 	return source.String()
@@ -78,21 +84,23 @@ func (e *entry) sourceHandle() string {
 // helper returns the name of the image that ceph-csi puts between a cloned volume and its source.
 func (e *entry) helper() string { return e.Image + "-temp" }
 
-// directory opens the pool that has the entry's directory.
+// directory opens the pool that has the entry's directory. ErrNotFound means that the pool is gone.
 func (e *entry) directory() (*ceph.Pool, error) {
 	if e.directoryPool == "" {
 		return e.Pool, nil
 	}
 	id, err := strconv.ParseUint(e.directoryPool, 16, 31)
 	if err != nil {
-		return nil, volume.ErrRefused.Errorf("ceph-csi's journal entry of %s has csi.journalpool %.32q, which is no pool id", e.Handle, e.directoryPool)
+		return nil, volume.ErrRefused.Errorf(
+			"ceph-csi's journal entry of %s has csi.journalpool %.32q, which is no pool id",
+			e.Handle, e.directoryPool)
 	}
 	place := e.Pool.Place
 	place.Pool = int64(id)
 	return e.Pool.Link.Pool(place)
 }
 
-// remove takes the entry out of the journal. Its object goes last, as a retry starts from that.
+// remove takes the entry out of the journal. Its object goes last, because a retry reads the entry from it.
 func (e *entry) remove() error {
 	object := e.journal.prefix + e.Handle.UUID
 	pool, err := e.directory()
@@ -102,7 +110,7 @@ func (e *entry) remove() error {
 	if err == nil && pool != e.Pool {
 		err = pool.RemoveObject(object) // ceph-csi notes some image ids there
 	}
-	if err != nil && !errors.Is(err, volume.ErrNotFound) {
+	if volume.IgnoreNotFound(err) != nil {
 		return err
 	}
 	return e.Pool.RemoveObject(object)
@@ -115,18 +123,17 @@ func (e *entry) unlist(directory omap.Table) error {
 	if err != nil || !strings.HasSuffix(listed, e.Handle.UUID) {
 		return err
 	}
-	if err := directory.Swap(key, listed, ""); !errors.Is(err, volume.ErrConflict) {
-		return err
-	}
-	return nil
+	return volume.IgnoreConflict(directory.Swap(key, listed, ""))
 }
 
 // snapshots returns, in order, the handles of the snapshots that ceph-csi took of a volume.
 func (e *entry) snapshots(s *ceph.Session) ([]string, error) {
 	pools := []*ceph.Pool{e.Pool}
-	if other, err := e.directory(); err != nil && !errors.Is(err, volume.ErrNotFound) {
+	other, err := e.directory()
+	if volume.IgnoreNotFound(err) != nil {
 		return nil, err
-	} else if other != nil && other != e.Pool {
+	}
+	if other != nil && other != e.Pool {
 		pools = append(pools, other)
 	}
 	var handles []string

@@ -57,7 +57,7 @@ func (s *Snapshot) draft() (*record.Record, error) {
 	return rec, nil
 }
 
-// Assume has the image read as if its record had the snapshot, and stores nothing.
+// Assume makes Load return the record that Enrol would store. It stores nothing.
 func (s *Snapshot) Assume() error {
 	draft, err := s.draft()
 	if draft == nil {
@@ -66,7 +66,7 @@ func (s *Snapshot) Assume() error {
 	return s.image.ReadAs(draft)
 }
 
-// Enrol stores the image's record with the snapshot, and has listings show that.
+// Enrol stores the image's record with the snapshot, and lists the snapshot.
 func (s *Snapshot) Enrol() error {
 	// An image whose snapshot ceph-csi never finished needs a record too, to be deleted.
 	if err := s.image.enrol(); err != nil {

@@ -23,22 +23,25 @@ func findStatic(s *ceph.Session, static Static) (*Volume, error) {
 		return nil, err
 	}
 	if imageID == "" {
-		return nil, volume.ErrNotFound.Errorf("image %s/%s, which the static PV names, does not exist", pool.Name, static.Image)
+		return nil, volume.ErrNotFound.Errorf("image %s/%s, which the static PV names, does not exist",
+			pool.Name, static.Image)
 	}
 	return inherit(state.At(s, pool, imageID), static.Image, nil), nil
 }
 
+// findBound resolves the handle of a static PV that Bind has stored.
 func findBound(s *ceph.Session, handle string) (*Volume, error) {
 	var row state.Row[state.Binding]
 	var err error
 	if volume.IsWord(handle) {
-		if row, err = state.Bindings.Get(s, handle); err != nil {
-			return nil, err
-		}
+		row, err = state.Bindings.Get(s, handle)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if !row.Exists() {
-		return nil, volume.ErrNotFound.Errorf("volume %.128q does not exist: that is not a Palisade volume id, nor ceph-csi's, "+
-			"nor the handle of a static PV that has been attached", handle)
+		return nil, volume.ErrNotFound.Errorf("volume %.128q does not exist: that is not a Palisade volume id, "+
+			"nor ceph-csi's, nor the handle of a static PV that has been attached", handle)
 	}
 	v, err := state.Open(s, row.Value.Volume)
 	if err != nil {
@@ -47,10 +50,10 @@ func findBound(s *ceph.Session, handle string) (*Volume, error) {
 	return inherit(v, handle, nil), nil
 }
 
-// Bind makes the volume known by its handle alone: to Open, and to listings.
+// Bind lets Find resolve the volume's handle without the PV's attributes, and adds the handle to the listing.
 //
-// A static handle moves to another image only while nobody holds the first through it. Publish binds before
-// and after its grant, so a call that saw no holder and then stalled loses its compare-and-swap.
+// A static handle may pass to another image only while no node holds the first image through it. Publish binds both
+// before and after its grant, so a stalled call that saw no holder loses its compare-and-swap.
 func (v *Volume) Bind() error {
 	if v.entry == nil {
 		if err := v.bindStatic(); err != nil {

@@ -43,7 +43,7 @@ func Find(s *ceph.Session, handle string, attributes Attributes) (*Volume, error
 }
 
 func imageOf(s *ceph.Session, entry *entry) (*Volume, error) {
-	// The name comes first, as for ceph-csi: an image that was restored from a backup has another id.
+	// Look the name up first, as ceph-csi does: an image restored from a backup no longer has the journal's id.
 	imageID, err := rbd.In(entry.Pool).ImageID(entry.Image)
 	if err != nil {
 		return nil, err
@@ -68,8 +68,8 @@ func (v *Volume) Check() (string, error) {
 		return "", err
 	}
 	if name == "" {
-		return "", volume.ErrNotFound.Errorf("%s does not exist: its image was removed from pool %s, or is in the trash",
-			v.Alias, v.Pool.Name)
+		return "", volume.ErrNotFound.Errorf(
+			"%s does not exist: its image was removed from pool %s, or is in the trash", v.Alias, v.Pool.Name)
 	}
 	traits, err := v.Image().Traits()
 	switch image := "image " + v.Pool.Name + "/" + name; {
@@ -125,7 +125,7 @@ func (v *Volume) draft() (*record.Record, error) {
 	return record.New(spec, volume.Blank, volume.NewToken()), nil
 }
 
-// Assume has the volume read as if it had its record, and stores nothing.
+// Assume makes Load return the record that enrolling would create. It stores nothing.
 func (v *Volume) Assume() error {
 	draft, err := v.draft()
 	if draft == nil {
@@ -143,20 +143,21 @@ func (v *Volume) enrol() error {
 	return volume.IgnoreConflict(v.Save(draft))
 }
 
-// EnrolAndList creates the image's record if it has none, and then has listings show its handle.
+// EnrolAndList creates the image's record and lists its handle, unless it has a record.
 func (v *Volume) EnrolAndList() error {
 	draft, err := v.draft()
 	if draft == nil {
 		return err
 	}
-	// The listing goes first, as a retry would find the record and stop there.
+	// List it first: a retry that found the record would return early, and never list it.
 	if err := state.Volumes.Put(v.Session, v.Alias, state.Listed{}); err != nil {
 		return err
 	}
 	return volume.IgnoreConflict(v.Save(draft))
 }
 
-// PreparePublish enrols and binds the volume. Ceph-csi notes nowhere that a volume is ReadWriteMany, so the access says.
+// PreparePublish enrols and binds the volume. It marks it as shared at its first ReadWriteMany publish, because
+// ceph-csi stores no access mode.
 func (v *Volume) PreparePublish(access volume.Access) error {
 	if err := v.enrol(); err != nil {
 		return err
@@ -168,7 +169,7 @@ func (v *Volume) PreparePublish(access volume.Access) error {
 	return err
 }
 
-// Disown unlists a handle that nobody holds the volume through. The record stays, as its epoch must never fall.
+// Disown unlists the handle, unless a node holds the volume through it. The record stays, so its epoch never falls.
 func (v *Volume) Disown() error {
 	rec, err := v.Load()
 	switch {
@@ -187,7 +188,7 @@ func (v *Volume) Disown() error {
 	return state.Volumes.Remove(v.Session, v.Alias)
 }
 
-// unmarkIfIdle frees an image that Palisade did not create, and has no more to do with, for another installation.
+// unmarkIfIdle removes the state pool's mark from an inherited image that is idle, so another installation can use it.
 func (v *Volume) unmarkIfIdle() error {
 	rec, err := v.Load()
 	if err != nil {
