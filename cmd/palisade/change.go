@@ -37,7 +37,9 @@ A client that is not Palisade's is fenced only when --client names it.
 				return volume.ErrInvalid.Errorf("--node is empty")
 			}
 			if !cmd.Flags().Changed("client") {
-				return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) { return a.Release(cmd.Context(), args[0], node, reason) })
+				return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) {
+					return a.Release(cmd.Context(), args[0], node, reason)
+				})
 			}
 			address, err := entity.ParseAddress(client)
 			if err == nil {
@@ -71,7 +73,9 @@ func fenceCommand() *cobra.Command {
   palisade fence node-1 --yes --reason "rack 4 has lost its network"`,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: f.completion(completeNodes),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) { return a.FenceNode(cmd.Context(), args[0], reason) })
+			return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) {
+				return a.FenceNode(cmd.Context(), args[0], reason)
+			})
 		},
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", reasonHelp)
@@ -91,7 +95,9 @@ place in the volumes' records. Its fences stay. A node that sends heartbeats is 
   palisade forget node-1 --reason scrapped`,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: f.completion(completeNodes),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) { return a.Forget(cmd.Context(), args[0], reason) })
+			return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) {
+				return a.Forget(cmd.Context(), args[0], reason)
+			})
 		},
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", reasonHelp)
@@ -122,14 +128,15 @@ It also drops the records of controllers' connections that are blocklisted.`,
 			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) { return a.Fences(cmd.Context()) })
 		},
 	}
-	cmd.Flags().BoolVar(&prune, "prune", false, "remove the entries that are proved gone from the ledger and the blocklist")
+	cmd.Flags().BoolVar(&prune, "prune", false,
+		"remove the entries that are proved gone from the ledger and the blocklist")
 	f.register(cmd)
 	return cmd
 }
 
 func undeleteCommand() *cobra.Command {
 	var f changeFlags
-	var revival admin.Revival
+	var options admin.UndeleteOptions
 	cmd := &cobra.Command{
 		Use:   "undelete VOLUME",
 		Short: "Bring back a deleted volume that is still retained, and print its PV",
@@ -141,17 +148,20 @@ that is reserved for its old claim. "palisade status" lists such volumes.
   palisade undelete default/data-db-0 --yes | kubectl apply -f -`,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: f.completion(completeVolumes(true)),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := revival.Check(); err != nil {
+			if err := options.Check(); err != nil {
 				return err
 			}
-			return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) { return a.Undelete(cmd.Context(), args[0], revival) })
+			return f.change(cmd, func(a *admin.Admin) (*admin.Plan, error) {
+				return a.Undelete(cmd.Context(), args[0], options)
+			})
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&revival.Image, "image", "", "new name for the image and the PV, if the old one is taken")
-	flags.StringVar(&revival.StorageClass, "storage-class", "palisade", "class of the PV")
-	flags.StringVar((*string)(&revival.AccessMode), "access-mode", "", "access mode of the PV; by default ReadWriteOnce, or ReadWriteMany for a volume created so")
-	flags.BoolVar(&revival.Block, "block", false, "the claim has volumeMode: Block")
+	flags.StringVar(&options.Image, "image", "", "new name for the image and the PV, if the old one is taken")
+	flags.StringVar(&options.StorageClass, "storage-class", "palisade", "class of the PV")
+	flags.StringVar((*string)(&options.AccessMode), "access-mode", "",
+		"access mode of the PV; by default ReadWriteOnce, or ReadWriteMany for a volume created so")
+	flags.BoolVar(&options.Block, "block", false, "the claim has volumeMode: Block")
 	f.register(cmd)
 	return cmd
 }
@@ -204,7 +214,7 @@ administrator's key, never takes a cap away, and never prints a key.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			wanted.User = strings.TrimPrefix(wanted.User, "client.")
 			a, err := f.admin(cmd)
-			if err = errors.Join(wanted.Check(), err); err != nil {
+			if err := errors.Join(wanted.Check(), err); err != nil {
 				return err
 			}
 			plan, err := a.Setup(cmd.Context(), wanted)
@@ -215,11 +225,13 @@ administrator's key, never takes a cap away, and never prints a key.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&wanted.Pools, "pool", []string{"rbd"}, "pools for volumes; the first is that of the chart's classes and of the driver's state")
+	flags.StringSliceVar(&wanted.Pools, "pool", []string{"rbd"},
+		"pools for volumes; the first is that of the chart's classes and of the driver's state")
 	flags.StringVar(&wanted.User, "user", "palisade", "Ceph user for the driver")
 	flags.StringVar(&wanted.KeyType, "key-type", "",
 		"aes or aes256k, which krbd can use only from Linux 7.0; by default the type that the cluster prefers")
-	flags.StringVar(&wanted.SecretFile, "secret-file", "", "new file to write the user's key to, as a Kubernetes Secret")
+	flags.StringVar(&wanted.SecretFile, "secret-file", "",
+		"new file to write the user's key to, as a Kubernetes Secret")
 	f.register(cmd)
 	return cmd
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 )
 
-var errStoodDown = errors.New("this controller cannot reach Ceph and another can: exiting, so that the other's sidecars take the lead")
+var errStoodDown = errors.New("this controller cannot reach Ceph and another can: " +
+	"exiting, so that the other's sidecars take the lead")
 
 type controllerFlags struct {
 	serverFlags
@@ -40,10 +41,13 @@ func controllerCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.register(flags)
-	flags.DurationVar(&f.takeoverAfter, "takeover-after", 30*time.Second, "how long a holder may be silent, or have no client, before another node can take its volume")
+	flags.DurationVar(&f.takeoverAfter, "takeover-after", 30*time.Second,
+		"how long a holder may be silent, or have no client, before another node can take its volume")
 	flags.BoolVar(&f.failover, "failover", true, "with --kubernetes, move pods off failed nodes")
-	flags.DurationVar(&f.failoverAfter, "failover-after", failover.DefaultSilence, "the shortest silence of a node that can count as its failure")
-	flags.StringVar(&f.pod, "pod", "", "with --kubernetes, this pod as NAMESPACE/NAME: it exits if it loses Ceph while another replica is ready")
+	flags.DurationVar(&f.failoverAfter, "failover-after", failover.DefaultSilence,
+		"the shortest silence of a node that can count as its failure")
+	flags.StringVar(&f.pod, "pod", "",
+		"with --kubernetes, this pod as NAMESPACE/NAME: it exits if it loses Ceph while another replica is ready")
 	flags.IntVar(&f.limits.MaxSnapshots, "max-snapshots", 450, "most snapshots of one volume")
 	flags.IntVar(&f.limits.MaxCloneDepth, "max-clone-depth", 8, "number of ancestors at which a clone is flattened")
 	return cmd
@@ -52,13 +56,17 @@ func controllerCommand() *cobra.Command {
 func (f *controllerFlags) check() error {
 	switch {
 	case f.takeoverAfter <= heartbeat.Interval:
-		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s", f.takeoverAfter, heartbeat.Interval)
+		return fmt.Errorf("--takeover-after is %s: allowed is more than the heartbeat's interval, %s",
+			f.takeoverAfter, heartbeat.Interval)
 	case f.failoverAfter < failover.ShortestSilence:
-		return fmt.Errorf("--failover-after is %s: allowed is %s, two heartbeats, or more", f.failoverAfter, failover.ShortestSilence)
+		return fmt.Errorf("--failover-after is %s: allowed is %s, two heartbeats, or more",
+			f.failoverAfter, failover.ShortestSilence)
 	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= rbdbackend.KernelMaxSnapshots:
-		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d", f.limits.MaxSnapshots, rbdbackend.KernelMaxSnapshots-1)
+		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d",
+			f.limits.MaxSnapshots, rbdbackend.KernelMaxSnapshots-1)
 	case f.limits.MaxCloneDepth < 1 || f.limits.MaxCloneDepth >= rbdbackend.KernelMaxCloneDepth:
-		return fmt.Errorf("--max-clone-depth is %d: allowed are 1 to %d", f.limits.MaxCloneDepth, rbdbackend.KernelMaxCloneDepth-1)
+		return fmt.Errorf("--max-clone-depth is %d: allowed are 1 to %d",
+			f.limits.MaxCloneDepth, rbdbackend.KernelMaxCloneDepth-1)
 	}
 	return nil
 }
@@ -81,14 +89,16 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	defer stop(nil)
 	counts := metrics.New(version)
 	service := f.newController(ctx, controller.Config{
-		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits, Observers: []func(fencing.Event){counts.Observe},
+		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits,
+		Observers: []func(fencing.Event){counts.Observe},
 	}, api, counts.FailoverObserver(), func() { stop(errStoodDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)
 	go service.Run(ctx)
 	err = driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress,
-		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(), Idle: ceph.ReturnMemory,
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
+		Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
 	if errors.Is(context.Cause(ctx), errStoodDown) {
 		return errStoodDown

@@ -20,25 +20,24 @@ const exitCodesHelp = `Exit codes:
   7  doctor found a failure`
 
 var exitCodes = map[volume.Kind]int{
-	volume.ErrInvalid:     2,
-	volume.ErrNotFound:    3,
-	volume.ErrRefused:     4,
-	volume.ErrExists:      4,
-	volume.ErrBusy:        4,
-	volume.ErrUnavailable: 5,
-	volume.ErrDenied:      6,
-
+	volume.ErrInvalid:         2,
+	volume.ErrNotFound:        3,
+	volume.ErrRefused:         4,
+	volume.ErrExists:          4,
+	volume.ErrBusy:            4,
+	volume.ErrUnavailable:     5,
+	volume.ErrDenied:          6,
 	volume.ErrUnauthenticated: 6,
 }
 
 func exitCode(err error) int {
-	if errors.Is(err, admin.ErrUnwell) {
+	if errors.Is(err, admin.ErrUnhealthy) {
 		return 7
 	}
 	return max(exitCodes[volume.KindOf(err)], 1)
 }
 
-// execute runs the command line. Whatever fails before a command has started is a mistake in it.
+// execute runs the command line. An error from before the command has started is a usage error.
 func execute(root *cobra.Command) error {
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

@@ -35,7 +35,9 @@ func whoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "who VOLUME",
 		Short: "Show who uses a volume, and what to do next",
-		Long:  "Show a volume's holders, pods, RBD lock, watchers and latest fences, and what to do next.\n\n" + volumeHelp,
+		Long: `Show a volume's holders, pods, RBD lock, watchers and latest fences, and what to do next.
+
+` + volumeHelp,
 		Example: `  palisade who default/data-db-0
   palisade who default/data-db-0 -o json | jq -r '.holders[].node'`,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: f.completion(completeVolumes(false)),
@@ -78,8 +80,10 @@ in Ceph, and exits with 7 if it finds a failure.`,
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&scope.Pools, "pool", nil, "more pools to check, such as that of a class with no volumes yet")
-	flags.StringSliceVar(&scope.Users, "user", nil, "Ceph users whose caps to check, with an administrator's key; by default client.palisade*")
-	flags.BoolVar(&scope.ThisNode, "this-node", false, "also check this machine's data paths and programs, loading the rbd module as a node plugin would")
+	flags.StringSliceVar(&scope.Users, "user", nil,
+		"Ceph users whose caps to check, with an administrator's key; by default client.palisade*")
+	flags.BoolVar(&scope.ThisNode, "this-node", false,
+		"also check this machine's data paths and programs, loading the rbd module as a node plugin would")
 	f.register(cmd)
 	return cmd
 }

@@ -26,7 +26,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "palisade:", err)
 		os.Exit(exitCode(err))
 	}
-	// In a build with the race detector any other way out runs C++ destructors, under threads of librados that still live.
+	// With the race detector, any other way out runs C++ destructors while librados's threads still use their objects.
 	syscall.Exit(0)
 }
 

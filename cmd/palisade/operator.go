@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -10,11 +9,9 @@ import (
 	"io"
 	"os"
 	"os/user"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/palisade-csi/palisade/driver"
 	"github.com/palisade-csi/palisade/internal/admin"
@@ -43,16 +40,20 @@ func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&f.output, "output", "o", "table", "table or json")
-	flags.StringVarP(&f.files.Conf, "conf", "c", "", "ceph.conf to take the monitors from where there is no --cluster-file ($CEPH_CONF, or "+defaultCephConf+")")
+	flags.StringVarP(&f.files.Conf, "conf", "c", "",
+		"ceph.conf to take the monitors from where there is no --cluster-file ($CEPH_CONF, or "+defaultCephConf+")")
 	flags.StringVarP(&f.files.Keyring, "keyring", "k", "", "with a ceph.conf: keyring, if it is not where Ceph looks")
 	flags.StringVar(&f.files.User, "id", "admin", "with a ceph.conf: Ceph user")
 	flags.StringVar(&f.namespace, "rados-namespace", "", "with a ceph.conf: the driver's RADOS namespace")
 	f.cephFlags.register(flags)
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig, for pods and claims; by default kubectl's, or the pod's own account")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "",
+		"kubeconfig, for pods and claims; by default kubectl's, or the pod's own account")
 	flags.StringVar(&f.context, "context", "", "context in the kubeconfig")
-	flags.StringVar(&f.driverName, "driver-name", cmp.Or(os.Getenv("PALISADE_DRIVER_NAME"), driver.DefaultName), "name of the driver ($PALISADE_DRIVER_NAME)")
+	flags.StringVar(&f.driverName, "driver-name", cmp.Or(os.Getenv("PALISADE_DRIVER_NAME"), driver.DefaultName),
+		"name of the driver ($PALISADE_DRIVER_NAME)")
 	flags.DurationVar(&f.timeout, "timeout", time.Minute, "how long each step may take, once Ceph has answered")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("output",
+		cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // admin checks the flags. It does not connect yet.
@@ -62,8 +63,9 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 		return nil, volume.ErrInvalid.Errorf("--output is %q: allowed are table and json", f.output)
 	case f.timeout <= 0:
 		return nil, volume.ErrInvalid.Errorf("--timeout is %s: it must be positive", f.timeout)
-	case !driverNamePattern.MatchString(f.driverName):
-		return nil, volume.ErrInvalid.Errorf("--driver-name is %q: allowed is a lower-case domain name of at most 63 characters", f.driverName)
+	}
+	if err := checkDriverName(f.driverName); err != nil {
+		return nil, volume.ErrInvalid.Errorf("%w", err)
 	}
 	a := &admin.Admin{
 		DriverName: f.driverName, Operator: operator(), Timeout: f.timeout,
@@ -84,35 +86,48 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 	return a, nil
 }
 
-// logIn uses the driver's own files where there are any, unless a flag asks for Ceph's.
+// logIn sets up the Ceph client: from the driver's own files where there are any, unless a flag asks for a ceph.conf.
 func (f *operatorFlags) logIn(cmd *cobra.Command, a *admin.Admin) (err error) {
 	given := cmd.Flags().Changed
 	wantsConf := given("conf") || given("keyring") || given("id") || given("rados-namespace")
-	switch {
-	case wantsConf && (given("cluster-file") || given("credentials-dir")):
-		return volume.ErrInvalid.Errorf("give either --cluster-file and --credentials-dir, or a ceph.conf with --conf, --keyring, --id and --rados-namespace")
-	case !wantsConf && (f.config.ClusterFile != "" || given("credentials-dir")):
-		if a.Ceph, err = f.client(); err == nil {
-			_, err = a.Ceph.Login("", nil)
-		}
-		if err != nil {
-			return volume.ErrInvalid.Errorf("%w", err)
-		}
-		return nil
+	if wantsConf && (given("cluster-file") || given("credentials-dir")) {
+		return volume.ErrInvalid.Errorf("give either --cluster-file and --credentials-dir, " +
+			"or a ceph.conf with --conf, --keyring, --id and --rados-namespace")
 	}
+	hasDriverFiles := f.config.ClusterFile != "" || given("credentials-dir")
+	if wantsConf || !hasDriverFiles {
+		a.FindClusterID = f.config.HomeCluster == ""
+		a.FindStatePool = !given("state-pool") && os.Getenv("PALISADE_STATE_POOL") == ""
+		a.Ceph, err = f.clientFromConf()
+		return err
+	}
+	a.Ceph, err = f.client()
+	if err == nil {
+		_, err = a.Ceph.Login("", nil)
+	}
+	if err != nil {
+		return volume.ErrInvalid.Errorf("%w", err)
+	}
+	return nil
+}
+
+func (f *operatorFlags) clientFromConf() (*ceph.Client, error) {
 	files, config := f.files, f.config
-	if files.Conf = cmp.Or(files.Conf, os.Getenv("CEPH_CONF")); files.Conf == "" {
+	files.Conf = cmp.Or(files.Conf, os.Getenv("CEPH_CONF"))
+	if files.Conf == "" {
 		if _, err := os.Stat(defaultCephConf); err != nil {
-			return volume.ErrInvalid.Errorf("there is no %s: say how to reach Ceph with --conf, or with --cluster-file and --credentials-dir", defaultCephConf)
+			return nil, volume.ErrInvalid.Errorf("there is no %s: say how to reach Ceph with --conf, "+
+				"or with --cluster-file and --credentials-dir", defaultCephConf)
 		}
 		files.Conf = defaultCephConf
 	}
 	const chartClusterID = "ceph"
 	login, err := files.Login(ceph.Cluster{ID: cmp.Or(config.HomeCluster, chartClusterID), Namespace: f.namespace})
+	if err != nil {
+		return nil, err
+	}
 	config.Fixed = &login
-	a.Ceph, a.FindClusterID = ceph.NewClient(config), config.HomeCluster == ""
-	a.FindStatePool = !given("state-pool") && os.Getenv("PALISADE_STATE_POOL") == ""
-	return cmp.Or(err, volume.CheckWord("--state-pool", config.StatePool))
+	return ceph.NewClient(config), volume.CheckWord("--state-pool", config.StatePool)
 }
 
 func operator() string {
@@ -153,7 +168,7 @@ func (f *operatorFlags) print(cmd *cobra.Command, report fmt.Stringer) error {
 	return err
 }
 
-func printJSON[T any](cmd *cobra.Command, value T) error {
+func printJSON(cmd *cobra.Command, value any) error {
 	encoder := json.NewEncoder(cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
@@ -175,97 +190,10 @@ func (f *operatorFlags) completion(names nameSource) cobra.CompletionFunc {
 		ctx, cancel := context.WithTimeout(cmd.Context(), patience)
 		defer cancel()
 		var offered []string
-		if a, err := f.admin(cmd); len(args) == 0 && err == nil && a.Reach(ctx) == nil {
+		a, err := f.admin(cmd)
+		if len(args) == 0 && err == nil && a.Reach(ctx) == nil {
 			offered, _ = names(ctx, a) // a shell has nowhere to show an error
 		}
 		return offered, cobra.ShellCompDirectiveNoFileComp
 	}
-}
-
-// changeFlags are those of the commands that change something.
-type changeFlags struct {
-	operatorFlags
-	dryRun, yes bool
-}
-
-func (f *changeFlags) register(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
-	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
-	f.operatorFlags.register(cmd)
-}
-
-// change runs a command that makes a plan from the driver's state.
-func (f *changeFlags) change(cmd *cobra.Command, makePlan func(*admin.Admin) (*admin.Plan, error)) error {
-	a, err := f.connect(cmd)
-	if err != nil {
-		return err
-	}
-	defer a.Ceph.Close()
-	plan, err := makePlan(a)
-	if err != nil {
-		return err
-	}
-	return f.carryOut(cmd, a, plan)
-}
-
-// carryOut shows a plan, asks, and applies it. Where standard output is for programs, the words go to standard error.
-func (f *changeFlags) carryOut(cmd *cobra.Command, a *admin.Admin, plan *admin.Plan) error {
-	say := func(text string) { _, _ = io.WriteString(cmd.OutOrStdout(), text) }
-	if f.output == "json" || plan.PersistentVolume != nil || plan.Values != nil {
-		say = func(text string) { cmd.PrintErr(text) }
-	}
-	say(plan.Preview())
-	if f.dryRun {
-		say("This is a dry run: nothing was changed.\n")
-		return f.printResult(cmd, plan)
-	}
-	if len(plan.Steps) > 0 && !f.yes {
-		if err := confirm(cmd); err != nil {
-			return err
-		}
-	}
-	err := a.Apply(cmd.Context(), plan)
-	say(plan.Outcome())
-	if err != nil {
-		plan.PersistentVolume, plan.Values = nil, nil
-	}
-	return errors.Join(err, f.printResult(cmd, plan))
-}
-
-func (f *changeFlags) printResult(cmd *cobra.Command, plan *admin.Plan) (err error) {
-	var document []byte
-	switch {
-	case f.output == "json":
-		return printJSON(cmd, plan)
-	case plan.PersistentVolume != nil:
-		document, err = yaml.Marshal(plan.PersistentVolume)
-	case plan.Values != nil:
-		document, err = yaml.Marshal(plan.Values)
-	}
-	if err == nil {
-		_, err = cmd.OutOrStdout().Write(document)
-	}
-	return err
-}
-
-func confirm(cmd *cobra.Command) error {
-	cmd.PrintErr("Go ahead? [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no input is no consent
-		answers <- line
-	}()
-	var answer string
-	select {
-	case answer = <-answers:
-	case <-cmd.Context().Done():
-	}
-	switch strings.ToLower(strings.TrimSpace(answer)) {
-	case "y", "yes":
-		return nil
-	}
-	if answer == "" {
-		cmd.PrintErrln()
-	}
-	return volume.ErrRefused.Errorf("not confirmed, so nothing was changed: answer y, or give --yes")
 }

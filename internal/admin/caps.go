@@ -9,7 +9,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// withDriverCaps returns the account with what the driver needs added. Nothing is taken away: the user may serve others too.
+// withDriverCaps adds the caps that the driver needs to an account. It removes none, as others may use the account.
 func withDriverCaps(account ceph.Account, pools []string, namespace string) ceph.Account {
 	var osd []string
 	for _, pool := range pools {

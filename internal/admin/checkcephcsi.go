@@ -8,7 +8,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 )
 
-// checkCephCSI lists the PVs that cannot move to Palisade. It needs none of the driver's state, so it works before an install.
+// checkCephCSI lists the PVs that cannot move to Palisade. It works before Palisade is installed.
 func checkCephCSI(ctx context.Context, d *Doctor) error {
 	if d.Kube == nil {
 		return nil
@@ -17,7 +17,7 @@ func checkCephCSI(ctx context.Context, d *Doctor) error {
 	defer cancel()
 	pvs, err := d.Kube.Volumes.List(listing)
 	if err != nil {
-		d.Report(Warning, fmt.Sprintf("could not look for ceph-csi's PVs: %v", err), "")
+		d.report(Warning, fmt.Sprintf("could not look for ceph-csi's PVs: %v", err), "")
 		return nil
 	}
 	verdicts, err := ask(ctx, d.Admin, func(s *ceph.Session) ([]cephcsi.Verdict, error) {
@@ -29,10 +29,10 @@ func checkCephCSI(ctx context.Context, d *Doctor) error {
 			movable++
 			continue
 		}
-		d.Report(Warning, fmt.Sprintf("%s cannot move: %v", describePV(verdict.PV), verdict.Obstacle), "")
+		d.report(Warning, fmt.Sprintf("%s cannot move: %v", describePV(verdict.PV), verdict.Obstacle), "")
 	}
 	if len(verdicts) > 0 {
-		d.Report(OK, fmt.Sprintf("%d of ceph-csi's %s can move to Palisade", movable, count(len(verdicts), "PV")), "")
+		d.report(OK, fmt.Sprintf("%d of ceph-csi's %s can move to Palisade", movable, count(len(verdicts), "PV")), "")
 	}
 	return err
 }

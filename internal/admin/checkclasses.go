@@ -24,11 +24,11 @@ func checkClasses(ctx context.Context, d *Doctor) error {
 		warnings, err := judgeClass(class)
 		switch {
 		case err != nil && class.Driver == d.DriverName:
-			d.Report(Warning, fmt.Sprintf("%s is refused: %v", class, err), "replace the class")
+			d.report(Warning, fmt.Sprintf("%s is refused: %v", class, err), "replace the class")
 		case err != nil:
-			d.Report(Warning, fmt.Sprintf("Palisade would refuse ceph-csi's %s: %v", class, err), "")
+			d.report(Warning, fmt.Sprintf("Palisade would refuse ceph-csi's %s: %v", class, err), "")
 		case len(warnings) > 0:
-			d.Report(Warning, fmt.Sprintf("in %s, %s", class, strings.Join(warnings, "; ")), "")
+			d.report(Warning, fmt.Sprintf("in %s, %s", class, strings.Join(warnings, "; ")), "")
 		}
 	}
 	for _, pv := range pvs {
@@ -36,10 +36,10 @@ func checkClasses(ctx context.Context, d *Doctor) error {
 			continue // checkCephCSI reports it
 		}
 		if err := cephcsi.CheckMountable(pv); err != nil {
-			d.Report(Failure, fmt.Sprintf("%s cannot be mounted: %v", describePV(pv), err), "")
+			d.report(Failure, fmt.Sprintf("%s cannot be mounted: %v", describePV(pv), err), "")
 		}
 	}
-	ours := slices.DeleteFunc(slices.Clone(classes), func(c kube.Class) bool { return c.Driver != d.DriverName })
+	ours := filter(classes, func(c kube.Class) bool { return c.Driver == d.DriverName })
 	d.checkSecrets(ctx, ours, pvs)
 	d.allWell("the driver can use each of its classes and PVs")
 	return nil
@@ -51,7 +51,7 @@ func (d *Doctor) listClassesAndPVs(ctx context.Context) (classes []kube.Class, p
 	defer cancel()
 	pvs, err := d.Kube.Volumes.List(ctx)
 	if err != nil {
-		d.Report(Warning, fmt.Sprintf("could not look at the PVs and classes: %v", err), "")
+		d.report(Warning, fmt.Sprintf("could not look at the PVs and classes: %v", err), "")
 		return nil, nil
 	}
 	pvs = slices.DeleteFunc(pvs, func(pv *corev1.PersistentVolume) bool {
@@ -61,7 +61,7 @@ func (d *Doctor) listClassesAndPVs(ctx context.Context) (classes []kube.Class, p
 	for _, kind := range kinds {
 		found, err := d.Kube.Classes(ctx, kind)
 		if err != nil {
-			d.Report(Warning, fmt.Sprintf("could not %v", err), "")
+			d.report(Warning, fmt.Sprintf("could not %v", err), "")
 		}
 		classes = append(classes, found...)
 	}
@@ -91,8 +91,8 @@ func judgeClass(class kube.Class) (volume.Warnings, error) {
 }
 
 func describePV(pv *corev1.PersistentVolume) string {
-	if claim := pv.Spec.ClaimRef; claim != nil {
-		return fmt.Sprintf("PV %s (claim %s/%s)", pv.Name, claim.Namespace, claim.Name)
+	if pvc := pv.Spec.ClaimRef; pvc != nil {
+		return fmt.Sprintf("PV %s (claim %s/%s)", pv.Name, pvc.Namespace, pvc.Name)
 	}
 	return "PV " + pv.Name
 }

@@ -16,44 +16,41 @@ import (
 )
 
 func checkNodes(ctx context.Context, d *Doctor) (err error) {
-	if !d.hasState {
-		return nil
-	}
-	if d.seenNodes, err = d.nodes(ctx, anyNode); err != nil {
+	d.seenNodes, err = d.nodes(ctx, anyNode)
+	if err != nil {
 		return err
 	}
 	for _, node := range d.seenNodes {
 		switch {
 		case node.Problem != "":
-			d.Report(Warning, node.Problem, "start the node's plugin, which replaces it")
+			d.report(Warning, node.Problem, "start the node's plugin, which replaces it")
 		case !node.Alive:
 			d.reportSilent(ctx, node)
 		case node.skew != 0:
-			d.Report(Warning, fmt.Sprintf("the clock of node %q is %s off this machine's", node.ID, node.skew.Abs().Round(time.Second)), "synchronise the clocks")
+			skew := node.skew.Abs().Round(time.Second)
+			d.report(Warning, fmt.Sprintf("the clock of node %q is %s off this machine's", node.ID, skew),
+				"synchronise the clocks")
 		}
 	}
 	if len(d.seenNodes) == 0 {
-		d.Report(Warning, "no node plugin has reached Ceph", "see the log of a node plugin")
+		d.report(Warning, "no node plugin has reached Ceph", "see the log of a node plugin")
 	}
 	d.allWell("heartbeats come from " + count(len(d.seenNodes), "node"))
 	return nil
 }
 
 func (d *Doctor) reportSilent(ctx context.Context, node Node) {
-	// The check of the fences reports a blocklist that cannot be read.
-	entry, _ := ask(ctx, d.Admin, func(s *ceph.Session) (string, error) {
-		link, err := s.HomeLink()
-		if err != nil {
-			return "", err
-		}
+	// The error is dropped, because checkFences reports a blocklist that cannot be read.
+	entry, _ := fromCluster(ctx, d.Admin, "", func(link *ceph.Link) (string, error) {
 		return link.HostEntry(node.Host)
 	})
 	if entry != "" {
-		d.Report(Failure, fmt.Sprintf("node %q is silent: Ceph's blocklist has %s, which covers its whole host", node.ID, entry),
+		d.report(Failure,
+			fmt.Sprintf("node %q is silent: Ceph's blocklist has %s, which covers its whole host", node.ID, entry),
 			"the entry is not Palisade's: find out who fenced the node before you remove it")
 		return
 	}
-	d.Report(Warning, fmt.Sprintf("node %q is silent: its last heartbeat was %s", node.ID, ago(node.age)),
+	d.report(Warning, fmt.Sprintf("node %q is silent: its last heartbeat was %s", node.ID, ago(node.age)),
 		fmt.Sprintf(`see its plugin's log, or if it is gone for good run "palisade forget %s"`, node.ID))
 }
 
@@ -65,18 +62,20 @@ func checkMapper(_ context.Context, d *Doctor) error {
 		}
 	}
 	for _, mounter := range slices.Sorted(maps.Keys(byMounter)) {
-		d.Report(OK, fmt.Sprintf("%s is the data path of %s", mounter, count(byMounter[mounter], "node")), "")
+		d.report(OK, fmt.Sprintf("%s is the data path of %s", mounter, count(byMounter[mounter], "node")), "")
 	}
 	if !d.ThisNode {
 		return nil
 	}
 	switch krbdErr, fuseErr := (krbd.Mapper{}).Probe(), (fuse.Mapper{}).Probe(); {
 	case krbdErr == nil:
-		d.Report(OK, "this machine can use krbd", "")
+		d.report(OK, "this machine can use krbd", "")
 	case fuseErr == nil:
-		d.Report(Warning, fmt.Sprintf("this machine can only use fuse, the slower path: %v", krbdErr), "install the kernel's rbd module")
+		d.report(Warning, fmt.Sprintf("this machine can only use fuse, the slower path: %v", krbdErr),
+			"install the kernel's rbd module")
 	default:
-		d.Report(Failure, fmt.Sprintf("no data path works on this machine: %v; %v", krbdErr, fuseErr), "run it privileged, on a kernel with rbd or with FUSE and loop devices")
+		d.report(Failure, fmt.Sprintf("no data path works on this machine: %v; %v", krbdErr, fuseErr),
+			"run it privileged, on a kernel with rbd or with FUSE and loop devices")
 	}
 	return nil
 }
@@ -88,7 +87,7 @@ func checkTools(_ context.Context, d *Doctor) error {
 	programs := slices.Sorted(maps.Keys(exec.Packages))
 	for _, program := range programs {
 		if err := exec.Need(program); err != nil {
-			d.Report(Failure, "this machine lacks "+program, "install the package "+exec.Packages[program])
+			d.report(Failure, "this machine lacks "+program, "install the package "+exec.Packages[program])
 		}
 	}
 	d.allWell("this machine has " + strings.Join(programs, ", "))

@@ -9,99 +9,112 @@ import (
 
 	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 func checkFences(ctx context.Context, d *Doctor) error {
-	if !d.hasState {
-		return nil
-	}
 	ledger, err := d.Fences(ctx)
 	if err != nil {
 		return err
 	}
 	for _, f := range ledger.Fences {
-		switch about := fmt.Sprintf("client %s, fenced from volume %s,", f.Client, f.Volume); {
-		case f.Gone, f.noted.Due(time.Now()):
-		case f.Blocklist == ListingMissing:
-			d.Report(Failure, about+" is not on the blocklist and can write again", "a running controller puts it back within seconds: see its log")
-		case f.Blocklist == ListingShort:
-			d.Report(Warning, about+" is on the blocklist for less than a year", "keep a controller running, which puts it back when it ends")
-		case errors.Is(f.problem, ceph.ErrUnknownCluster):
-			d.Report(Warning, about+" is in cluster "+f.Cluster+", which is not in the cluster file", "")
-		case f.problem != nil:
-			d.Report(Failure, about+" cannot be checked: "+f.Problem, "")
-		}
+		d.add(judgeFence(f, time.Now())...)
 	}
 	d.allWell("the blocklist agrees with the ledger's " + count(len(ledger.Fences), "fence"))
 	return nil
 }
 
-func checkRecords(ctx context.Context, d *Doctor) error {
-	if !d.hasState {
-		return nil
+func judgeFence(f Fence, now time.Time) []Finding {
+	found := func(level Level, problem, fix string) []Finding {
+		about := fmt.Sprintf("client %s, fenced from volume %s,", f.Client, f.Volume)
+		return []Finding{finding(level, about+problem, fix)}
 	}
+	switch {
+	case f.Gone, f.stored.Due(now):
+		return nil
+	case f.Blocklist == Unlisted:
+		return found(Failure, " is not on the blocklist and can write again",
+			"a running controller puts it back within seconds: see its log")
+	case f.Blocklist == ListedBriefly:
+		return found(Warning, " is on the blocklist for less than a year",
+			"keep a controller running, which puts it back when it ends")
+	case errors.Is(f.problem, ceph.ErrUnknownCluster):
+		return found(Warning, " is in cluster "+f.Cluster+", which is not in the cluster file", "")
+	case f.problem != nil:
+		return found(Failure, " cannot be checked: "+f.Problem, "")
+	}
+	return nil
+}
+
+func checkRecords(ctx context.Context, d *Doctor) error {
 	entries, err := d.allVolumes(ctx)
 	if err != nil {
 		return err
 	}
 	for _, handle := range keys(d.listed) {
 		if !slices.ContainsFunc(entries, func(e entry) bool { return e.ID == handle || e.at.String() == handle }) {
-			d.Report(Warning, "volume "+handle+" is listed, but its record or its pool is gone",
-				`if ceph-csi or a person deleted it, remove that key from palisade.volumes in the state pool: "rados rmomapkey"`)
+			d.report(Warning, "volume "+handle+" is listed, but its record or its pool is gone",
+				`if ceph-csi or a person deleted it, remove that key from palisade.volumes in the state pool: `+
+					`"rados rmomapkey"`)
 		}
 	}
 	findings, err := forEach(ctx, d.Admin, entries, func(s *ceph.Session, e entry) ([]Finding, error) {
-		findings, err := d.compare(s, e)
+		findings, err := checkVolume(s, e, d.seenNodes)
 		if err != nil && !errors.Is(err, ceph.Blocklisted) {
-			return append(findings, Finding{Level: Failure, Message: fmt.Sprintf("%s: %v", e, err)}), nil
+			return append(findings, finding(Failure, fmt.Sprintf("%s: %v", e, err), "")), nil
 		}
 		return findings, err
 	})
-	for _, f := range slices.Concat(findings...) {
-		d.Report(f.Level, f.Message, f.Fix)
-	}
+	d.add(slices.Concat(findings...)...)
 	if err == nil {
 		d.allWell("Ceph agrees with the records of " + count(len(entries), "volume"))
 	}
 	return err
 }
 
-// compare holds a volume's record against its image.
-func (d *Doctor) compare(s *ceph.Session, e entry) (findings []Finding, _ error) {
-	examined, err := examine(s, e, d.seenNodes)
+// checkVolume reports a volume's health, and where its image differs from its record.
+func checkVolume(s *ceph.Session, e entry, nodes Nodes) ([]Finding, error) {
+	examined, err := examine(s, e, nodes)
 	if err != nil {
 		return nil, err
 	}
-	for _, condition := range examined.Health {
-		level := Failure
-		if condition.Severity == volume.Degraded && condition.Reason != volume.ForeignClient {
-			level = Warning
-		}
-		findings = append(findings, Finding{Level: level, Message: fmt.Sprintf("%s: %s", e, condition.Message), Fix: "palisade who " + e.ID})
-	}
-	for _, keeper := range examined.KeptFor {
-		if fix := fixOf(keeper, e); fix != "" {
-			findings = append(findings, Finding{Level: Warning, Message: fmt.Sprintf("%s: deleted data is kept for %s", e, keeper), Fix: fix})
-		}
-	}
-	if e.rec == nil || examined.Phase == record.Purging || examined.suffers(volume.ImageMissing) {
+	findings := judgeVolume(examined, e)
+	if e.rec == nil || examined.Phase == record.Purging || examined.hasCondition(volume.ImageMissing) {
 		return findings, nil
 	}
 	v, err := e.open(s)
 	if err != nil {
 		return nil, err
 	}
-	finding, err := compareImage(v, e)
-	if finding != nil {
-		findings = append(findings, *finding)
+	name, nameErr := v.Image().Name()
+	image, imageErr := v.Image().Info()
+	rec, recordErr := v.Load()
+	if err := errors.Join(nameErr, imageErr, recordErr); err != nil {
+		return findings, volume.IgnoreNotFound(err) // it was purged meanwhile
 	}
-	if errors.Is(err, volume.ErrNotFound) { // purged meanwhile
-		err = nil
+	if rec.Stored() != e.rec.Stored() {
+		return findings, nil // the driver is changing it, so its image and its record may differ for now
 	}
-	return findings, err
+	return append(findings, judgeImage(e, name, image)...), nil
+}
+
+func judgeVolume(examined Volume, e entry) (findings []Finding) {
+	for _, condition := range examined.Health {
+		level := Failure
+		if condition.Severity == volume.Degraded && condition.Reason != volume.ForeignClient {
+			level = Warning
+		}
+		findings = append(findings, finding(level, fmt.Sprintf("%s: %s", e, condition.Message), "palisade who "+e.ID))
+	}
+	for _, keeper := range examined.KeptFor {
+		if fix := fixOf(keeper, e); fix != "" {
+			message := fmt.Sprintf("%s: deleted data is kept for %s", e, keeper)
+			findings = append(findings, finding(Warning, message, fix))
+		}
+	}
+	return findings
 }
 
 // fixOf returns "" for a keeper that needs no mending.
@@ -112,7 +125,8 @@ func fixOf(keeper rbdbackend.Keeper, e entry) string {
 	}
 	switch keeper.Kind {
 	case rbdbackend.ForeignSnapshot:
-		return fmt.Sprintf(`"palisade undelete %s" to use it, or "rbd snap rm %s --snap %s" to let it go`, e.ID, image, keeper.Name)
+		return fmt.Sprintf(`"palisade undelete %s" to use it, or "rbd snap rm %s --snap %s" to let it go`,
+			e.ID, image, keeper.Name)
 	case rbdbackend.ProtectedSnapshot:
 		return fmt.Sprintf("rbd snap unprotect %s --snap %s", image, keeper.Name)
 	case rbdbackend.FormerClone:
@@ -122,28 +136,31 @@ func fixOf(keeper rbdbackend.Keeper, e entry) string {
 	}
 }
 
-func compareImage(v *state.Volume, e entry) (*Finding, error) {
-	name, nameErr := v.Image().Name()
-	image, imageErr := v.Image().Info()
-	rec, recordErr := v.Load()
-	if err := errors.Join(nameErr, imageErr, recordErr); err != nil || rec.Stored() != e.rec.Stored() {
-		return nil, err // a volume that is changing proves nothing
+// judgeImage compares an image with its record. An empty name means that the image is in the trash.
+func judgeImage(e entry, name string, image rbd.Info) []Finding {
+	found := func(level Level, fix, format string, args ...any) []Finding {
+		return []Finding{finding(level, e.String()+" "+fmt.Sprintf(format, args...), fix)}
 	}
-	staged := slices.ContainsFunc(rec.Holders, func(h record.Holder) bool { return h.Client != nil })
-	switch undelete := "palisade undelete " + e.ID; {
-	case e.deleted() && rec.Trashed && name != "":
-		return &Finding{Level: Warning, Message: fmt.Sprintf("%s was deleted, and its image is out of the trash as %s, so it is never purged", e, name), Fix: undelete}, nil
+	spec, undelete := e.rec.Spec, "palisade undelete "+e.ID
+	staged := slices.ContainsFunc(e.rec.Holders, func(h record.Holder) bool { return h.Client != nil })
+	switch {
+	case e.deleted() && e.rec.Trashed && name != "":
+		return found(Warning, undelete,
+			"was deleted, and its image is out of the trash as %s, so it is never purged", name)
 	case e.deleted():
+		return nil
 	case name == "":
-		return &Finding{Level: Failure, Message: fmt.Sprintf("%s is not deleted, but its image is in the trash", e), Fix: undelete}, nil
+		return found(Failure, undelete, "is not deleted, but its image is in the trash")
 	case name != e.Image:
-		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was renamed to %s", e, name), Fix: fmt.Sprintf("rbd rename %s/%s %s", e.Pool, name, e)}, nil
-	case staged && !rec.Spec.Shared && !slices.Contains(image.Features, "exclusive-lock"):
-		return &Finding{Level: Failure, Message: fmt.Sprintf("%s is in use without its RBD lock", e), Fix: fmt.Sprintf("rbd feature enable %s exclusive-lock", e)}, nil
-	case image.Size < rec.Spec.Size:
-		return &Finding{Level: Failure, Message: fmt.Sprintf("%s was shrunk from %s to %s", e, quantity(rec.Spec.Size), quantity(image.Size)), Fix: "restore it from a snapshot or backup"}, nil
-	case image.Size > rec.Spec.Size:
-		return &Finding{Level: Warning, Message: fmt.Sprintf("%s has %s, and its record says %s", e, quantity(image.Size), quantity(rec.Spec.Size)), Fix: "grow its claim to that size"}, nil
+		return found(Failure, fmt.Sprintf("rbd rename %s/%s %s", e.Pool, name, e), "was renamed to %s", name)
+	case staged && !spec.Shared && !slices.Contains(image.Features, "exclusive-lock"):
+		return found(Failure, fmt.Sprintf("rbd feature enable %s exclusive-lock", e), "is in use without its RBD lock")
+	case image.Size < spec.Size:
+		return found(Failure, "restore it from a snapshot or backup",
+			"was shrunk from %s to %s", quantity(spec.Size), quantity(image.Size))
+	case image.Size > spec.Size:
+		return found(Warning, "grow its claim to that size",
+			"has %s, and its record says %s", quantity(image.Size), quantity(spec.Size))
 	}
-	return nil, nil
+	return nil
 }

@@ -40,12 +40,13 @@ func (d *Doctor) checkSecrets(ctx context.Context, classes []kube.Class, pvs []*
 			named += fmt.Sprintf(" and %d more", others)
 		}
 		if err != nil {
-			d.Report(Warning, fmt.Sprintf("could not check that the sidecars may read %s: %v", named, err), readSecretsFix)
+			message := fmt.Sprintf("could not check that the sidecars may read %s: %v", named, err)
+			d.report(Warning, message, readSecretsFix)
 			return
 		}
 		if !allowed {
-			d.Report(Failure, fmt.Sprintf(`the sidecars may not read %s: claims wait with "secrets is forbidden"`, named),
-				readSecretsFix)
+			message := fmt.Sprintf(`the sidecars may not read %s: claims wait with "secrets is forbidden"`, named)
+			d.report(Failure, message, readSecretsFix)
 		}
 	}
 }

@@ -10,35 +10,37 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Check is one part of an examination.
-type Check struct {
-	Name string
-	// Run reports what it finds to the doctor. An error says that it could not look.
-	Run func(context.Context, *Doctor) error
-	// Vital checks share the short time that Ceph has to answer, and an error of theirs ends the examination.
-	Vital bool
+// check is one part of an examination.
+type check struct {
+	name string
+	// run reports what it finds to the doctor. An error means that it could not look.
+	run func(context.Context, *Doctor) error
+	// Vital checks share reachTimeout, and an error in one ends the examination.
+	vital bool
+	// needsState skips the check where the driver's state was not found, as before an installation.
+	needsState bool
 }
 
 // checks run in this order. None changes anything in Ceph.
-var checks = []Check{
-	{Name: "monitors", Run: checkMonitors, Vital: true},
-	{Name: "state", Run: checkState, Vital: true},
-	{Name: "monitors", Run: checkOtherMonitors},
-	{Name: "caps", Run: checkCaps},
-	{Name: "keys", Run: checkKeyTypes},
-	{Name: "pools", Run: checkPools},
-	{Name: "nodes", Run: checkNodes},
-	{Name: "state", Run: checkOtherState},
-	{Name: "mapper", Run: checkMapper},
-	{Name: "tools", Run: checkTools},
-	{Name: "fences", Run: checkFences},
-	{Name: "records", Run: checkRecords},
-	{Name: "classes", Run: checkClasses},
-	{Name: "ceph-csi", Run: checkCephCSI},
+var checks = []check{
+	{name: "monitors", run: checkMonitors, vital: true},
+	{name: "state", run: checkState, vital: true},
+	{name: "monitors", run: checkOtherMonitors},
+	{name: "caps", run: checkCaps},
+	{name: "keys", run: checkKeyTypes},
+	{name: "pools", run: checkPools},
+	{name: "nodes", run: checkNodes, needsState: true},
+	{name: "state", run: checkOtherState, needsState: true},
+	{name: "mapper", run: checkMapper},
+	{name: "tools", run: checkTools},
+	{name: "fences", run: checkFences, needsState: true},
+	{name: "records", run: checkRecords, needsState: true},
+	{name: "classes", run: checkClasses},
+	{name: "ceph-csi", run: checkCephCSI},
 }
 
-// ErrUnwell reports that the doctor found something that must be mended.
-var ErrUnwell = errors.New("the installation has problems")
+// ErrUnhealthy reports that the doctor found something that must be mended.
+var ErrUnhealthy = errors.New("the installation has problems")
 
 // Level says how bad a finding is.
 type Level string
@@ -75,6 +77,7 @@ type Doctor struct {
 	Scope    `json:"-"`
 	Findings []Finding `json:"findings"`
 
+	// check is the name of the check that is running.
 	check string
 	// What earlier checks saw.
 	hasState  bool
@@ -86,54 +89,72 @@ type Doctor struct {
 	accounts    []checkedAccount
 }
 
-// allVolumes reads the volumes once, as each reading waits anew for a pool that is down.
+// allVolumes reads the volumes only once, because each reading would wait again for a pool that is down.
 func (d *Doctor) allVolumes(ctx context.Context) (_ []entry, err error) {
 	if d.entries != nil || !d.hasState {
 		return d.entries, nil
 	}
-	// Listed first, so that a volume made meanwhile is not missed among the records.
-	if d.listed, err = list(ctx, d.Admin, state.Volumes); err != nil {
+	// Read the listing before the records, or a volume created in between would seem to have lost its record.
+	d.listed, err = list(ctx, d.Admin, state.Volumes)
+	if err != nil {
 		return nil, err
 	}
 	d.entries, err = d.volumes(ctx)
 	return d.entries, err
 }
 
-// Report adds a finding of the check that is running. Fix may be empty.
-func (d *Doctor) Report(level Level, message, fix string) {
-	d.Findings = append(d.Findings, Finding{Check: d.check, Level: level, Message: message, Fix: fix})
+// report adds a finding of the check that is running. Fix may be empty.
+func (d *Doctor) report(level Level, message, fix string) { d.add(finding(level, message, fix)) }
+
+func (d *Doctor) add(findings ...Finding) {
+	for _, f := range findings {
+		f.Check = d.check
+		d.Findings = append(d.Findings, f)
+	}
+}
+
+func finding(level Level, message, fix string) Finding {
+	return Finding{Level: level, Message: message, Fix: fix}
 }
 
 // allWell reports that the running check passed, unless it has found something.
 func (d *Doctor) allWell(message string) {
 	if !slices.ContainsFunc(d.Findings, func(f Finding) bool { return f.Check == d.check }) {
-		d.Report(OK, message, "")
+		d.report(OK, message, "")
 	}
 }
 
-// Examine runs every check. The findings are of use even beside an error.
+// Examine runs every check. It returns the findings so far even with an error.
 func (a *Admin) Examine(ctx context.Context, scope Scope) (*Doctor, error) {
+	d := &Doctor{Admin: a, Scope: scope}
+	return d, d.run(ctx, checks)
+}
+
+func (d *Doctor) run(ctx context.Context, checks []check) error {
 	reach, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	d := &Doctor{Admin: a, Scope: scope}
 	for _, check := range checks {
-		d.check = check.Name
+		if check.needsState && !d.hasState {
+			continue
+		}
+		d.check = check.name
 		within := ctx
-		if check.Vital {
+		if check.vital {
 			within = reach
 		}
-		err := check.Run(within, d)
+		err := check.run(within, d)
 		if err != nil {
-			d.Report(Failure, err.Error(), "")
+			d.report(Failure, err.Error(), "")
 		}
-		if err != nil && check.Vital || errors.Is(err, volume.ErrUnavailable) {
-			return d, err
+		if err != nil && check.vital || errors.Is(err, volume.ErrUnavailable) {
+			return err
 		}
 	}
-	if failures := len(slices.DeleteFunc(slices.Clone(d.Findings), func(f Finding) bool { return f.Level != Failure })); failures > 0 {
-		return d, fmt.Errorf("%w: %s", ErrUnwell, count(failures, "failure"))
+	failures := filter(d.Findings, func(f Finding) bool { return f.Level == Failure })
+	if len(failures) > 0 {
+		return fmt.Errorf("%w: %s", ErrUnhealthy, count(len(failures), "failure"))
 	}
-	return d, nil
+	return nil
 }
 
 func (d *Doctor) String() string {

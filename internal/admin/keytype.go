@@ -40,7 +40,7 @@ func (i Installation) keyTypeFor(existing ceph.Account, policy ceph.KeyPolicy) (
 		"20.2.4 or later, and %q", wanted, allowBothKeyTypes)
 }
 
-// createAccount gives the monitors some time: they make aes keys only from their first tick after the type is allowed.
+// createAccount retries for a while: after aes keys are allowed, the monitors refuse them until their next tick.
 func createAccount(s *ceph.Session, account ceph.Account, keyType ceph.KeyType) (ceph.Key, error) {
 	const tries = 20
 	link, err := s.HomeLink()
@@ -86,22 +86,25 @@ func checkKeyTypes(ctx context.Context, d *Doctor) error {
 		if err != nil {
 			return err
 		}
-		switch keyType := account.Key.Type(); {
-		case !slices.Contains(policy.Allowed, keyType):
-			message := "the key of client.%s has the type %s, which the cluster does not allow, so it cannot log in"
-			d.Report(Failure, fmt.Sprintf(message, account.User, keyType), allowBothKeyTypes)
-		case keyType == ceph.KeyAES256K:
-			// The first pool of setup becomes the state pool, which must not change.
-			pools := slices.DeleteFunc(slices.Clone(account.pools), func(p string) bool { return p == d.Ceph.StatePool })
-			if len(pools) < len(account.pools) {
-				pools = slices.Insert(pools, 0, d.Ceph.StatePool)
-			}
-			fix := Installation{Pools: pools, User: account.User}.aesCommands(policy)
-			d.Report(Warning, krbdWarning(account.User), fix)
-		default:
-			message := "the key of client.%s has the type %s, which any krbd can use"
-			d.Report(OK, fmt.Sprintf(message, account.User, keyType), "")
-		}
+		d.add(judgeKeyType(account, policy, d.Ceph.StatePool))
 	}
 	return nil
+}
+
+func judgeKeyType(account checkedAccount, policy ceph.KeyPolicy, statePool string) Finding {
+	keyType := account.Key.Type()
+	has := fmt.Sprintf("the key of client.%s has the type %s", account.User, keyType)
+	if !slices.Contains(policy.Allowed, keyType) {
+		return finding(Failure, has+", which the cluster does not allow, so it cannot log in", allowBothKeyTypes)
+	}
+	if keyType != ceph.KeyAES256K {
+		return finding(OK, has+", which any krbd can use", "")
+	}
+	// Setup makes its first pool the state pool, so the fix must name the present one first.
+	pools := filter(account.pools, func(pool string) bool { return pool != statePool })
+	if slices.Contains(account.pools, statePool) {
+		pools = slices.Insert(pools, 0, statePool)
+	}
+	fix := Installation{Pools: pools, User: account.User}.aesCommands(policy)
+	return finding(Warning, krbdWarning(account.User), fix)
 }

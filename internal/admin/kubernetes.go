@@ -14,7 +14,7 @@ import (
 // The commands are needed most when the cluster is in trouble, so they do not wait long for it.
 const kubernetesTimeout = 2 * time.Second
 
-// Pod is a pod that mounts a volume's claim.
+// Pod is a pod that mounts a volume's PVC.
 type Pod struct {
 	// Name is namespace/name.
 	Name  string `json:"name"`
@@ -22,8 +22,8 @@ type Pod struct {
 	Phase string `json:"phase"`
 }
 
-// nameAsKubernetes replaces the names that volumes were created with: a PV can pass to another claim.
-func (a *Admin) nameAsKubernetes(ctx context.Context, entries []entry) {
+// useKubernetesNames replaces the PV and PVC names in the records with today's, as a PV can pass to another PVC.
+func (a *Admin) useKubernetesNames(ctx context.Context, entries []entry) {
 	if a.Kube == nil {
 		return
 	}
@@ -31,30 +31,39 @@ func (a *Admin) nameAsKubernetes(ctx context.Context, entries []entry) {
 	defer cancel()
 	pvs, err := a.Kube.Volumes.List(ctx)
 	if err != nil {
-		a.Warn(fmt.Sprintf("going on without Kubernetes, so with no pods, and claims as they were at creation: %v", err))
+		a.Warn("going on without Kubernetes, so with no pods, and claims as they were at creation: " + err.Error())
 		a.Kube = nil
 		return
 	}
+	nameAfterPVs(entries, pvs)
+}
+
+func nameAfterPVs(entries []entry, pvs []*corev1.PersistentVolume) {
 	byHandle := map[string]*corev1.PersistentVolume{}
 	for _, pv := range pvs {
-		if csi := pv.Spec.CSI; csi != nil && (byHandle[csi.VolumeHandle] == nil || pv.Status.Phase == corev1.VolumeBound) {
+		csi := pv.Spec.CSI
+		// Of several PVs with one handle, a bound one wins.
+		if csi != nil && (byHandle[csi.VolumeHandle] == nil || pv.Status.Phase == corev1.VolumeBound) {
 			byHandle[csi.VolumeHandle] = pv
 		}
 	}
 	for i := range entries {
-		if pv := byHandle[entries[i].ID]; pv != nil {
-			entries[i].PV, entries[i].Claim, entries[i].hasPV = pv.Name, "", true
-			if claim := pv.Spec.ClaimRef; claim != nil && pv.Status.Phase != corev1.VolumeReleased {
-				entries[i].Claim = claim.Namespace + "/" + claim.Name
-			}
+		e := &entries[i]
+		pv := byHandle[e.ID]
+		if pv == nil {
+			continue
+		}
+		e.PV, e.Claim, e.hasPV = pv.Name, "", true
+		if pvc := pv.Spec.ClaimRef; pvc != nil && pv.Status.Phase != corev1.VolumeReleased {
+			e.Claim = pvc.Namespace + "/" + pvc.Name
 		}
 	}
 }
 
-// podsOf returns the pods that mount a claim and have not ended.
-func (a *Admin) podsOf(ctx context.Context, claim string) []Pod {
+// podsOf returns the pods that mount a PVC, given as namespace/name, and have not ended.
+func (a *Admin) podsOf(ctx context.Context, pvc string) []Pod {
 	found := []Pod{}
-	namespace, name, _ := strings.Cut(claim, "/")
+	namespace, name, _ := strings.Cut(pvc, "/")
 	if a.Kube == nil || name == "" {
 		return found
 	}

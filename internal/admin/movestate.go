@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// stateMove is a move from the state pool of old to that of Admin.
+// stateMove plans to move the state from old's state pool to Admin's.
 type stateMove struct {
 	*Admin
 	old  *Admin
@@ -25,9 +26,8 @@ type stateMove struct {
 // An empty cluster means the home cluster.
 func (a *Admin) MoveState(ctx context.Context, cluster, pool, name string) (*Plan, error) {
 	config := a.Ceph.Config
-	if config.StatePool = pool; cluster != "" {
-		config.HomeCluster = cluster
-	}
+	config.StatePool = pool
+	config.HomeCluster = cmp.Or(cluster, config.HomeCluster)
 	old := *a
 	old.Ceph = ceph.NewClient(config)
 	defer old.Ceph.Close()
@@ -50,8 +50,8 @@ func (a *Admin) MoveState(ctx context.Context, cluster, pool, name string) (*Pla
 		return nil, volume.ErrInvalid.Errorf(
 			"--from is %s, the state pool itself: give the new one as --state-pool", pool)
 	}
-	m.add(Step{Action: "copy-ledger", Description: fmt.Sprintf("copy the fences from pool %s to pool %s", m.from, own)},
-		state.Move.CopyLedger)
+	description := fmt.Sprintf("copy the fences from pool %s to pool %s", m.from, own)
+	m.add(Step{Action: "copy-ledger", Description: description}, state.Move.CopyLedger)
 	if name != "" {
 		return m.plan, m.planVolume(ctx, name)
 	}
@@ -92,7 +92,8 @@ func (m *stateMove) planAll(ctx context.Context) error {
 		return err
 	}
 	for _, cluster := range clusters {
-		if err := m.planCluster(ctx, cluster.ID); errors.Is(err, volume.ErrUnavailable) {
+		err := m.planCluster(ctx, cluster.ID)
+		if errors.Is(err, volume.ErrUnavailable) {
 			m.leaveOut("cluster "+cluster.ID, err)
 		} else if err != nil {
 			return err
@@ -145,7 +146,8 @@ func (m *stateMove) planCluster(ctx context.Context, cluster string) error {
 	return err
 }
 
-// leaveOut lets the rest move, as every volume is refused until it has. A key need not be let into every pool.
+// leaveOut warns of a pool or cluster that cannot be read. The rest still moves, because the driver refuses each
+// volume until it has. A pool that the key may not read is no failure: it may be somebody else's.
 func (m *stateMove) leaveOut(what string, cause error) {
 	warning := fmt.Sprintf("if %s has volumes to move, run this again once it can be read: %v", what, cause)
 	m.plan.Warnings = append(m.plan.Warnings, warning)
@@ -172,8 +174,9 @@ func (m *stateMove) planVolume(ctx context.Context, name string) error {
 		return err
 	}
 	if errors.Is(e.problem, state.ErrOtherStatePool) {
-		// An earlier try may have got as far as the mark.
-		if e, err = ask(ctx, m.Admin, func(s *ceph.Session) (entry, error) { return read(s, e.ID) }); err != nil {
+		// An interrupted run may have marked the volume as the new pool's, and not yet moved its listing.
+		e, err = ask(ctx, m.Admin, func(s *ceph.Session) (entry, error) { return read(s, e.ID) })
+		if err != nil {
 			return err
 		}
 		m.addVolume(e, func(move state.Move, _ *state.Volume) error { return move.Listing(e.at, e.ID) })

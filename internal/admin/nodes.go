@@ -16,7 +16,7 @@ import (
 const (
 	// A node counts as silent after five missed heartbeats.
 	silentAfter = 5 * heartbeat.Interval
-	// listenFor is long enough for a live node to beat.
+	// listenFor is long enough for a live node to send a heartbeat.
 	listenFor = heartbeat.Interval + time.Second
 )
 
@@ -27,7 +27,7 @@ type Node struct {
 	Topology volume.Segment `json:"topology"`
 	Mounter  volume.Mounter `json:"mounter"`
 	Alive    bool           `json:"alive"`
-	// Heartbeat is the time of the last beat, by the node's clock.
+	// Heartbeat is the time of the last heartbeat, by the node's clock.
 	Heartbeat time.Time `json:"heartbeat"`
 	Volumes   int       `json:"volumes"`
 	// Problem says why the node's record cannot be read.
@@ -35,14 +35,14 @@ type Node struct {
 
 	row state.Row[state.Node]
 	age time.Duration
-	// skew is how far behind ours the clock of a live node is, where that is much.
+	// skew is how far a live node's clock is behind ours. It is 0 unless that made the node look silent.
 	skew time.Duration
 }
 
 // Nodes are in order of their ids.
 type Nodes []Node
 
-// readNodes does not call a node silent on the word of its clock: it waits for another beat first.
+// readNodes reads the heartbeats. An old one may only mean a wrong clock, so it waits to see if that one changes.
 func readNodes(s *ceph.Session, wanted func(id string) bool) (Nodes, error) {
 	first, err := state.Nodes.List(s, "", "", 0)
 	if err != nil {
@@ -54,8 +54,8 @@ func readNodes(s *ceph.Session, wanted func(id string) bool) (Nodes, error) {
 			found = append(found, nodeOf(row))
 		}
 	}
-	doubtful := func(n Node) bool { return !n.Alive && n.Problem == "" }
-	for deadline := time.Now().Add(listenFor); slices.ContainsFunc(found, doubtful) && time.Now().Before(deadline); {
+	deadline := time.Now().Add(listenFor)
+	for slices.ContainsFunc(found, Node.looksSilent) && time.Now().Before(deadline) {
 		if err := s.Sleep(listenFor/10, "a heartbeat"); err != nil {
 			return nil, err
 		}
@@ -63,15 +63,25 @@ func readNodes(s *ceph.Session, wanted func(id string) bool) (Nodes, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, row := range rows {
-			if node := found.named(row.Key); node != nil && doubtful(*node) && row.Value.Beat != node.row.Value.Beat {
-				if *node = nodeOf(row); !node.Alive {
-					node.Alive, node.age, node.skew = true, 0, time.Since(node.Heartbeat)
-				}
-			}
-		}
+		found.noteHeartbeats(rows)
 	}
 	return found, nil
+}
+
+func (n Node) looksSilent() bool { return !n.Alive && n.Problem == "" }
+
+// noteHeartbeats counts a node that looked silent as alive if its row has changed, whatever time the row gives.
+func (n Nodes) noteHeartbeats(rows []state.Row[state.Node]) {
+	for _, row := range rows {
+		node := n.named(row.Key)
+		if node == nil || !node.looksSilent() || row.Value.Beat == node.row.Value.Beat {
+			continue
+		}
+		*node = nodeOf(row)
+		if !node.Alive {
+			node.Alive, node.age, node.skew = true, 0, time.Since(node.Heartbeat)
+		}
+	}
 }
 
 func nodeOf(row state.Row[state.Node]) Node {
@@ -98,7 +108,7 @@ func (n Nodes) named(id string) *Node {
 	return nil
 }
 
-func (n Nodes) beat(id string) record.Heartbeat {
+func (n Nodes) heartbeatOf(id string) record.Heartbeat {
 	switch node := n.named(id); {
 	case node == nil || node.Problem != "":
 		return record.Heartbeat{Silence: silentAfter}
@@ -109,7 +119,7 @@ func (n Nodes) beat(id string) record.Heartbeat {
 	}
 }
 
-func (n Nodes) reported(id, handle string) volume.Health {
+func (n Nodes) reportedHealth(id, handle string) volume.Health {
 	if node := n.named(id); node != nil {
 		return node.row.Value.Health[handle]
 	}
@@ -128,13 +138,15 @@ func pickNode(known []string, name string) (string, error) {
 		return name, nil
 	}
 	slices.Sort(known)
-	switch matches := slices.DeleteFunc(slices.Compact(known), func(id string) bool { return nodeName(id) != name }); len(matches) {
+	matches := filter(slices.Compact(known), func(id string) bool { return nodeName(id) == name })
+	switch len(matches) {
 	case 0:
 		return "", volume.ErrNotFound.Errorf(`no node is called %.256q: "palisade status" lists them`, name)
 	case 1:
 		return matches[0], nil
 	default:
-		return "", volume.ErrInvalid.Errorf("%q fits %d nodes, so name one in full: %s", name, len(matches), strings.Join(matches, ", "))
+		return "", volume.ErrInvalid.Errorf("%q fits %d nodes, so name one in full: %s",
+			name, len(matches), strings.Join(matches, ", "))
 	}
 }
 

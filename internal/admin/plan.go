@@ -11,7 +11,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
-// Plan is what a command would change. Making one changes nothing, which is all that --dry-run is.
+// Plan is what a command would change. Making one changes nothing, so --dry-run only leaves out Apply.
 type Plan struct {
 	Steps []*Step `json:"steps"`
 	// Warnings are to be read before the steps are taken, and Notes after.
@@ -22,7 +22,7 @@ type Plan struct {
 	PersistentVolume *corev1.PersistentVolume `json:"persistentVolume,omitempty"`
 	Values           *Values                  `json:"values,omitempty"`
 
-	// incomplete is why the steps, even if all succeed, are not all that was asked.
+	// incomplete says what the plan had to leave out. Apply returns it even if every step succeeds.
 	incomplete error
 }
 
@@ -47,26 +47,41 @@ func (p *Plan) add(step Step, run func(*ceph.Session) error) {
 	p.Steps = append(p.Steps, &step)
 }
 
-// Apply takes the steps. Neighbours of one action run together, as a monitor
-// commits many blocklist entries as fast as one. A failure stops those that follow them.
+// Apply takes the steps. Consecutive steps of one action run together, because a monitor commits many blocklist
+// entries as fast as one. If any of them fails, the later steps are not taken.
 func (a *Admin) Apply(ctx context.Context, plan *Plan) error {
-	errs := make([]error, len(plan.Steps))
-	for i := 0; i < len(plan.Steps) && errors.Join(errs...) == nil; {
-		var group errgroup.Group
-		group.SetLimit(maxAtOnce)
-		for action := plan.Steps[i].Action; i < len(plan.Steps) && plan.Steps[i].Action == action; i++ {
-			step, failure := plan.Steps[i], &errs[i]
-			group.Go(func() error {
-				_, *failure = ask(ctx, a, func(s *ceph.Session) (struct{}, error) { return struct{}{}, step.run(s) })
-				if step.Done = *failure == nil; !step.Done {
-					step.Error = (*failure).Error()
-				}
-				return nil
-			})
+	for rest := plan.Steps; len(rest) > 0; {
+		size := 1
+		for size < len(rest) && rest[size].Action == rest[0].Action {
+			size++
 		}
-		_ = group.Wait()
+		if err := runTogether(ctx, a, rest[:size]); err != nil {
+			return errors.Join(err, plan.incomplete)
+		}
+		rest = rest[size:]
 	}
-	return errors.Join(errors.Join(errs...), plan.incomplete)
+	return plan.incomplete
+}
+
+// runTogether runs each step to its end, even if another fails.
+func runTogether(ctx context.Context, a *Admin, steps []*Step) error {
+	errs := make([]error, len(steps))
+	var group errgroup.Group
+	group.SetLimit(maxAtOnce)
+	for i, step := range steps {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, a.Timeout)
+			defer cancel()
+			errs[i] = ceph.Do(ctx, a.Ceph, nil, step.run)
+			step.Done = errs[i] == nil
+			if !step.Done {
+				step.Error = errs[i].Error()
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	return errors.Join(errs...)
 }
 
 // Preview says what the plan would do.

@@ -68,46 +68,51 @@ func (a *Admin) Setup(ctx context.Context, wanted Installation) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		if link.Cluster().Namespace != "" {
-			return nil, volume.ErrInvalid.Errorf("setup prepares whole pools, and the cluster has the RADOS namespace %s", link.Cluster().Namespace)
-		}
-		plan := newPlan()
-		if err := errors.Join(plan.preparePools(link, wanted.Pools), plan.prepareUser(link, wanted)); err != nil {
-			return nil, err
-		}
-		monitors, err := link.Monitors()
-		plan.Values = &Values{}
-		values := &plan.Values.Ceph
-		values.ClusterID, values.Monitors, values.Pool, values.Secret = link.Cluster().ID, monitors.V2, wanted.Pools[0], secretName
-		if len(monitors.V1) > len(monitors.V2) {
-			values.Monitors = monitors.V1
-		}
-		return plan, err
+		return planSetup(link, wanted)
 	})
 	return plan, explainUnreachable(err)
 }
 
-func atHome(work func(*ceph.Link) error) func(*ceph.Session) error {
-	return func(s *ceph.Session) error {
-		link, err := s.HomeLink()
-		if err != nil {
-			return err
-		}
-		return work(link)
+func planSetup(link *ceph.Link, wanted Installation) (*Plan, error) {
+	cluster := link.Cluster()
+	if cluster.Namespace != "" {
+		return nil, volume.ErrInvalid.Errorf("setup prepares whole pools, and the cluster has the RADOS namespace %s",
+			cluster.Namespace)
 	}
+	plan := newPlan()
+	pools, poolsErr := link.Pools()
+	if poolsErr == nil {
+		poolsErr = plan.preparePools(pools, wanted.Pools)
+	}
+	account, policy, userErr := readUser(link, wanted.User)
+	if userErr == nil {
+		userErr = plan.prepareUser(account, policy, wanted)
+	}
+	if err := errors.Join(poolsErr, userErr); err != nil {
+		return nil, err
+	}
+	monitors, err := link.Monitors()
+	if err != nil {
+		return nil, err
+	}
+	plan.Values = &Values{}
+	values := &plan.Values.Ceph
+	values.ClusterID, values.Pool, values.Secret = cluster.ID, wanted.Pools[0], secretName
+	values.Monitors = monitors.V2
+	if len(monitors.V1) > len(monitors.V2) {
+		values.Monitors = monitors.V1
+	}
+	return plan, nil
 }
 
-func (p *Plan) preparePools(link *ceph.Link, names []string) error {
-	pools, err := link.Pools()
-	if err != nil {
-		return err
-	}
+func (p *Plan) preparePools(pools []ceph.PoolInfo, names []string) error {
 	for position, name := range names {
 		description := "create pool " + name + " with Ceph's defaults, and prepare it for RBD"
 		if i := slices.IndexFunc(pools, func(pool ceph.PoolInfo) bool { return pool.Name == name }); i >= 0 {
 			switch pool := pools[i]; {
 			case pool.Erasure && position == 0:
-				return volume.ErrRefused.Errorf("pool %s is erasure-coded, so it can only be a dataPool: name a replicated pool first", name)
+				return volume.ErrRefused.Errorf("pool %s is erasure-coded, so it can only be a dataPool: "+
+					"name a replicated pool first", name)
 			case slices.Contains(pool.Applications, "rbd") || pool.Erasure:
 				continue
 			case len(pool.Applications) > 0:
@@ -115,7 +120,7 @@ func (p *Plan) preparePools(link *ceph.Link, names []string) error {
 			}
 			description = "prepare pool " + name + " for RBD"
 		}
-		p.add(Step{Action: "prepare-pool", Description: description}, atHome(func(link *ceph.Link) error {
+		p.add(Step{Action: "prepare-pool", Description: description}, onCluster("", func(link *ceph.Link) error {
 			if err := link.CreatePool(name); err != nil {
 				return err
 			}
@@ -129,19 +134,21 @@ func (p *Plan) preparePools(link *ceph.Link, names []string) error {
 	return nil
 }
 
-func (p *Plan) prepareUser(link *ceph.Link, wanted Installation) error {
+// readUser returns a user's account, which has no key if the user does not exist, and the cluster's key policy.
+func readUser(link *ceph.Link, user string) (ceph.Account, ceph.KeyPolicy, error) {
+	account := ceph.Account{User: user}
 	accounts, err := link.Accounts()
 	if err != nil {
-		return err
+		return account, ceph.KeyPolicy{}, err
 	}
-	before := ceph.Account{User: wanted.User}
-	if i := slices.IndexFunc(accounts, func(a ceph.Account) bool { return a.User == wanted.User }); i >= 0 {
-		before = accounts[i]
+	if i := slices.IndexFunc(accounts, func(a ceph.Account) bool { return a.User == user }); i >= 0 {
+		account = accounts[i]
 	}
 	policy, err := link.KeyPolicy()
-	if err != nil {
-		return err
-	}
+	return account, policy, err
+}
+
+func (p *Plan) prepareUser(before ceph.Account, policy ceph.KeyPolicy, wanted Installation) error {
 	keyType, err := wanted.keyTypeFor(before, policy)
 	if err != nil {
 		return err
@@ -159,10 +166,12 @@ func (p *Plan) prepareUser(link *ceph.Link, wanted Installation) error {
 			return err
 		})
 	case !maps.Equal(account.Caps, before.Caps):
-		p.add(Step{Action: "extend-caps", Description: fmt.Sprintf("extend the caps of client.%s to %s", account.User, capsArguments(account))},
-			atHome(func(link *ceph.Link) error { return link.SetCaps(account) }))
+		description := fmt.Sprintf("extend the caps of client.%s to %s", account.User, capsArguments(account))
+		p.add(Step{Action: "extend-caps", Description: description},
+			onCluster("", func(link *ceph.Link) error { return link.SetCaps(account) }))
 	}
-	create := fmt.Sprintf("ceph auth get-key client.%s | kubectl -n palisade-system create secret generic %s --from-literal=userID=%[1]s --from-file=userKey=/dev/stdin", account.User, secretName)
+	create := fmt.Sprintf("ceph auth get-key client.%s | kubectl -n palisade-system create secret generic %s "+
+		"--from-literal=userID=%[1]s --from-file=userKey=/dev/stdin", account.User, secretName)
 	if file := wanted.SecretFile; file != "" {
 		if _, err := os.Lstat(file); err == nil {
 			return volume.ErrExists.Errorf("--secret-file: %s exists, and is not overwritten", file)
@@ -177,7 +186,9 @@ func (p *Plan) prepareUser(link *ceph.Link, wanted Installation) error {
 
 func writeSecret(path string, account ceph.Account) error {
 	manifest, err := yaml.Marshal(corev1.Secret{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Name: secretName}, StringData: account.Secrets(),
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: secretName},
+		StringData: account.Secrets(),
 	})
 	if err != nil {
 		return err

@@ -1,14 +1,9 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -40,7 +35,7 @@ type Volume struct {
 	Holders []Holder     `json:"holders"`
 	// Health is empty if all is well.
 	Health volume.Health `json:"health"`
-	// A deleted volume outlasts KeptUntil while it has Snapshots.
+	// A deleted volume is kept past KeptUntil for as long as it has Snapshots.
 	Snapshots int       `json:"snapshots"`
 	Deleted   time.Time `json:"deleted,omitzero"`
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
@@ -60,7 +55,7 @@ type Holder struct {
 	// Reason says why the volume was taken from the node.
 	Reason string `json:"reason,omitempty"`
 
-	beat record.Heartbeat
+	heartbeat record.Heartbeat
 }
 
 // Status looks at every volume and node.
@@ -76,24 +71,32 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	volumes, err := forEach(ctx, a, entries, func(s *ceph.Session, e entry) (Volume, error) {
 		found, err := examine(s, e, nodes)
 		if err != nil && !errors.Is(err, ceph.Blocklisted) {
-			found.Health, err = append(found.Health, state.Unreadable(err)...), nil
+			found.Health = append(found.Health, state.Unreadable(err)...)
+			return found, nil
 		}
 		return found, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	status := &Status{Volumes: []Volume{}, Deleted: []Volume{}, Nodes: nodes, Problems: problemsOf(entries)}
-	findings, err := a.otherState(ctx, len(entries) > 0, nodes)
+	status := newStatus(volumes, nodes)
+	status.Problems = problemsOf(entries)
+	findings, err := otherState(ctx, a, len(entries) > 0, nodes)
 	if err != nil {
 		a.Warn("could not look for another state pool: " + err.Error())
 	}
 	for _, f := range findings {
 		status.Problems = append(status.Problems, f.Message+": "+f.Fix)
 	}
+	return status, nil
+}
+
+// newStatus sorts the volumes into live and deleted, and counts those of each node.
+func newStatus(volumes []Volume, nodes Nodes) *Status {
+	status := &Status{Volumes: []Volume{}, Deleted: []Volume{}, Nodes: nodes}
 	for _, v := range volumes {
 		switch {
-		case v.Phase == record.Purging && len(v.KeptFor) == 0:
+		case v.Phase == record.Purging && len(v.KeptFor) == 0: // it is about to be gone
 		case v.Phase == record.Deleting, v.Phase == record.Purging:
 			status.Deleted = append(status.Deleted, v)
 		default:
@@ -105,7 +108,7 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 			}
 		}
 	}
-	return status, nil
+	return status
 }
 
 // problemsOf gives the first problem of each kind in each pool, as the others are much the same.
@@ -119,7 +122,8 @@ func problemsOf(entries []entry) (problems []string) {
 		if e.rec != nil {
 			continue
 		}
-		if k := (kind{e.at.Place, state.Unreadable(e.problem)[0].Reason}); !seen[k] {
+		k := kind{e.at.Place, state.Unreadable(e.problem)[0].Reason}
+		if !seen[k] {
 			seen[k] = true
 			problems = append(problems, e.problem.Error())
 		}
@@ -128,7 +132,9 @@ func problemsOf(entries []entry) (problems []string) {
 }
 
 // forEach looks at many volumes at once, as each takes several round trips.
-func forEach[T any](ctx context.Context, a *Admin, entries []entry, look func(*ceph.Session, entry) (T, error)) ([]T, error) {
+func forEach[T any](
+	ctx context.Context, a *Admin, entries []entry, look func(*ceph.Session, entry) (T, error),
+) ([]T, error) {
 	results := make([]T, len(entries))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxAtOnce)
@@ -141,6 +147,7 @@ func forEach[T any](ctx context.Context, a *Admin, entries []entry, look func(*c
 	return results, group.Wait()
 }
 
+// examine describes a volume, and asks Ceph about its health.
 func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	found := Volume{Names: e.Names, Holders: []Holder{}, Health: volume.Health{}}
 	if e.rec == nil {
@@ -155,11 +162,12 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 		}
 	}
 	v, err := e.open(s)
-	if err == nil {
-		found.KeptFor, err = rbdbackend.Keepers(v, rec)
+	if err != nil {
+		return found, err
 	}
-	// A snapshot that goes while it is read keeps nothing.
-	if err != nil && (v == nil || !errors.Is(err, volume.ErrNotFound)) {
+	found.KeptFor, err = rbdbackend.Keepers(v, rec)
+	// ENOENT is for a snapshot that was removed while it was being read. That one keeps nothing.
+	if volume.IgnoreNotFound(err) != nil && !errors.Is(err, syscall.ENOENT) {
 		return found, err
 	}
 	if e.deleted() {
@@ -167,16 +175,18 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 		return found, nil
 	}
 	for _, holder := range rec.Holders {
-		beat := nodes.beat(holder.Node)
+		heartbeat := nodes.heartbeatOf(holder.Node)
 		found.Holders = append(found.Holders, Holder{
 			Node: holder.Node, State: holder.State, Since: holder.Since, Access: holder.Access,
-			Client: clientOf(holder), Alive: beat.Silence == 0, Reason: holder.Reason, beat: beat,
+			Client: clientOf(holder), Alive: heartbeat.Silence == 0, Reason: holder.Reason, heartbeat: heartbeat,
 		})
 	}
-	health, err := (&fencing.Fencer{TakeoverAfter: silentAfter, Heartbeat: nodes.beat, Reported: nodes.reported}).Examine(v)
+	fencer := fencing.Fencer{TakeoverAfter: silentAfter, Heartbeat: nodes.heartbeatOf, Reported: nodes.reportedHealth}
+	health, err := fencer.Examine(v)
 	found.Health = append(found.Health, health...)
 	if errors.Is(err, volume.ErrNotFound) { // deleted since it was listed
-		found.Phase, err = record.Purging, nil
+		found.Phase = record.Purging
+		return found, nil
 	}
 	return found, err
 }
@@ -186,97 +196,4 @@ func clientOf(holder record.Holder) entity.Address {
 		return ""
 	}
 	return holder.Client.Address
-}
-
-func (s *Status) String() string {
-	var out page
-	var volumes, deleted, nodes [][]string
-	for _, v := range s.Volumes {
-		var holders, since []string
-		for _, holder := range v.Holders {
-			name := s.shortName(holder.Node)
-			if holder.State != record.Granted {
-				name += fmt.Sprintf(" (%s)", holder.State)
-			}
-			holders, since = append(holders, name), append(since, ago(time.Since(holder.Since)))
-		}
-		volumes = append(volumes, []string{
-			v.String(), v.Claim, quantity(v.Size).String(), strings.Join(holders, ", "), strings.Join(since, ", "), v.verdict(),
-		})
-	}
-	for _, v := range s.Deleted {
-		deleted = append(deleted, []string{v.String(), v.Claim, quantity(v.Size).String(), ago(time.Since(v.Deleted)), v.kept()})
-	}
-	for _, node := range s.Nodes {
-		topology := maps.Clone(node.Topology)
-		delete(topology, volume.CephDomain)
-		nodes = append(nodes, []string{
-			s.shortName(node.ID), node.Host, strings.Trim(topology.String(), "{}"), string(node.Mounter),
-			strconv.Itoa(node.Volumes), describeHeartbeat(s.Nodes.beat(node.ID)),
-		})
-	}
-	if len(volumes) == 0 {
-		out.line("There are no volumes.")
-	}
-	out.table([]string{"VOLUME", "CLAIM", "SIZE", "HOLDER", "SINCE", "HEALTH"}, volumes)
-	out.table([]string{"DELETED VOLUME", "CLAIM", "SIZE", "DELETED", "KEPT"}, deleted)
-	out.table([]string{"NODE", "HOST", "TOPOLOGY", "MOUNTER", "VOLUMES", "HEARTBEAT"}, nodes)
-	var kept []string
-	for _, v := range s.Volumes {
-		// A clone that reads from its source is the usual case, and "palisade who" lists those.
-		if keepers := slices.DeleteFunc(slices.Clone(v.KeptFor), isClone); len(keepers) > 0 {
-			kept = append(kept, fmt.Sprintf("%s keeps deleted snapshots for %s", v, listKeepers(keepers)))
-		}
-	}
-	out.list("Kept:", kept)
-	out.list("Problems:", s.Problems)
-	return out.String()
-}
-
-// shortName leaves out the instance, a long UID, where all nodes have the same.
-func (s *Status) shortName(id string) string {
-	instance := strings.TrimPrefix(id, nodeName(id))
-	if slices.ContainsFunc(s.Nodes, func(n Node) bool { return n.ID != nodeName(n.ID)+instance }) {
-		return id
-	}
-	return nodeName(id)
-}
-
-func (v Volume) verdict() string {
-	var reasons []string
-	for _, condition := range v.Health {
-		reasons = append(reasons, string(condition.Reason))
-	}
-	return cmp.Or(strings.Join(slices.Compact(reasons), ", "), "ok")
-}
-
-func (v Volume) kept() string {
-	switch {
-	case v.Phase != record.Purging && time.Now().Before(v.KeptUntil):
-		return "until " + stamp(v.KeptUntil)
-	case v.Snapshots > 0:
-		return "for its " + count(v.Snapshots, "snapshot")
-	case len(v.KeptFor) > 0:
-		return "for " + listKeepers(v.KeptFor)
-	}
-	return "no longer"
-}
-
-func isClone(keeper rbdbackend.Keeper) bool { return keeper.Kind == rbdbackend.Clone }
-
-func listKeepers(keepers []rbdbackend.Keeper) string {
-	if len(keepers) == 1 {
-		return keepers[0].String()
-	}
-	return fmt.Sprintf("%s, and %d more", keepers[0], len(keepers)-1)
-}
-
-func describeHeartbeat(beat record.Heartbeat) string {
-	switch {
-	case !beat.Known:
-		return "none"
-	case beat.Silence > 0:
-		return "silent, last " + ago(beat.Age)
-	}
-	return ago(beat.Age)
 }

@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,8 +21,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Revival holds what a deleted volume's record does not say about its new PV. Each field may be empty.
-type Revival struct {
+// UndeleteOptions hold what a deleted volume's record does not say about its new PV. Each field may be empty.
+type UndeleteOptions struct {
 	// Image is another name for the image.
 	Image        string
 	StorageClass string
@@ -31,28 +30,31 @@ type Revival struct {
 	Block        bool
 }
 
-var accessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany}
+var accessModes = []corev1.PersistentVolumeAccessMode{
+	corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany,
+}
 
 // Check refuses settings that Ceph or Kubernetes would.
-func (r Revival) Check() error {
+func (o UndeleteOptions) Check() error {
 	switch {
-	case r.AccessMode != "" && !slices.Contains(accessModes, r.AccessMode):
-		return volume.ErrInvalid.Errorf("--access-mode is %.32q: allowed are %v", r.AccessMode, accessModes)
-	case r.StorageClass != "" && len(validation.IsDNS1123Subdomain(r.StorageClass)) > 0:
-		return volume.ErrInvalid.Errorf("--storage-class is %.64q, which cannot be the name of a StorageClass", r.StorageClass)
-	case r.Image != "":
-		return volume.CheckWord("--image", r.Image)
+	case o.AccessMode != "" && !slices.Contains(accessModes, o.AccessMode):
+		return volume.ErrInvalid.Errorf("--access-mode is %.32q: allowed are %v", o.AccessMode, accessModes)
+	case o.StorageClass != "" && len(validation.IsDNS1123Subdomain(o.StorageClass)) > 0:
+		return volume.ErrInvalid.Errorf("--storage-class is %.64q, which cannot be the name of a StorageClass",
+			o.StorageClass)
+	case o.Image != "":
+		return volume.CheckWord("--image", o.Image)
 	}
 	return nil
 }
 
 // Undelete plans to bring back a deleted volume, and describes it as a PV.
-func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Plan, error) {
-	e, err := a.find(ctx, name, true)
-	if err = errors.Join(err, e.problem); err != nil {
+func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptions) (*Plan, error) {
+	e, err := a.findReadable(ctx, name, true)
+	if err != nil {
 		return nil, err
 	}
-	if revival.AccessMode == corev1.ReadWriteMany && !e.rec.Spec.Shared {
+	if options.AccessMode == corev1.ReadWriteMany && !e.rec.Spec.Shared {
 		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as", e)
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
@@ -60,7 +62,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		if err != nil {
 			return nil, err
 		}
-		image, inPlace, err := rbdbackend.NameToRestore(v, e.rec, revival.Image)
+		image, inPlace, err := rbdbackend.NameToRestore(v, e.rec, options.Image)
 		if err != nil {
 			return nil, err
 		}
@@ -68,8 +70,9 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		if e.hasPV && !e.deleted() {
 			plan.Notes = []string{fmt.Sprintf("The volume's PV, %s, still exists.", e.PV)}
 		} else {
-			plan.PersistentVolume = a.persistentVolume(e, image, revival)
-			plan.Notes = []string{"Unless the volume has a PV, apply this one and create its claim again. Its policy is Retain, so deleting that claim keeps the data."}
+			plan.PersistentVolume = undeletedPV(e, image, a.DriverName, options)
+			plan.Notes = []string{"Unless the volume has a PV, apply this one and create its claim again. " +
+				"Its policy is Retain, so deleting that claim keeps the data."}
 		}
 		if inPlace && !e.deleted() {
 			plan.Warnings = []string{fmt.Sprintf("volume %s is not deleted", e)}
@@ -77,20 +80,23 @@ func (a *Admin) Undelete(ctx context.Context, name string, revival Revival) (*Pl
 		}
 		description := fmt.Sprintf("bring back volume %s from the trash as image %s/%s", e, e.Pool, image)
 		if inPlace {
-			description = fmt.Sprintf("bring back volume %s, whose image is already out of the trash as %s/%s", e, e.Pool, image)
+			description = fmt.Sprintf("bring back volume %s, whose image is already out of the trash as %s/%s",
+				e, e.Pool, image)
 		}
-		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withWarden(e, func(w *fencing.Fencer, v *state.Volume) error {
-			leases := &lease.Keeper{Client: a.Ceph, Fencer: w}
-			return rbdbackend.New(rbdbackend.Config{Fencer: w, Leases: leases, Jobs: jobs.NewQueue(a.Ceph)}).Undelete(v, image)
-		}))
+		undelete := func(f *fencing.Fencer, v *state.Volume) error {
+			leases := &lease.Keeper{Client: a.Ceph, Fencer: f}
+			backend := rbdbackend.New(rbdbackend.Config{Fencer: f, Leases: leases, Jobs: jobs.NewQueue(a.Ceph)})
+			return backend.Undelete(v, image)
+		}
+		plan.add(Step{Action: "undelete", Volume: e.ID, Description: description}, withFencer(e, undelete))
 		return plan, nil
 	})
 }
 
-func (a *Admin) persistentVolume(e entry, image string, revival Revival) *corev1.PersistentVolume {
+func undeletedPV(e entry, image, driver string, options UndeleteOptions) *corev1.PersistentVolume {
 	spec := e.rec.Spec
 	name, access, mode := e.PV, corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem
-	if image != spec.Image { // whatever took the image's name has the PV's too
+	if image != spec.Image { // a new volume that took the image's name has the PV's name too
 		name = image
 	}
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
@@ -99,25 +105,31 @@ func (a *Admin) persistentVolume(e entry, image string, revival Revival) *corev1
 	if spec.Shared {
 		access = corev1.ReadWriteMany
 	}
-	if spec.Shared || revival.Block {
+	if spec.Shared || options.Block {
 		mode = corev1.PersistentVolumeBlock
 	}
 	pv := &corev1.PersistentVolume{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		// Without the annotation, a later change of policy to Delete would delete nothing.
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": a.DriverName}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name,
+			// Without this, a later change of the reclaim policy to Delete would delete nothing.
+			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": driver},
+		},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:    corev1.ResourceList{corev1.ResourceStorage: *quantity(spec.Size)},
-			AccessModes: []corev1.PersistentVolumeAccessMode{cmp.Or(revival.AccessMode, access)},
-			VolumeMode:  &mode, StorageClassName: revival.StorageClass, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: *quantity(spec.Size)},
+			AccessModes:                   []corev1.PersistentVolumeAccessMode{cmp.Or(options.AccessMode, access)},
+			VolumeMode:                    &mode,
+			StorageClassName:              options.StorageClass,
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: a.DriverName, VolumeHandle: e.ID, VolumeAttributes: map[string]string{"pool": e.Pool, "imageName": image},
+				Driver: driver, VolumeHandle: e.ID,
+				VolumeAttributes: map[string]string{"pool": e.Pool, "imageName": image},
 			}},
-			NodeAffinity: affinity(spec.Topology.Labels(a.DriverName)),
+			NodeAffinity: affinity(spec.Topology.Labels(driver)),
 		},
 	}
-	if namespace, claim, named := strings.Cut(e.Claim, "/"); named {
-		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: namespace, Name: claim}
+	if namespace, pvc, named := strings.Cut(e.Claim, "/"); named {
+		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: namespace, Name: pvc}
 	}
 	return pv
 }
@@ -128,7 +140,10 @@ func affinity(labels map[string]string) *corev1.VolumeNodeAffinity {
 	}
 	var term corev1.NodeSelectorTerm
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{labels[key]}})
+		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{
+			Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{labels[key]},
+		})
 	}
-	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
+	selector := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}
+	return &corev1.VolumeNodeAffinity{Required: selector}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
-	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -24,32 +23,6 @@ type Who struct {
 	// Fences are the latest few, newest first.
 	Fences []Fence  `json:"fences"`
 	Next   []string `json:"next"`
-}
-
-// Owner says whose a Ceph client is.
-type Owner string
-
-// The owners. A leftover is a dead client of Palisade's, or a blocklisted one, which the next publish clears away.
-const (
-	OwnerHolder     Owner = "holder"
-	OwnerController Owner = "controller"
-	OwnerMirror     Owner = "mirror"
-	OwnerStaging    Owner = "staging"
-	OwnerLeftover   Owner = "leftover"
-	OwnerForeign    Owner = "foreign"
-	OwnerUnknown    Owner = "unknown"
-)
-
-// Client is a Ceph client that watches an image or holds its lock.
-type Client struct {
-	Address  entity.Address `json:"address"`
-	Name     string         `json:"name"`
-	Owner    Owner          `json:"owner"`
-	Node     string         `json:"node,omitempty"`
-	Kernel   bool           `json:"kernel"`
-	Watching bool           `json:"watching"`
-	Locking  bool           `json:"locking"`
-	LockID   string         `json:"lockID,omitempty"`
 }
 
 // Who finds out who uses a volume.
@@ -82,82 +55,28 @@ func (a *Admin) Who(ctx context.Context, name string) (*Who, error) {
 	return who, nil
 }
 
-func (e entry) heldBy(node string) bool { return e.rec != nil && e.rec.Epochs(node, "") != nil }
-
-// clientsOf judges the image's users as a publish would.
-func clientsOf(s *ceph.Session, e entry) ([]Client, error) {
-	clients := []Client{}
-	v, err := e.open(s)
-	if err != nil {
-		return nil, err
-	}
-	users, err := v.Users()
-	if errors.Is(err, volume.ErrNotFound) {
-		return clients, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	// Read after the users, so that a client which has just registered is not called foreign.
-	rec, err := v.Load()
-	var strangers []record.ForeignClient
-	if err == nil && len(rec.ForeignClients(users)) > 0 {
-		strangers, err = v.Identify(rec.ForeignClients(users))
-	}
-	if err != nil && !errors.Is(err, record.ErrUnreadable) {
-		return nil, err
-	}
-	for _, user := range users {
-		client := Client{Address: user.Address, Name: user.Name, Kernel: user.Kernel, Watching: user.Watching, Locking: user.Locking, LockID: user.LockID}
-		client.Owner, client.Node = ownerOf(rec, strangers, user.Address)
-		clients = append(clients, client)
-	}
-	return clients, nil
-}
-
-func ownerOf(rec *record.Record, strangers []record.ForeignClient, address entity.Address) (owner Owner, node string) {
-	if rec == nil {
-		return OwnerUnknown, ""
-	}
-	if i := slices.IndexFunc(rec.Holders, func(h record.Holder) bool { return h.Uses(address) }); i >= 0 {
-		return OwnerHolder, rec.Holders[i].Node
-	}
-	i := slices.IndexFunc(strangers, func(s record.ForeignClient) bool { return s.Address == address })
-	if i < 0 {
-		return OwnerLeftover, ""
-	}
-	switch stranger, verdict := strangers[i], rec.Judge(strangers[i], 0); {
-	case verdict == record.ThirdParty:
-		return OwnerForeign, ""
-	case verdict != record.Harmless || stranger.Blocklisted:
-		return OwnerLeftover, ""
-	case stranger.Controller:
-		return OwnerController, ""
-	case stranger.Mirror:
-		return OwnerMirror, ""
-	}
-	return OwnerStaging, ""
-}
-
 func (w *Who) advise() (next []string) {
 	say := func(format string, args ...any) { next = append(next, fmt.Sprintf(format, args...)) }
 	switch {
 	case w.Phase == "":
-		say("The record must be readable before anyone gets the volume: upgrade Palisade if the record is newer, or else mend it as the runbook says.")
+		say("The record must be readable before anyone gets the volume: " +
+			"upgrade Palisade if the record is newer, or else mend it as the runbook says.")
 	case w.Phase == record.Deleting:
 		say(`The volume was deleted: "palisade undelete %s" brings it back.`, w.Image)
 	case w.Phase == record.Purging:
 		say("The volume was deleted, and its data is being removed.")
-	case w.suffers(volume.ImageMissing):
+	case w.hasCondition(volume.ImageMissing):
 		say("The image is gone: restore the data from a backup into a new claim, and delete this one.")
 	}
 	for _, holder := range w.Holders {
 		release := record.ReleaseCommand(w.Image, holder.Node, len(w.Holders))
 		switch pod := w.podOn(holder.Node); {
 		case holder.State == record.Revoking:
-			say(`The fence of node %q is not confirmed, so nobody gets the volume: "%s" finishes it, or says why it cannot.`, holder.Node, release)
+			say(`The fence of node %q is not confirmed, so nobody gets the volume: `+
+				`"%s" finishes it, or says why it cannot.`, holder.Node, release)
 		case holder.State == record.Released:
-			say("Node %q was fenced, and any other node can have the volume: delete %s, with --force if the node is dead.", holder.Node, pod)
+			say("Node %q was fenced, and any other node can have the volume: "+
+				"delete %s, with --force if the node is dead.", holder.Node, pod)
 		case !holder.Alive:
 			say(`Node %q is silent. Another node that asks for the volume gets it after the takeover time, `+
 				`unless its mapping still runs; "%s" fences it now.`, holder.Node, release)
@@ -167,7 +86,8 @@ func (w *Who) advise() (next []string) {
 	}
 	for _, client := range w.Clients {
 		if client.Owner == OwnerForeign {
-			say(`Client %s is not Palisade's: unmap or unlock the image on host %s, or fence it with "palisade release %s --client %s".`,
+			say(`Client %s is not Palisade's: unmap or unlock the image on host %s, `+
+				`or fence it with "palisade release %s --client %s".`,
 				client.Address, client.Address.Host(), w.Image, client.Address)
 		}
 	}
@@ -177,7 +97,7 @@ func (w *Who) advise() (next []string) {
 	return next
 }
 
-func (v Volume) suffers(reason volume.Reason) bool {
+func (v Volume) hasCondition(reason volume.Reason) bool {
 	return slices.ContainsFunc(v.Health, func(c volume.Condition) bool { return c.Reason == reason })
 }
 
@@ -196,7 +116,10 @@ func (w *Who) podOn(node string) string {
 
 func (w *Who) String() string {
 	var out page
-	summary := [][]string{{"Volume:", w.Names.String()}, {"Id:", w.ID}, {"PV:", w.PV}, {"Claim:", w.Claim}, {"Size:", quantity(w.Size).String()}, {"Health:", w.verdict()}}
+	summary := [][]string{
+		{"Volume:", w.Names.String()}, {"Id:", w.ID}, {"PV:", w.PV}, {"Claim:", w.Claim},
+		{"Size:", quantity(w.Size).String()}, {"Health:", w.healthSummary()},
+	}
 	if !w.Deleted.IsZero() {
 		summary = append(summary, []string{"Deleted:", stamp(w.Deleted) + ", kept " + w.kept()})
 	}
@@ -204,7 +127,9 @@ func (w *Who) String() string {
 	var problems []string
 	for _, h := range w.Holders {
 		since := fmt.Sprintf("%s (%s)", stamp(h.Since), ago(time.Since(h.Since)))
-		holders = append(holders, []string{h.Node, string(h.State), since, string(h.Client), describeHeartbeat(h.beat), h.Access.String()})
+		holders = append(holders, []string{
+			h.Node, string(h.State), since, string(h.Client), describeHeartbeat(h.heartbeat), h.Access.String(),
+		})
 	}
 	for _, pod := range w.Pods {
 		pods = append(pods, []string{pod.Name, pod.Node, pod.Phase})
@@ -217,10 +142,11 @@ func (w *Who) String() string {
 		if c.Watching {
 			watch = "yes"
 		}
-		clients = append(clients, []string{string(c.Address), c.Name, kind, strings.TrimSpace(string(c.Owner) + " " + c.Node), watch, c.LockID})
+		owner := strings.TrimSpace(string(c.Owner) + " " + c.Node)
+		clients = append(clients, []string{string(c.Address), c.Name, kind, owner, watch, c.LockID})
 	}
 	for _, condition := range w.Health {
-		if condition.Reason != volume.ForeignClient { // the advice says all that it does
+		if condition.Reason != volume.ForeignClient { // "Next:" already tells of it
 			problems = append(problems, condition.Message)
 		}
 	}
