@@ -1,0 +1,62 @@
+package cephcsi
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+func TestSurveyedAreCephCSIsPVsUnderAnyName(t *testing.T) {
+	for name, test := range map[string]struct {
+		vary func(*pv)
+		want bool
+	}{
+		"Rook's":         {func(*pv) {}, true},
+		"renamed driver": {func(p *pv) { p.Spec.CSI.Driver = "block.example.com" }, true},
+		"static":         {func(p *pv) { p.Spec.CSI.VolumeHandle = "image" }, true},
+		"adopted":        {func(p *pv) { *p = *mustAdoptPV(t, p) }, false},
+		"Palisade's own": {func(p *pv) { p.Spec.CSI.VolumeHandle = "v1:ceph:2::1f0c" }, false},
+		"another driver": {func(p *pv) { p.Spec.CSI.Driver, p.Spec.CSI.VolumeHandle = "ebs", "vol-1" }, false},
+		"not CSI":        {func(p *pv) { p.Spec.CSI = nil }, false},
+	} {
+		p := rookPV()
+		test.vary(p)
+		if Surveyed(p) != test.want {
+			t.Errorf("%s: want %t", name, test.want)
+		}
+	}
+}
+
+// These obstacles show in the PV alone, so Survey needs no session.
+func TestSurveyNamesTheObstacle(t *testing.T) {
+	for phrase, spoil := range map[string]func(*pv){
+		"on CephFS":            func(p *pv) { p.Spec.CSI.Driver = "rook-ceph.nfs.csi.ceph.com" },
+		"serves only RBD":      func(p *pv) { p.Spec.CSI.VolumeAttributes["subvolumeName"] = "csi-vol-1" },
+		"keep its driver":      func(p *pv) { p.Spec.CSI, p.Spec.CephFS = nil, &corev1.CephFSPersistentVolumeSource{} },
+		"in-tree":              func(p *pv) { p.Spec.CSI, p.Spec.RBD = nil, &corev1.RBDPersistentVolumeSource{} },
+		"rbd-nbd":              func(p *pv) { p.Spec.CSI.VolumeAttributes["mounter"] = "rbd-nbd" },
+		"encrypts":             func(p *pv) { p.Spec.CSI.VolumeAttributes["encrypted"] = "true" },
+		"btrfs":                func(p *pv) { p.Spec.CSI.FSType = "btrfs" },
+		"ReadWriteMany":        func(p *pv) { p.Spec.AccessModes[0] = corev1.ReadWriteMany },
+		"kubectl edit pv pv-1": func(p *pv) { p.Spec.MountOptions = []string{"remount"} },
+	} {
+		p := rookPV()
+		spoil(p)
+		verdicts, err := Survey(nil, []*pv{{}, p})
+		if err != nil || len(verdicts) != 1 || !strings.Contains(fmt.Sprint(verdicts[0].Obstacle), phrase) {
+			t.Errorf("%s: got %v and %v", phrase, verdicts, err)
+		}
+	}
+}
+
+func TestMountOptionsDoNotMatterToABlockVolume(t *testing.T) {
+	p := rookPV()
+	p.Spec.MountOptions = []string{"remount"}
+	wantError(t, CheckMountable(p), volume.ErrInvalid, "remount")
+	p.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	wantError(t, CheckMountable(p), "", "")
+}
