@@ -19,7 +19,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 )
 
-var errStoodDown = errors.New("this controller cannot reach Ceph and another can: " +
+var errSteppedDown = errors.New("this controller cannot reach Ceph and another can: " +
 	"exiting, so that the other's sidecars take the lead")
 
 type controllerFlags struct {
@@ -91,7 +91,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	service := f.newController(ctx, controller.Config{
 		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits,
 		Observers: []func(fencing.Event){counts.Observe},
-	}, api, counts.FailoverObserver(), func() { stop(errStoodDown) })
+	}, api, counts.FailoverObserver(), func() { stop(errSteppedDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)
 	go service.Run(ctx)
@@ -100,8 +100,8 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
 		Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
-	if errors.Is(context.Cause(ctx), errStoodDown) {
-		return errStoodDown
+	if errors.Is(context.Cause(ctx), errSteppedDown) {
+		return errSteppedDown
 	}
 	return err
 }
