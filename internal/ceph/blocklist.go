@@ -62,7 +62,8 @@ func (l *Link) changeBlocklist(operation string, address entity.Address, expire 
 	if err := address.CheckSingle(); err != nil {
 		return volume.ErrInvalid.Errorf("%w", err)
 	}
-	_, err := l.command(command{Prefix: "osd blocklist", Operation: operation, Address: string(address), Expire: expire})
+	change := command{Prefix: "osd blocklist", Operation: operation, Address: string(address), Expire: expire}
+	_, err := l.command(change)
 	return l.needsCap(err)
 }
 
@@ -70,5 +71,6 @@ func (l *Link) needsCap(err error) error {
 	if !errors.Is(err, volume.ErrDenied) {
 		return err
 	}
-	return volume.ErrDenied.Errorf("client.%s may not use the blocklist, so it cannot fence: it needs the caps mon '%s'", l.login.User, MonitorCaps)
+	return volume.ErrDenied.Errorf("client.%s may not use the blocklist, so it cannot fence: "+
+		"it needs the caps mon '%s'", l.login.User, MonitorCaps)
 }

@@ -16,9 +16,9 @@ const (
 	maxSessions = 256
 	maxTurns    = 24
 	idleTimeout = 5 * time.Minute
-	// A connection in doubt is kept this long, so that a burst of failures makes no burst of connections.
+	// A suspect connection is kept this long, so that a burst of failures does not cause a burst of new connections.
 	minLifetime = 2 * time.Second
-	// longestLinger, with the time that the server gives its calls, is within a pod's usual 30 s to stop.
+	// longestLinger and the gRPC server's own grace period together fit in the 30 s that a pod usually has to stop.
 	longestLinger = 15 * time.Second
 )
 
@@ -126,7 +126,8 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 			return nil, err
 		}
 		shared = &sharedConn{
-			conn: conn{login: login}, use: use, ready: make(chan struct{}), turns: map[int64]chan struct{}{}, born: time.Now(), users: 1,
+			conn: conn{login: login}, use: use, ready: make(chan struct{}), turns: map[int64]chan struct{}{},
+			born: time.Now(), users: 1,
 		}
 		c.shared[key] = shared
 		go c.dial(key, shared)
@@ -156,14 +157,16 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 // worn reports whether a connection is to take no new sessions.
 func (c *Client) worn(shared *sharedConn) bool {
 	replaceable := shared.use != maintenance || shared.users == 0 || c.stuck < maxStuck
-	return shared.blocklisted.Load() || shared.suspect.Load() && replaceable && time.Since(shared.born) > minLifetime ||
-		shared.users == 0 && time.Since(shared.lastUsed) > idleTimeout
+	suspect := shared.suspect.Load() && replaceable && time.Since(shared.born) > minLifetime
+	idle := shared.users == 0 && time.Since(shared.lastUsed) > idleTimeout
+	return shared.blocklisted.Load() || suspect || idle
 }
 
 func (c *Client) dial(key connKey, shared *sharedConn) {
 	defer c.release(shared)
 	defer close(shared.ready)
-	if shared.err = shared.connect(key.use, nil); shared.err != nil {
+	shared.err = shared.connect(key.use, nil)
+	if shared.err != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.shared[key] == shared {

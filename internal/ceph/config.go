@@ -142,7 +142,8 @@ func readClusterFolder(dir string) ([]clusterEntry, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Name(), err)
 		}
-		entries, found = append(entries, more...), true
+		entries = append(entries, more...)
+		found = true
 	}
 	if !found {
 		return nil, errors.New("the folder has no file *.json; with Rook, install into the namespace of its ConfigMaps")

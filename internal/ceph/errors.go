@@ -62,7 +62,8 @@ func (c *conn) explain(err error, doing string) error {
 		return fmt.Errorf("%s: %w", doing, err)
 	case Blocklisted:
 		c.blocklisted.Store(true)
-		return volume.ErrUnavailable.Errorf("%s: Ceph has blocklisted this connection, %s (%w)", doing, c.address, errno)
+		return volume.ErrUnavailable.Errorf("%s: Ceph has blocklisted this connection, %s (%w)",
+			doing, c.address, errno)
 	case syscall.ETIMEDOUT, syscall.ENOTCONN, syscall.ENXIO:
 		c.suspect.Store(true)
 		return volume.ErrUnavailable.Errorf("%s: no answer from %s: %w", doing, c.login.Cluster, errno)
@@ -73,8 +74,8 @@ func (c *conn) explain(err error, doing string) error {
 	case syscall.EDQUOT, syscall.ENOSPC:
 		return volume.ErrExhausted.Errorf("%s: the pool is full or at its quota: %w", doing, errno)
 	case syscall.ENOSYS:
-		return volume.ErrRefused.Errorf("%s: librbd lacks a plugin that rbd_plugins names, or a feature of the image (%w): "+
-			`see "rbd config pool list" and "rbd info"`, doing, errno)
+		return volume.ErrRefused.Errorf("%s: librbd lacks a plugin that rbd_plugins names, "+
+			`or a feature of the image (%w): see "rbd config pool list" and "rbd info"`, doing, errno)
 	default:
 		return fmt.Errorf("%s: %w", doing, errno)
 	}

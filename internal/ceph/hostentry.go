@@ -9,7 +9,9 @@ import (
 )
 
 // ErrHostBlocklisted is in the error of a call from a host whose every client Ceph refuses.
-var ErrHostBlocklisted = errors.New("Ceph has blocklisted this whole host") //nolint:staticcheck // it starts with a name
+//
+//nolint:staticcheck // it starts with a name
+var ErrHostBlocklisted = errors.New("Ceph has blocklisted this whole host")
 
 // Ceph lists a host as 10.0.0.2:0/0 and a range as cidr:10.0.0.0:0/24, each with its expiry.
 var blocklistLine = regexp.MustCompile(`(?m)^(cidr:)?(?:v[12]:|any:)?(\S+)/(\d+) `)

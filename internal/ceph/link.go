@@ -41,7 +41,7 @@ func (l *Link) Call(doing string, call func() error) error {
 	return l.explain(call(), doing)
 }
 
-// NoteClose takes the outcome of closing an image, which is no reason to fail a change that was made.
+// NoteClose notes if closing an image found the connection blocklisted. A failed close does not fail the change itself.
 func (l *Link) NoteClose(err error) {
 	if ErrnoOf(err) == Blocklisted {
 		l.blocklisted.Store(true)
@@ -57,7 +57,7 @@ func (p *Pool) Context() context.Context { return p.Link.session.ctx }
 // Call is the link's Call.
 func (p *Pool) Call(doing string, call func() error) error { return p.Link.Call(doing, call) }
 
-// CallInTurn is Call for the heavy calls that come in crowds.
+// CallInTurn is Call for heavy calls that come in bursts. At most maxTurns of them run in one pool at a time.
 func (p *Pool) CallInTurn(doing string, call func() error) error {
 	p.Link.turnsMu.Lock()
 	turns := p.Link.turns[p.Place.Pool]
@@ -91,7 +91,7 @@ func (l *Link) Pool(place volume.Place) (*Pool, error) {
 		if name, err = l.rados.GetPoolByID(place.Pool); ErrnoOf(err) != syscall.ENOENT {
 			return err
 		}
-		// "Gone" makes an Unpublish succeed, so it is believed only of the newest map.
+		// A missing pool makes an Unpublish succeed, so make sure with the newest OSD map.
 		if err = l.rados.WaitForLatestOSDMap(); err == nil {
 			name, err = l.rados.GetPoolByID(place.Pool)
 		}

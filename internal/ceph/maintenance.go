@@ -7,12 +7,12 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 )
 
-// A call on a maintenance connection has no timeout, so that it is never in doubt: one that had timed out might
-// still land, and only a blocklisting would rule that out. These bound what waits for a part of Ceph that is down.
+// A call on a maintenance connection has no timeout: a call that had timed out might still land, and only a
+// blocklisting would rule that out. These limits bound how many such calls can wait for a part of Ceph that is down.
 const (
 	// maxMaintainers leaves sessions for attaching and fencing.
 	maxMaintainers = maxSessions * 3 / 4
-	// A session that waits to be a maintainer is a session too, so it soon gives up.
+	// A session that waits to become a maintainer takes up one of maxSessions, so it gives up soon.
 	maintainerPatience = time.Second
 	// maxStuck is how many connections may be left to finish their calls while a new one takes over.
 	maxStuck = 2
@@ -68,12 +68,13 @@ func (c *Client) keepAnnouncing(shared *sharedConn, announce func(*Session, enti
 		c.mu.Lock()
 		inUse, retired := shared.users > 0, shared.retired
 		c.mu.Unlock()
-		if shared.blocklisted.Load() || retired && !inUse {
+		if shared.blocklisted.Load() || (retired && !inUse) {
 			return
 		}
 		if inUse {
 			ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
-			_ = Do(ctx, c, nil, func(s *Session) error { return announce(s, shared.address) }) // the next round tries again
+			// A failure is ignored, as the next round tries again.
+			_ = Do(ctx, c, nil, func(s *Session) error { return announce(s, shared.address) })
 			cancel()
 		}
 	}

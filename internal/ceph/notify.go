@@ -52,9 +52,12 @@ func (p *Pool) Ask(object string, message []byte, timeout time.Duration) (answer
 }
 
 // Notify returns the watchers of an object that answered a message in time, and those that did not.
-func (p *Pool) Notify(object string, message []byte, timeout time.Duration) (acks []rados.NotifyAck, silent []rados.NotifyTimeout, err error) {
+func (p *Pool) Notify(
+	object string, message []byte, timeout time.Duration,
+) (acks []rados.NotifyAck, silent []rados.NotifyTimeout, err error) {
 	err = p.Call("notify the watchers of "+object, func() (err error) {
-		if acks, silent, err = p.io.NotifyWithTimeout(object, message, timeout); len(silent) > 0 {
+		acks, silent, err = p.io.NotifyWithTimeout(object, message, timeout)
+		if len(silent) > 0 {
 			return Ignore(err, syscall.ETIMEDOUT)
 		}
 		return err
@@ -73,7 +76,8 @@ func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
 	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK); err != nil {
 		return err
 	}
-	notices, name := os.NewFile(uintptr(ends[0]), "notices"), C.CString(object)
+	notices := os.NewFile(uintptr(ends[0]), "notices")
+	name := C.CString(object)
 	defer func() { _, _ = notices.Close(), syscall.Close(ends[1]) }()
 	defer C.free(unsafe.Pointer(name))
 	return p.Call("watch "+p.Name+"/"+object, func() error {
@@ -85,14 +89,17 @@ func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
 		defer C.rados_unwatch2(ioctxOf(p.io), watch) // if this fails, it lapses by itself
 		var answering sync.WaitGroup
 		defer answering.Wait()
-		for p.Link.session.ctx.Err() == nil && !p.Link.session.client.isRetired(p.Link.sharedConn) && !p.Link.keyReplaced() {
+		link := p.Link
+		for link.session.ctx.Err() == nil && !link.session.client.isRetired(link.sharedConn) && !link.keyReplaced() {
 			notice, err := readNotice(notices)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				err = Result(C.rados_watch_check(ioctxOf(p.io), watch))
 			} else if err == nil {
 				answering.Go(func() {
 					reply := answer(C.GoBytes(unsafe.Pointer(&notice.message), notice.length))
-					C.rados_notify_ack(ioctxOf(p.io), name, notice.id, watch, (*C.char)(unsafe.Pointer(unsafe.SliceData(reply))), C.int(len(reply))) // the asker times out otherwise
+					text := (*C.char)(unsafe.Pointer(unsafe.SliceData(reply)))
+					// If this fails, the asker times out.
+					C.rados_notify_ack(ioctxOf(p.io), name, notice.id, watch, text, C.int(len(reply)))
 				})
 			}
 			if err != nil {
@@ -103,7 +110,7 @@ func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
 	})
 }
 
-// keyReplaced reports whether the session would now log in otherwise. The old key may soon be removed.
+// keyReplaced reports whether the session would now log in with another user or key. The old key may soon be removed.
 func (l *Link) keyReplaced() bool {
 	current, err := l.session.Login(l.login.Cluster.ID)
 	return err == nil && (current.User != l.login.User || current.Key != l.login.Key)

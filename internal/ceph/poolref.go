@@ -32,10 +32,10 @@ func (r PoolRef) String() string {
 	return r.Name + "/" + r.Namespace
 }
 
-// StateCache is what package store remembers about the state pool from one session to the next.
+// StateCache is what package state remembers about the state pool from one session to the next.
 type StateCache struct {
 	// Pool is the state pool as it was last seen.
 	Pool atomic.Pointer[PoolRef]
-	// Unmarked is by volume id, for the volumes that name no state pool and may be used: whether this one lists them.
+	// Unmarked holds, by volume id, whether this state pool lists a volume that has no mark and may be used.
 	Unmarked sync.Map
 }

@@ -44,18 +44,18 @@ func (c *conn) refusalOverMsgr2() error {
 	if len(monitors) == 0 {
 		return nil
 	}
-	var refusal error
-	if handle, err := c.newHandle(control, map[string]string{
-		"mon_host": strings.Join(monitors, ","), "client_mount_timeout": "2",
-	}); err == nil {
-		switch err := handle.Connect(); {
-		case err == nil:
-			handle.Shutdown()
-		case ErrnoOf(err) == syscall.EACCES, ErrnoOf(err) == syscall.EPERM:
-			refusal = err
-		}
+	options := map[string]string{"mon_host": strings.Join(monitors, ","), "client_mount_timeout": "2"}
+	handle, err := c.newHandle(control, options)
+	if err != nil {
+		return nil
 	}
-	return refusal
+	switch err := handle.Connect(); {
+	case err == nil:
+		handle.Shutdown()
+	case ErrnoOf(err) == syscall.EACCES, ErrnoOf(err) == syscall.EPERM:
+		return err
+	}
+	return nil
 }
 
 // msgr2Counterparts returns the usual msgr2 address of each monitor that librados calls on the usual msgr1 port.

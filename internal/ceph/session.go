@@ -39,7 +39,8 @@ type waiting struct {
 	mu      sync.Mutex
 	cluster *Cluster
 	conn    *conn
-	// note is what the session waits for besides Ceph, or waited for until resumed, and since is when it first did.
+	// note names what the session waits for other than Ceph. It first waited at since, and last stopped at resumed,
+	// which is zero while it waits.
 	note           string
 	since, resumed time.Time
 }
@@ -60,13 +61,15 @@ func Run[T any](ctx context.Context, client *Client, secrets Secrets, work func(
 	case <-ctx.Done():
 		return none, unavailable("no turn before the deadline: %d calls are waiting for Ceph", maxSessions)
 	}
-	wait, done := &waiting{}, make(chan outcome, 1)
+	wait := &waiting{}
+	done := make(chan outcome, 1)
 	go func() {
 		defer func() { <-client.slots }()
 		for attempt := 1; ; attempt++ {
 			session := &Session{ctx: ctx, client: client, secrets: secrets, conns: map[linkKey]*Link{}, wait: wait}
 			value, err := guarded(session, work)
-			if blocklisted := session.close(); err == nil || !blocklisted || attempt == maxAttempts || ctx.Err() != nil {
+			blocklisted := session.close()
+			if err == nil || !blocklisted || attempt == maxAttempts || ctx.Err() != nil {
 				done <- outcome{value, err}
 				return
 			}
@@ -89,7 +92,7 @@ func Do(ctx context.Context, client *Client, secrets Secrets, work func(*Session
 	return err
 }
 
-// Beside starts work in a session of its own, so that two writes wait for Ceph together. Wait must be called.
+// Beside starts work in a session of its own, so that two writes wait for Ceph together. The caller must call wait.
 func (s *Session) Beside(work func(*Session) error) (wait func() error) {
 	other := &Session{ctx: s.ctx, client: s.client, secrets: s.secrets, conns: map[linkKey]*Link{}, wait: s.wait}
 	done := make(chan error, 1)

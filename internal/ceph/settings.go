@@ -7,7 +7,8 @@ import (
 
 // safetySettings are librbd's settings that the promises rest on.
 var safetySettings = map[string]string{
-	// A cache serves old data to the other nodes of a shared volume. A persistent one also keeps fsynced data on the node.
+	// A cache serves old data to the other nodes of a shared volume.
+	// A persistent one also keeps fsynced data on the node.
 	"rbd_cache":                 "false",
 	"rbd_plugins":               "",
 	"rbd_persistent_cache_mode": "disabled",

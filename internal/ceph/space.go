@@ -38,7 +38,7 @@ func (l *Link) FullPools() (map[string]bool, error) {
 	return full, nil
 }
 
-// Available returns how many more bytes a pool takes, within its quota.
+// Available returns a pool's free space in bytes, within its quota.
 func (p *Pool) Available() (int64, error) {
 	usage, err := query[struct {
 		Pools []struct {

@@ -124,7 +124,9 @@ func (t Table) PutExisting(values map[string][]byte) error {
 
 // Remove removes a key whatever it held.
 func (t Table) Remove(key string) error {
-	return t.call("write", func() error { return ceph.Ignore(t.pool.IO().RmOmapKeys(t.object, []string{key}), syscall.ENOENT) })
+	return t.call("write", func() error {
+		return ceph.Ignore(t.pool.IO().RmOmapKeys(t.object, []string{key}), syscall.ENOENT)
+	})
 }
 
 // Exists reports whether the object does.

@@ -31,7 +31,7 @@ import (
 )
 
 // callLong is call for an operation that visits every object of an image. It is cut short when the session ends, so
-// that a controller which is told to stop leaves no lock or claim, and the next has nothing to fence.
+// that a controller which is told to stop leaves no lock or lease, and the next has nothing to fence.
 func (i Image) callLong(verb string, call func(stopped *C.int32_t) error) error {
 	stopped := new(int32)
 	defer context.AfterFunc(i.Pool.Context(), func() { atomic.StoreInt32(stopped, 1) })()
@@ -47,7 +47,8 @@ func (t TrashEntry) Purge() error {
 	})
 }
 
-// Flatten copies into a clone all that it still reads from its parent. Where the lock's holder does that, it cannot be cut short.
+// Flatten copies into a clone all that it still reads from its parent.
+// Where the lock's holder does that, it cannot be cut short.
 func (i Image) Flatten() error {
 	if image, err := i.Info(); err != nil || image.Parent == nil {
 		return err

@@ -3,7 +3,8 @@ package rbd
 /*
 #include <rados/librados.h>
 
-static int call_rbd_class(rados_ioctx_t io, const char *object, const char *method, const char *request, size_t length) {
+static int call_rbd_class(rados_ioctx_t io, const char *object, const char *method,
+                          const char *request, size_t length) {
 	return rados_exec(io, object, "rbd", method, request, length, NULL, 0);
 }
 */

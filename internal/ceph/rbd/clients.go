@@ -43,15 +43,17 @@ func (c Clients) List() ([]entity.User, error) {
 		}
 		at := slices.IndexFunc(users, func(u entity.User) bool { return u.Address == address })
 		if at < 0 {
-			at, users = len(users), append(users, entity.User{Address: address, Name: clientName(uint64(watcher.Id))})
+			at = len(users)
+			users = append(users, entity.User{Address: address, Name: clientName(uint64(watcher.Id))})
 		}
-		users[at].Watching, users[at].Kernel = true, watcher.Cookie >= firstKernelCookie
+		users[at].Watching = true
+		users[at].Kernel = watcher.Cookie >= firstKernelCookie
 	}
 	return users, nil
 }
 
-// None reports whether nobody watches an image or holds its lock. For one that is, it is ten times
-// quicker than Users, as it opens no image. For another it can take a second.
+// None reports whether nobody watches an image or holds its lock. For an unused image it is ten times
+// quicker than List, as it opens no image. For one that is in use it can take a second.
 func (c Clients) None() (bool, error) {
 	lockers, err := c.lockers()
 	if err != nil || len(lockers) > 0 {
@@ -76,7 +78,8 @@ func (c Clients) lockers() (users []entity.User, err error) {
 			cookie, managed := strings.CutPrefix(lock.Cookies[at], "auto ")
 			watch, _ := strconv.ParseUint(cookie, 10, 64)
 			users = append(users, entity.User{
-				Address: address, Name: client, Locking: true, LockID: lock.Cookies[at], Kernel: managed && watch >= firstKernelCookie,
+				Address: address, Name: client, Locking: true, LockID: lock.Cookies[at],
+				Kernel: managed && watch >= firstKernelCookie,
 			})
 		}
 		return nil

@@ -86,11 +86,14 @@ func (s Snapshots) children(snapshotID uint64) (children []volume.ID, err error)
 	request := binary.LittleEndian.AppendUint64(nil, snapshotID)
 	err = Image(s).call("list the clones of", func() (err error) {
 		for reply := make([]byte, 4096); ; reply = make([]byte, 4*len(reply)) {
-			length := C.list_children(ioctxOf(s.Pool.IO()), header, bytesOf(request), bytesOf(reply), C.size_t(len(reply)))
-			if err := ceph.Result(length); err == nil {
+			room := C.size_t(len(reply))
+			length := C.list_children(ioctxOf(s.Pool.IO()), header, bytesOf(request), bytesOf(reply), room)
+			err = ceph.Result(length)
+			if err == nil {
 				children, err = decodeChildren(s.Pool.Place.Cluster, reply[:length])
 				return err
-			} else if !errors.Is(err, syscall.ERANGE) {
+			}
+			if !errors.Is(err, syscall.ERANGE) {
 				return ceph.Ignore(err, syscall.ENOENT)
 			}
 		}
@@ -117,8 +120,10 @@ func decodeChildren(cluster string, reply []byte) (children []volume.ID, _ error
 			return nil, errShortReply
 		}
 		namespace, _, _ := cutSized(more)
-		place := volume.Place{Cluster: cluster, Pool: int64(binary.LittleEndian.Uint64(body)), Namespace: string(namespace)}
-		children, rest = append(children, volume.ID{Place: place, Image: string(image)}), after
+		pool := int64(binary.LittleEndian.Uint64(body))
+		place := volume.Place{Cluster: cluster, Pool: pool, Namespace: string(namespace)}
+		children = append(children, volume.ID{Place: place, Image: string(image)})
+		rest = after
 	}
 	return children, nil
 }

@@ -15,7 +15,7 @@ func (e Extent) end() int64 { return e.Offset + e.Length }
 // Changes returns, in order and apart, the parts of a window in which the snapshot target may differ
 // from the earlier snapshot base. With no base they are the parts that hold data, a parent's too.
 func (s Snapshots) Changes(base, target string, window Extent) ([]Extent, error) {
-	extents, err := reading(Image(s), "compare the snapshots of", func(image *librbd.Image) (extents []Extent, err error) {
+	compare := func(image *librbd.Image) (extents []Extent, err error) {
 		if err := image.SetSnapshot(target); err != nil {
 			return nil, err
 		}
@@ -31,7 +31,8 @@ func (s Snapshots) Changes(base, target string, window Extent) ([]Extent, error)
 			},
 		})
 		return extents, err
-	})
+	}
+	extents, err := reading(Image(s), "compare the snapshots of", compare)
 	return merge(extents, window), err
 }
 

@@ -62,7 +62,8 @@ func (i Image) Header() (Header, error) {
 	if len(features) != 8 {
 		return Header{Exists: features != ""}, err
 	}
-	return Header{Exists: true, HasLock: binary.LittleEndian.Uint64([]byte(features))&librbd.FeatureExclusiveLock != 0}, nil
+	hasLock := binary.LittleEndian.Uint64([]byte(features))&librbd.FeatureExclusiveLock != 0
+	return Header{Exists: true, HasLock: hasLock}, nil
 }
 
 // Create makes an empty image.
@@ -110,12 +111,16 @@ func withOptions(layout volume.Layout, use func(*librbd.ImageOptions) error) err
 
 // Remove removes an image, or what an interrupted create left of one.
 func (d Directory) Remove(name string) error {
-	return d.Pool.Call("remove image "+d.Pool.Name+"/"+name, func() error { return ceph.Ignore(librbd.RemoveImage(d.Pool.IO(), name), syscall.ENOENT) })
+	return d.Pool.Call("remove image "+d.Pool.Name+"/"+name, func() error {
+		return ceph.Ignore(librbd.RemoveImage(d.Pool.IO(), name), syscall.ENOENT)
+	})
 }
 
 // Init is "rbd pool init".
 func (d Directory) Init() error {
-	return d.Pool.Call("prepare pool "+d.Pool.Name+" for RBD", func() error { return librbd.PoolInit(d.Pool.IO(), false) })
+	return d.Pool.Call("prepare pool "+d.Pool.Name+" for RBD", func() error {
+		return librbd.PoolInit(d.Pool.IO(), false)
+	})
 }
 
 // EnsureNamespace creates the pool's RADOS namespace for RBD if it is missing.

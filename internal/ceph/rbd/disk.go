@@ -29,10 +29,16 @@ type Disk struct {
 
 // Dial makes the client, with the newest OSD map. It touches no image.
 func Dial(login ceph.Login, encrypt bool) (*Disk, error) {
-	// The image's timestamps would cost a write each minute, and fail in a full pool.
-	options := map[string]string{"rbd_atime_update_interval": "0", "rbd_mtime_update_interval": "0"}
-	// Starting a request on the caller's thread saves waking another. It must not wait there, and FUSE bounds what is under way.
-	options["rbd_non_blocking_aio"], options["objecter_inflight_ops"], options["objecter_inflight_op_bytes"] = "false", "1000000", "1000000000000"
+	options := map[string]string{
+		// The image's timestamps would cost a write each minute, and fail in a full pool.
+		"rbd_atime_update_interval": "0",
+		"rbd_mtime_update_interval": "0",
+		// Start each request on the caller's thread, which saves waking another. That thread must not block,
+		// so lift the objecter's limits: FUSE already bounds the requests in flight.
+		"rbd_non_blocking_aio":       "false",
+		"objecter_inflight_ops":      "1000000",
+		"objecter_inflight_op_bytes": "1000000000000",
+	}
 	if encrypt {
 		options["ms_client_mode"], options["ms_mon_client_mode"] = "secure", "secure"
 	}

@@ -42,7 +42,8 @@ import (
 // gatherPatience is how long the first lock is held while the last is waited for.
 const gatherPatience = 10 * time.Second
 
-var errNotGathered = volume.ErrUnavailable.Errorf("the locks of the group's images were not had within %s", gatherPatience)
+var errNotGathered = volume.ErrUnavailable.Errorf("the locks of the group's images were not had within %s",
+	gatherPatience)
 
 // Member is one image of a group snapshot.
 type Member struct {
@@ -53,7 +54,7 @@ type Member struct {
 	Hold bool
 }
 
-// TakeSnapshotsTogether snapshots the members. Those to hold are all as they were at one moment.
+// TakeSnapshotsTogether snapshots the members. The snapshots of those with Hold set are all of the same moment.
 //
 // Librbd borrows an image's lock for a snapshot, and then asks the image's users to quiesce. None
 // of them gets this client's answer until all have asked, and librbd keeps each lock until then.
@@ -91,7 +92,7 @@ func TakeSnapshotsTogether(ctx context.Context, members []Member) error {
 			if member.Hold {
 				return member.snapshotHeld(gather)
 			}
-			// Not before every writer has stopped: a write that was under way here may yet lead to one elsewhere.
+			// Wait until every writer has stopped: a write in flight here could still lead to one on another member.
 			if !await() {
 				return errNotGathered
 			}
@@ -108,7 +109,8 @@ func (m Member) snapshotHeld(gather func() bool) error {
 	asked, gathered := 0, false
 	take := func(image C.rbd_image_t) error {
 		stop, err := answerQuiesce(image, func() bool {
-			if asked++; asked > 1 {
+			asked++
+			if asked > 1 {
 				return true
 			}
 			gathered = gather()
@@ -125,8 +127,9 @@ func (m Member) snapshotHeld(gather func() bool) error {
 	case asked > 0 && !gathered:
 		return errNotGathered
 	case err == nil && asked != 1:
-		// The question that was held up may have been another snapshot's.
-		return volume.ErrBusy.Errorf("another snapshot of image %s in pool %s came in between: try again", m.Image.ID, m.Image.Pool.Name)
+		// The quiesce request that this call held up may have belonged to another snapshot.
+		return volume.ErrBusy.Errorf("another snapshot of image %s in pool %s came in between: try again",
+			m.Image.ID, m.Image.Pool.Name)
 	}
 	return err
 }
@@ -159,7 +162,7 @@ func answerQuiesce(image C.rbd_image_t, ready func() bool) (stop func(), err err
 		}
 	})
 	return func() {
-		// With an answer owed for a snapshot that has given up, the unwatch would never return.
+		// Wait for an answer in progress. If its snapshot has given up, the unwatch would otherwise never return.
 		owed.Lock()
 		owed.Unlock() //nolint:staticcheck // only waits
 		C.rbd_quiesce_unwatch(image, handle)

@@ -50,7 +50,8 @@ func (i Image) call(verb string, call func() error) error {
 
 func (i Image) explain(err error) error {
 	if errors.Is(err, syscall.EROFS) {
-		return volume.ErrRefused.Errorf("%w: its holder will not lend the lock, as with mapOptions: exclusive; stop its pod first", err)
+		return volume.ErrRefused.Errorf("%w: its holder will not lend the lock, as with mapOptions: exclusive; "+
+			"stop its pod first", err)
 	}
 	if !errors.Is(err, syscall.ENOENT) {
 		return err
@@ -106,8 +107,11 @@ func (i Image) Info() (Info, error) {
 		info := Info{Size: int64(size), Features: slices.Sorted(slices.Values(set.Names()))}
 		parent, parentErr := image.GetParent()
 		if parentErr == nil {
-			place := volume.Place{Cluster: i.Pool.Place.Cluster, Pool: int64(parent.Image.PoolID), Namespace: parent.Image.PoolNamespace}
-			info.Parent = &Parent{Image: volume.ID{Place: place, Image: parent.Image.ImageID}, Snapshot: parent.Snap.SnapName}
+			place := volume.Place{
+				Cluster: i.Pool.Place.Cluster, Pool: int64(parent.Image.PoolID), Namespace: parent.Image.PoolNamespace,
+			}
+			parentID := volume.ID{Place: place, Image: parent.Image.ImageID}
+			info.Parent = &Parent{Image: parentID, Snapshot: parent.Snap.SnapName}
 		}
 		return info, errors.Join(sizeErr, featuresErr, ceph.Ignore(parentErr, syscall.ENOENT))
 	})
@@ -123,7 +127,8 @@ func (i Image) HasData() (bool, error) {
 		err = image.DiffIterate(librbd.DiffIterateConfig{
 			Length: size, IncludeParent: librbd.ExcludeParent, WholeObject: librbd.EnableWholeObject,
 			Callback: func(_, _ uint64, exists int, _ any) int {
-				if found = found || exists != 0; found {
+				found = found || exists != 0
+				if found {
 					return -int(syscall.ECANCELED)
 				}
 				return 0
@@ -137,7 +142,8 @@ func (i Image) HasData() (bool, error) {
 func (i Image) Grow(size int64) (now int64, err error) {
 	err = i.changing("grow", func(image *librbd.Image) error {
 		current, err := image.GetSize()
-		if now = max(int64(current), size); err != nil || int64(current) >= size {
+		now = max(int64(current), size)
+		if err != nil || int64(current) >= size {
 			return err
 		}
 		return image.Resize2(uint64(size), false, func(uint64, uint64, any) int { return 0 }, nil)
@@ -172,7 +178,8 @@ func (i Image) Traits() (Traits, error) {
 	return reading(i, "read the metadata of", func(image *librbd.Image) (Traits, error) {
 		metadata, metadataErr := image.ListMetadata()
 		mirror, mirrorErr := image.GetMirrorImageInfo()
-		return Traits{Metadata: metadata, Mirrored: mirrorErr == nil && mirror.State != librbd.MirrorImageDisabled}, errors.Join(metadataErr, mirrorErr)
+		mirrored := mirrorErr == nil && mirror.State != librbd.MirrorImageDisabled
+		return Traits{Metadata: metadata, Mirrored: mirrored}, errors.Join(metadataErr, mirrorErr)
 	})
 }
 
@@ -180,7 +187,8 @@ func (i Image) Traits() (Traits, error) {
 func (i Image) DisableLock() error {
 	return i.changing("disable exclusive-lock on", func(image *librbd.Image) error {
 		features, err := image.GetFeatures()
-		if features &= librbd.FeatureExclusiveLock | librbd.FeatureObjectMap | librbd.FeatureFastDiff; err != nil || features == 0 {
+		features &= librbd.FeatureExclusiveLock | librbd.FeatureObjectMap | librbd.FeatureFastDiff
+		if err != nil || features == 0 {
 			return err
 		}
 		return image.UpdateFeatures(features, false)

@@ -52,6 +52,8 @@ func (i Image) DistrustObjectMap() error {
 // RebuildObjectMap rebuilds an object map that is marked as invalid.
 func (i Image) RebuildObjectMap() error {
 	return i.callLong("rebuild the object map of", func(stopped *C.int32_t) error {
-		return i.withHandle(func(image C.rbd_image_t) error { return ceph.Result(C.rebuild_if_invalid(image, stopped)) })
+		return i.withHandle(func(image C.rbd_image_t) error {
+			return ceph.Result(C.rebuild_if_invalid(image, stopped))
+		})
 	})
 }

@@ -74,17 +74,20 @@ func (d *Disk) NewQueue() (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Queue{disk: d, Ready: ready, ended: make([]C.ended, 64)}, ceph.Result(C.rbd_set_image_notification(d.image, C.int(ready), C.EVENT_TYPE_EVENTFD))
+	queue := &Queue{disk: d, Ready: ready, ended: make([]C.ended, 64)}
+	return queue, ceph.Result(C.rbd_set_image_notification(d.image, C.int(ready), C.EVENT_TYPE_EVENTFD))
 }
 
 // Read starts a read.
 func (q *Queue) Read(tag, offset uint64, length int) error {
-	return ceph.Result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(length), nil, nil, 0))
+	return ceph.Result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(length),
+		nil, nil, 0))
 }
 
 // Write starts a write of data and then more, and keeps neither.
 func (q *Queue) Write(tag, offset uint64, data, more []byte) error {
-	return ceph.Result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(len(data)), bytesOf(data), bytesOf(more), C.size_t(len(more))))
+	return ceph.Result(C.start_transfer(q.disk.image, C.uint64_t(tag), C.uint64_t(offset), C.size_t(len(data)),
+		bytesOf(data), bytesOf(more), C.size_t(len(more))))
 }
 
 // Collect visits the transfers that have ended.
@@ -94,9 +97,13 @@ func (q *Queue) Collect(visit func(Transfer)) {
 	for count := len(q.ended); count == len(q.ended); {
 		count = int(C.collect_transfers(q.disk.image, unsafe.SliceData(q.ended), C.int(len(q.ended))))
 		for _, ended := range q.ended[:count] {
-			transfer := Transfer{Tag: uint64(ended.transfer.tag), Write: ended.transfer.write != 0, Length: int(ended.transfer.length), Err: ceph.Result(ended.result)}
+			transfer := Transfer{
+				Tag: uint64(ended.transfer.tag), Write: ended.transfer.write != 0, Length: int(ended.transfer.length),
+				Err: ceph.Result(ended.result),
+			}
 			if !transfer.Write && transfer.Err == nil {
-				transfer.Data = unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(ended.transfer), C.sizeof_transfer)), ended.result)
+				data := unsafe.Add(unsafe.Pointer(ended.transfer), C.sizeof_transfer)
+				transfer.Data = unsafe.Slice((*byte)(data), ended.result)
 			}
 			visit(transfer)
 			C.free(unsafe.Pointer(ended.transfer))

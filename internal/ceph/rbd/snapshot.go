@@ -48,7 +48,8 @@ func (s Snapshots) Get(name string) (Snapshot, error) {
 		for _, each := range all {
 			if each.Name == name {
 				stamp, err := image.GetSnapTimestamp(each.Id)
-				return Snapshot{Name: name, Size: int64(each.Size), Created: time.Unix(stamp.Sec, stamp.Nsec).UTC()}, err
+				created := time.Unix(stamp.Sec, stamp.Nsec).UTC()
+				return Snapshot{Name: name, Size: int64(each.Size), Created: created}, err
 			}
 		}
 		return Snapshot{}, volume.ErrNotFound.Errorf("no such snapshot")

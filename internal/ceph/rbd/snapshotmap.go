@@ -20,7 +20,8 @@ import (
 // a client that dies in between leaves all the data in a snapshot that cannot be opened read-only, nor cloned.
 // The new map is marked as invalid, so that readers go by the objects. A rebuild could miss a copy that runs beside it.
 func (s Snapshots) MendObjectMap(name string) error {
-	_, err := reading(Image(s), "check the object map of snapshot "+name+" of", func(image *librbd.Image) (struct{}, error) {
+	verb := "check the object map of snapshot " + name + " of"
+	_, err := reading(Image(s), verb, func(image *librbd.Image) (struct{}, error) {
 		return struct{}{}, s.mendObjectMap(image, name)
 	})
 	return err
@@ -46,7 +47,8 @@ func (s Snapshots) mendObjectMap(image *librbd.Image, name string) error {
 		return err
 	}
 	const invalid, objectExists = C.RBD_FLAG_OBJECT_MAP_INVALID | C.RBD_FLAG_FAST_DIFF_INVALID, 1
-	if err := callRBDClass(s.Pool, headerOf(s.ID), "set_flags", littleEndian(invalid, invalid, snapshot.Id)); err != nil {
+	request := littleEndian(invalid, invalid, snapshot.Id)
+	if err := callRBDClass(s.Pool, headerOf(s.ID), "set_flags", request); err != nil {
 		return err
 	}
 	return callRBDClass(s.Pool, object, "object_map_resize", append(littleEndian(count), objectExists))

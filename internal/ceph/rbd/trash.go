@@ -28,7 +28,9 @@ type TrashEntry Image
 // MoveToTrash moves an image to the trash, where Ceph guards it for the delay.
 func (d Directory) MoveToTrash(name string, delay time.Duration) error {
 	move := func() error {
-		err := d.Pool.CallInTurn("move image "+d.Pool.Name+"/"+name+" to the trash", func() error { return librbd.GetImage(d.Pool.IO(), name).Trash(delay) })
+		err := d.Pool.CallInTurn("move image "+d.Pool.Name+"/"+name+" to the trash", func() error {
+			return librbd.GetImage(d.Pool.IO(), name).Trash(delay)
+		})
 		if errors.Is(err, syscall.EBUSY) { // what librbd says whenever it could not take the lock
 			return volume.ErrBusy.Errorf("%w: try again", err)
 		}
