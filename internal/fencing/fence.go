@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// A repairer sends its removal within repairWindow of its claim, or not at all.
+	// A repairer sends its removal within repairWindow of recording its repair, or not at all.
 	repairWindow = 3 * time.Second
-	// RepairLease is how long a claim must be seen to stand before it counts as
+	// RepairLease is how long a repair must be seen to stand before it counts as
 	// abandoned. It covers repairWindow and the timeout of a monitor command.
 	RepairLease   = 20 * time.Second
 	repairPoll    = 200 * time.Millisecond
@@ -31,19 +31,21 @@ func (f *Fencer) settle(v Volume, rec *record.Record) error {
 	if rec.Repair != "" {
 		return f.awaitRepair(v, rec)
 	}
-	started, targets := f.now(), rec.Targets()
+	started := f.now()
+	targets := rec.Targets()
 	var fenced []entity.Address
 	for _, target := range targets {
-		listing, err := block(v, target, rec.Spec.String())
+		status, err := block(v, target, rec.Spec.String())
 		switch {
 		case err != nil:
-		case listing == record.ListedBriefly:
+		case status == record.ListedBriefly:
 			err = f.repair(v, rec, target.Address)
 		default:
 			err = cutOff(v, target.Address)
 		}
 		if err != nil {
-			return fmt.Errorf("volume %s stays closed until client %s of node %q is fenced: %w", rec.Spec, target.Address, target.Node, err)
+			return fmt.Errorf("volume %s stays closed until client %s of node %q is fenced: %w",
+				rec.Spec, target.Address, target.Node, err)
 		}
 		fenced = append(fenced, target.Address)
 	}
@@ -58,7 +60,10 @@ func (f *Fencer) settle(v Volume, rec *record.Record) error {
 }
 
 func (f *Fencer) reportFence(spec volume.Spec, target record.Target, started time.Time) {
-	f.report(Event{Kind: Fenced, Volume: spec, Node: target.Node, Client: target.Address, Message: target.Reason, Took: f.now().Sub(started)})
+	f.report(Event{
+		Kind: Fenced, Volume: spec, Node: target.Node, Client: target.Address, Message: target.Reason,
+		Took: f.now().Sub(started),
+	})
 }
 
 // block puts a client in the ledger and on the blocklist, and returns the entry as it reads back.
@@ -70,18 +75,19 @@ func block(v Fenceable, target record.Target, volumeName string) (record.Blockli
 		return record.Unlisted, err
 	}
 	failpoint.Reach("fence.noted")
-	listing, err := v.BlocklistStatus(target.Address)
-	if err != nil || listing != record.Unlisted {
-		return listing, err
+	status, err := v.BlocklistStatus(target.Address)
+	if err != nil || status != record.Unlisted {
+		return status, err
 	}
 	if err := v.Block(target.Address); err != nil {
 		return record.Unlisted, err
 	}
 	failpoint.Reach("fence.blocklisted")
-	if listing, err = v.BlocklistStatus(target.Address); err == nil && listing == record.Unlisted {
+	status, err = v.BlocklistStatus(target.Address)
+	if err == nil && status == record.Unlisted {
 		err = volume.ErrUnavailable.Errorf("Ceph took the blocklist entry and does not list it")
 	}
-	return listing, err
+	return status, err
 }
 
 // cutOff finishes the fence of a client that is on the blocklist.
@@ -97,21 +103,22 @@ func cutOff(v Fenceable, address entity.Address) error {
 }
 
 // repair replaces an entry that is too short. The client is off the blocklist
-// for a moment, so the repair is claimed in the record, where it holds up every grant.
+// for a moment, so the repair is noted in the record, where it holds up every grant.
 func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) error {
-	claimed, token := f.now(), rec.BeginRepair()
+	began := f.now()
+	token := rec.BeginRepair()
 	if err := v.Save(rec); err != nil {
 		return err
 	}
 	failpoint.Reach("repair.claimed")
-	// What was read before the claim may have been repaired since.
-	listing, err := v.BlocklistStatus(address)
-	if err == nil && listing == record.ListedBriefly && f.now().Sub(claimed) < repairWindow {
+	// Read the entry again: somebody else may have repaired it before this repair was recorded.
+	status, err := v.BlocklistStatus(address)
+	if err == nil && status == record.ListedBriefly && f.now().Sub(began) < repairWindow {
 		if err = v.Unblock(address); err == nil {
 			failpoint.Reach("repair.removed")
 			err = v.Block(address)
 		} else if !errors.Is(err, volume.ErrDenied) {
-			return err // the removal may still arrive, so the claim stays
+			return err // the removal may still arrive, so the repair stays in the record
 		}
 	}
 	_, releaseErr := Apply(v, func(rec *record.Record) { rec.EndRepair(token) })
@@ -121,13 +128,14 @@ func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) er
 	return errAgain
 }
 
-// awaitRepair waits a little for somebody else's repair, and drops its claim once that has outlasted the lease.
+// awaitRepair waits a little for somebody else's repair, and ends that repair once it has lasted for RepairLease.
 func (f *Fencer) awaitRepair(v Volume, rec *record.Record) error {
 	if f.repairs.observe(rec.Repair, f.now()) >= RepairLease {
 		rec.EndRepair(rec.Repair)
 		return saveAndRepeat(v, rec)
 	}
-	if err := v.Sleep(repairPoll, "another controller to lengthen a blocklist entry of volume "+rec.Spec.String()); err != nil {
+	awaiting := "another controller to lengthen a blocklist entry of volume " + rec.Spec.String()
+	if err := v.Sleep(repairPoll, awaiting); err != nil {
 		return err
 	}
 	return errAgain

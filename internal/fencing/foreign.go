@@ -22,22 +22,24 @@ func (f *Fencer) vet(v Volume, rec *record.Record, users []entity.User, asker st
 }
 
 // sweep fences our own dead clients among the users, and returns the foreign ones.
-func (f *Fencer) sweep(v Volume, rec *record.Record, users []entity.User, staging uint64) (foreign []entity.User, err error) {
-	strangers, err := identify(v, rec, users)
+func (f *Fencer) sweep(
+	v Volume, rec *record.Record, users []entity.User, staging uint64,
+) (foreign []entity.User, err error) {
+	clients, err := identify(v, rec, users)
 	if err != nil {
 		return nil, err
 	}
-	for _, stranger := range strangers {
-		switch rec.Judge(stranger, staging) {
+	for _, client := range clients {
+		switch rec.Judge(client, staging) {
 		case record.Harmless:
 		case record.ThirdParty:
-			foreign = append(foreign, stranger.User)
+			foreign = append(foreign, client.User)
 		case record.Leftover:
-			rec.CondemnLeftover(stranger, staging)
+			rec.CondemnLeftover(client, staging)
 			return nil, saveAndRepeat(v, rec)
 		case record.DeadController:
-			image := openImage{volume: v, spec: rec.Spec, blocklisted: stranger.Blocklisted}
-			_, err := f.EvictIfAbandoned(image, Lease{Owner: stranger.Address})
+			image := openImage{volume: v, spec: rec.Spec, blocklisted: client.Blocklisted}
+			_, err := f.EvictIfAbandoned(image, Lease{Owner: client.Address})
 			return nil, cmp.Or(err, errAgain)
 		}
 	}
@@ -50,16 +52,16 @@ func identify(v Volume, rec *record.Record, users []entity.User) ([]record.Forei
 	if len(unlisted) == 0 {
 		return nil, nil
 	}
-	strangers, err := v.Identify(unlisted)
+	clients, err := v.Identify(unlisted)
 	if err != nil {
 		return nil, err
 	}
-	// A client that registered after the record was read is no stranger.
+	// A client that registered after the record was read is not foreign, so start over if the record has changed.
 	current, err := v.Load()
 	if err == nil && current.Stored() != rec.Stored() {
 		err = errAgain
 	}
-	return strangers, err
+	return clients, err
 }
 
 // ClearForMaintenance returns once the image can be changed without harm to
@@ -96,7 +98,9 @@ func (f *Fencer) clear(v Volume) (rec *record.Record, users, foreign []entity.Us
 }
 
 func (f *Fencer) checkAnswering(v Volume, rec *record.Record, users, foreign []entity.User) error {
-	writers := slices.DeleteFunc(slices.Clone(rec.Holders), func(h record.Holder) bool { return h.Client == nil || !h.Writes() })
+	writers := slices.DeleteFunc(slices.Clone(rec.Holders), func(h record.Holder) bool {
+		return h.Client == nil || !h.Writes()
+	})
 	var answered []string
 	if len(foreign) > 0 || slices.ContainsFunc(writers, func(h record.Holder) bool { return h.Watching(users) }) {
 		var err error
@@ -105,7 +109,8 @@ func (f *Fencer) checkAnswering(v Volume, rec *record.Record, users, foreign []e
 		}
 	}
 	for _, writer := range writers {
-		if !slices.ContainsFunc(users, func(u entity.User) bool { return writer.Uses(u.Address) && slices.Contains(answered, u.Name) }) {
+		answers := func(u entity.User) bool { return writer.Uses(u.Address) && slices.Contains(answered, u.Name) }
+		if !slices.ContainsFunc(users, answers) {
 			return volume.ErrUnavailable.Errorf(`volume %s is held by node %q (%s), whose client does not answer: `+
 				`try again when it is back, or fence it with "%s"`,
 				rec.Spec, writer.Node, writer.Describe(f.heartbeatOf(writer.Node)),

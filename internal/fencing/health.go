@@ -28,19 +28,20 @@ func (f *Fencer) Examine(v Examinable) (health volume.Health, err error) {
 		health = nil
 		users, err := v.Users()
 		if errors.Is(err, volume.ErrNotFound) {
-			health.Add(volume.DataLoss, volume.ImageMissing, fmt.Sprintf("image %s was removed behind Palisade's back", rec.Spec))
+			message := fmt.Sprintf("image %s was removed behind Palisade's back", rec.Spec)
+			health.Add(volume.DataLoss, volume.ImageMissing, message)
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		strangers, err := identify(v, rec, users)
+		clients, err := identify(v, rec, users)
 		if err != nil {
 			return err
 		}
-		for _, stranger := range strangers {
-			if rec.Judge(stranger, 0) == record.ThirdParty {
-				health.Add(volume.Degraded, volume.ForeignClient, rec.InForeignUse(stranger.User).Error())
+		for _, client := range clients {
+			if rec.Judge(client, 0) == record.ThirdParty {
+				health.Add(volume.Degraded, volume.ForeignClient, rec.InForeignUse(client.User).Error())
 			}
 		}
 		if err := v.CheckSpace(); errors.Is(err, volume.ErrExhausted) {
@@ -63,9 +64,11 @@ func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []entit
 	who := fmt.Sprintf("node %q (%s)", holder.Node, holder.Describe(beat))
 	switch holder.State {
 	case record.Revoking:
-		health.Add(volume.Inaccessible, volume.FenceUnconfirmed, fmt.Sprintf("the fence of %s is not confirmed yet: %s", who, holder.Reason))
+		health.Add(volume.Inaccessible, volume.FenceUnconfirmed,
+			fmt.Sprintf("the fence of %s is not confirmed yet: %s", who, holder.Reason))
 	case record.Released:
-		health.Add(volume.Degraded, volume.MappingFenced, fmt.Sprintf("%s was fenced and is not unpublished yet: %s", who, holder.Reason))
+		health.Add(volume.Degraded, volume.MappingFenced,
+			fmt.Sprintf("%s was fenced and is not unpublished yet: %s", who, holder.Reason))
 	case record.Granted:
 		if beat.Silence >= min(reportSilenceAfter, f.TakeoverAfter) && beat.Silence > 0 {
 			health.Add(volume.Degraded, volume.HolderSilent, who+" holds the volume and sends no heartbeat")
@@ -74,22 +77,25 @@ func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []entit
 			}
 		} else if f.Reported != nil {
 			for _, condition := range f.Reported(holder.Node, holder.Handle) {
-				health.Add(condition.Severity, condition.Reason, fmt.Sprintf("on node %q, %s", holder.Node, condition.Message))
+				health.Add(condition.Severity, condition.Reason,
+					fmt.Sprintf("on node %q, %s", holder.Node, condition.Message))
 			}
 		}
 		if holder.Client == nil || holder.Watching(users) {
 			return nil
 		}
-		listing, err := v.BlocklistStatus(holder.Client.Address)
+		status, err := v.BlocklistStatus(holder.Client.Address)
 		switch {
 		case err != nil:
 			return err
-		case listing != record.Unlisted:
-			health.Add(volume.Inaccessible, volume.MappingFenced, "Ceph has blocklisted the client of "+who+": restart its pod")
+		case status != record.Unlisted:
+			health.Add(volume.Inaccessible, volume.MappingFenced,
+				"Ceph has blocklisted the client of "+who+": restart its pod")
 		case holder.Access.ReadOnly: // readers keep no watch
 		case beat.Known && beat.Age < reportSilenceAfter:
 			health.Add(volume.Degraded, volume.HolderSilent, fmt.Sprintf(
-				"node %q is alive, but its client %s no longer watches the image: the mapping has died or hangs, so restart its pod",
+				"node %q is alive, but its client %s no longer watches the image: "+
+					"the mapping has died or hangs, so restart its pod",
 				holder.Node, holder.Client.Address))
 		default:
 			health.Add(volume.Degraded, volume.HolderSilent, "the client of "+who+" no longer watches the image")

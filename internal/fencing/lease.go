@@ -47,7 +47,8 @@ type LeaseRow interface {
 	AwaitLatestMap() error
 }
 
-// Acquire returns once the row has a lease of that owner, and no step of an earlier owner can land after one of its own.
+// Acquire returns once that owner has the lease.
+// From then on no step of an earlier owner can land after one of its own.
 func (f *Fencer) Acquire(row LeaseRow, owner entity.Address) error {
 	for {
 		err := row.Save(Lease{Owner: owner, Since: f.now().UTC()})

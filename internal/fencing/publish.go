@@ -68,8 +68,10 @@ func (f *Fencer) makeWay(v Volume, rec *record.Record, request record.Request) e
 	if err != nil && (len(rivals) == 0 || !errors.Is(err, volume.ErrNotFound)) {
 		return err
 	}
-	if i := slices.IndexFunc(rivals, func(rival record.Holder) bool { return rival.Watching(users) }); i >= 0 {
-		return f.Refuse(rec, rivals[i], request.Node)
+	for _, rival := range rivals {
+		if rival.Watching(users) {
+			return f.Refuse(rec, rival, request.Node)
+		}
 	}
 	if len(rivals) == 0 {
 		return f.vet(v, rec, users, request.Node, 0)
@@ -78,8 +80,9 @@ func (f *Fencer) makeWay(v Volume, rec *record.Record, request record.Request) e
 	if request.Node != "" {
 		wanted = fmt.Sprintf("node %q asked for it", request.Node)
 	}
+	reason := fmt.Sprintf("its holder was silent or idle for %s, and %s", f.TakeoverAfter, wanted)
 	for _, rival := range rivals {
-		rec.Revoke([]uint64{rival.Epoch}, fmt.Sprintf("its holder was silent or idle for %s, and %s", f.TakeoverAfter, wanted))
+		rec.Revoke([]uint64{rival.Epoch}, reason)
 	}
 	return saveAndRepeat(v, rec)
 }
@@ -108,7 +111,9 @@ func (f *Fencer) Regrant(v Volume, epoch uint64) error {
 		if err := f.settle(v, rec); err != nil {
 			return err
 		}
-		i := slices.IndexFunc(rec.Holders, func(h record.Holder) bool { return h.Epoch == epoch && h.State == record.Released })
+		i := slices.IndexFunc(rec.Holders, func(h record.Holder) bool {
+			return h.Epoch == epoch && h.State == record.Released
+		})
 		if i < 0 {
 			return nil
 		}
@@ -116,7 +121,8 @@ func (f *Fencer) Regrant(v Volume, epoch uint64) error {
 		if rivals := rec.Rivals(released.Access); len(rivals) > 0 {
 			return f.Refuse(rec, rivals[0], released.Node)
 		}
-		if err := f.makeWay(v, rec, record.Request{Node: released.Node, Handle: released.Handle, Access: released.Access}); err != nil {
+		request := record.Request{Node: released.Node, Handle: released.Handle, Access: released.Access}
+		if err := f.makeWay(v, rec, request); err != nil {
 			return err
 		}
 		return rec.Regrant(epoch, f.stamp())
@@ -127,9 +133,10 @@ func (f *Fencer) Regrant(v Volume, epoch uint64) error {
 func (f *Fencer) revoke(v Volume, node, handle string, revoke func(*record.Record, []uint64)) error {
 	var epochs []uint64
 	rec, err := Update(v, func(rec *record.Record) error {
-		// Only the holds first seen are revoked: a later grant to the same node is not this call's.
+		// Revoke only the holds that were there at the first read. A later grant to the same node must survive.
 		if epochs == nil || failpoint.Without("epoch") {
-			if epochs = rec.Epochs(node, handle); epochs == nil {
+			epochs = rec.Epochs(node, handle)
+			if epochs == nil {
 				return nil
 			}
 		}

@@ -82,7 +82,7 @@ func (r *Record) Delete(now time.Time) error {
 	return nil
 }
 
-// checkFree is the last word on a grant, whatever the caller has looked at before.
+// checkFree is the final check before a grant, and relies on nothing that the caller has checked.
 func (r *Record) checkFree(access volume.Access) error {
 	if err := r.CheckReady(); err != nil {
 		return err
@@ -103,8 +103,8 @@ type Heartbeat struct {
 	Silence time.Duration
 }
 
-// Idle reports whether the holder has had no client for that long. That is how
-// a grant ends that a late Publish made and that no Unpublish will follow.
+// Idle reports whether the holder has had no client for that long. A Publish that
+// arrives late makes a grant that no Unpublish will follow, and this lets such a grant end.
 func (h Holder) Idle(now time.Time, after time.Duration) bool {
 	// The stamp may be from a node whose clock runs ahead.
 	return h.Client == nil && now.Sub(h.IdleSince).Abs() >= after

@@ -29,7 +29,9 @@ func (r *Record) Holding(node, handle string) Holding {
 	if holder == nil {
 		return Holding{}
 	}
-	return Holding{Epoch: holder.Epoch, Taken: holder.State == Released || holder.Release, Fenced: holder.State == Released}
+	return Holding{
+		Epoch: holder.Epoch, Taken: holder.State == Released || holder.Release, Fenced: holder.State == Released,
+	}
 }
 
 // WatchOf looks for the node's client among users that were read after the record.

@@ -6,8 +6,10 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// NewClone returns the record of an image that reads through to a snapshot. With flatten, it is to be parted from that.
-func NewClone(spec volume.Spec, content volume.Content, incarnation string, parent volume.SnapshotID, flatten bool) *Record {
+// NewClone returns the record of a clone of the parent snapshot. With flatten, the clone is marked to be flattened.
+func NewClone(
+	spec volume.Spec, content volume.Content, incarnation string, parent volume.SnapshotID, flatten bool,
+) *Record {
 	r := New(spec, content, incarnation)
 	r.Parent, r.Flatten = &parent, flatten
 	return r
@@ -36,7 +38,7 @@ func (r *Record) UndoModify(before, after volume.Spec) {
 	}
 }
 
-// Share makes an inherited volume ReadWriteMany, if nobody holds it. Only its PV says that it is.
+// Share makes an inherited volume ReadWriteMany, if nobody holds it. Ceph does not store that mode: only the PV does.
 func (r *Record) Share() {
 	if r.Spec.Inherited() && len(r.Holders) == 0 {
 		r.Spec.Shared = true
@@ -46,7 +48,7 @@ func (r *Record) Share() {
 // Mapped reports whether one of Palisade's nodes has a client on the volume.
 func (r *Record) Mapped() bool { return r.find(func(h Holder) bool { return h.Client != nil }) != nil }
 
-// NoteOutsideUse takes what the image shows after somebody else may have grown it or written to it.
+// NoteOutsideUse records the image's size and data, after somebody else may have grown it or written to it.
 // Data makes the volume used even after an interrupted format, as the data may be theirs.
 func (r *Record) NoteOutsideUse(size int64, hasData bool) {
 	r.Spec.Size = size
@@ -89,7 +91,7 @@ func (r *Record) Retained(now time.Time) time.Duration {
 	return max(0, r.Deleted.Add(r.Spec.RetainFor).Sub(now))
 }
 
-// Purgeable reports whether the record holds nothing against removing a deleted volume's data.
+// Purgeable reports whether the record allows a deleted volume's data to be removed.
 func (r *Record) Purgeable(now time.Time) bool {
 	return r.Phase == Deleting && r.Trashed && len(r.Snapshots) == 0 && r.Retained(now) == 0
 }

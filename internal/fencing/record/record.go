@@ -21,10 +21,8 @@ const (
 	MaxRecordSize = 1 << 20
 )
 
-var (
-	// ErrUnreadable is in the error for a record that is damaged, or newer than this program.
-	ErrUnreadable = errors.New("the volume record is unreadable")
-)
+// ErrUnreadable is in the error for a record that is damaged, or newer than this program.
+var ErrUnreadable = errors.New("the volume record is unreadable")
 
 // Phase is where a volume is in its life.
 type Phase string
@@ -54,7 +52,7 @@ type Record struct {
 	Phase       Phase          `json:"phase"`
 	Content     volume.Content `json:"content"`
 	Spec        volume.Spec    `json:"spec"`
-	// Revision rises with each change. A compare-and-swap goes by value, so a record must never come back to an earlier one.
+	// Revision rises with each change, so that no value ever repeats. A compare-and-swap would not notice a repeat.
 	Revision uint64 `json:"revision"`
 
 	// Growing is set while a node grows the filesystem with no journal.
@@ -144,12 +142,14 @@ func New(spec volume.Spec, content volume.Content, incarnation string) *Record {
 // Decode reads a stored record. One that is damaged or newer is a refusal, never a guess.
 func Decode(stored string) (*Record, error) {
 	if len(stored) > MaxRecordSize {
-		return nil, volume.ErrRefused.Errorf("%w: it has %d bytes, and at most %d are allowed", ErrUnreadable, len(stored), MaxRecordSize)
+		return nil, volume.ErrRefused.Errorf("%w: it has %d bytes, and at most %d are allowed",
+			ErrUnreadable, len(stored), MaxRecordSize)
 	}
 	rec := &Record{stored: stored}
 	err := json.Unmarshal([]byte(stored), rec)
 	if rec.Format > Format {
-		return nil, volume.ErrRefused.Errorf("%w: it has format %d, and this Palisade reads up to %d, so upgrade it", ErrUnreadable, rec.Format, Format)
+		return nil, volume.ErrRefused.Errorf("%w: it has format %d, and this Palisade reads up to %d, so upgrade it",
+			ErrUnreadable, rec.Format, Format)
 	}
 	if err == nil {
 		err = rec.check()
@@ -178,12 +178,14 @@ func (r *Record) Encode() (string, error) {
 	return string(encoded), err
 }
 
-// oldestFormat returns the first version that has all that the record uses, so that older drivers go on serving the others.
+// oldestFormat returns the oldest version that can express the record, so that older drivers can still read
+// every volume that uses no newer feature.
 func (r *Record) oldestFormat() int {
 	if r.find(func(h Holder) bool { return h.Replaying }) != nil {
 		return 3
 	}
-	if r.Spec.Tuning != (volume.Tuning{}) || r.findSnapshot(func(s volume.Snapshot) bool { return s.Group != "" }) != nil {
+	inGroup := r.findSnapshot(func(s volume.Snapshot) bool { return s.Group != "" }) != nil
+	if r.Spec.Tuning != (volume.Tuning{}) || inGroup {
 		return 2
 	}
 	return 1
@@ -204,14 +206,15 @@ func (r *Record) check() error {
 	var errs []error
 	for _, holder := range r.Holders {
 		if !slices.Contains([]State{Granted, Revoking, Released}, holder.State) || holder.Epoch > r.Epoch {
-			return fmt.Errorf("holder %.64q has state %.32q at epoch %d of %d", holder.Node, holder.State, holder.Epoch, r.Epoch)
+			return fmt.Errorf("holder %.64q has state %.32q at epoch %d of %d",
+				holder.Node, holder.State, holder.Epoch, r.Epoch)
 		}
 		if holder.Client != nil {
 			errs = append(errs, holder.Client.Address.CheckSingle())
 		}
 	}
-	for _, stray := range r.PendingFences {
-		errs = append(errs, stray.Address.CheckSingle())
+	for _, pending := range r.PendingFences {
+		errs = append(errs, pending.Address.CheckSingle())
 	}
 	return errors.Join(errs...)
 }

@@ -11,7 +11,8 @@ import (
 
 // InUse is the refusal that names a holder and the way out.
 func (r *Record) InUse(holder Holder, beat Heartbeat) error {
-	return volume.ErrRefused.Errorf(`volume %s is still being used by node %q (%s): stop its pod there, or fence it with "%s"`,
+	return volume.ErrRefused.Errorf(`volume %s is still being used by node %q (%s): `+
+		`stop its pod there, or fence it with "%s"`,
 		r.Spec, holder.Node, holder.Describe(beat), ReleaseCommand(r.Spec.Image, holder.Node, len(r.Holders)))
 }
 
@@ -44,15 +45,18 @@ func (r *Record) InForeignUse(user entity.User) error {
 
 func (r *Record) notGranted(node string, holder *Holder) error {
 	if holder != nil {
-		return volume.ErrRefused.Errorf("volume %s was taken from node %q (%s)%s: the node can have it again once it has been "+
-			"unpublished there, so delete the pod that uses it", r.Spec, node, holder.Reason, r.heldBy())
+		return volume.ErrRefused.Errorf("volume %s was taken from node %q (%s)%s: "+
+			"the node can have it again once it has been unpublished there, so delete the pod that uses it",
+			r.Spec, node, holder.Reason, r.heldBy())
 	}
-	return volume.ErrRefused.Errorf("volume %s is not published to node %q%s: ControllerPublishVolume must grant it first, "+
-		"so delete the pod to have it attached again", r.Spec, node, r.heldBy())
+	return volume.ErrRefused.Errorf("volume %s is not published to node %q%s: "+
+		"ControllerPublishVolume must grant it first, so delete the pod to have it attached again",
+		r.Spec, node, r.heldBy())
 }
 
 func (r *Record) takenWhileStaging() error {
-	return volume.ErrRefused.Errorf("volume %s was taken from this node while it was being staged%s", r.Spec, r.heldBy())
+	return volume.ErrRefused.Errorf("volume %s was taken from this node while it was being staged%s",
+		r.Spec, r.heldBy())
 }
 
 func (r *Record) heldBy() string {

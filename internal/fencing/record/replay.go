@@ -11,11 +11,12 @@ import (
 // A snapshot of a mounted filesystem has fsynced data in its journal, and a read-only device cannot replay that.
 // So one of the read-only holders maps the volume for writing once, while no other has a client.
 
-// ErrAwaitsReplay is in the error of a staging that can go on once another holder has made way for a replay, or ended one.
+// ErrAwaitsReplay is in the error of a staging that must wait for another holder: either to unmap so that
+// this one can replay, or to finish its own replay.
 var ErrAwaitsReplay = errors.New("the filesystem's journal must be replayed first")
 
-// BeginReplay is for a registered reader that has seen a journal to replay. No other can have replayed it since, as
-// that waits for this client to go. From here on no other holder can register a client.
+// BeginReplay is for a registered reader that has seen a journal to replay. Nobody else can have replayed it since,
+// as a replay waits for this client to go. From here on no other holder can register a client.
 func (r *Record) BeginReplay(address entity.Address) error {
 	holder := r.user(address)
 	if holder == nil {
@@ -41,11 +42,12 @@ func (r *Record) ClearToMap(holder *Holder, toReplay bool) error {
 		return r.checkNoOtherReplay(holder)
 	}
 	if !holder.Replaying {
-		return volume.ErrBusy.Errorf("another attempt to stage volume %s on node %q came in between: try again", r.Spec, holder.Node)
+		return volume.ErrBusy.Errorf("another attempt to stage volume %s on node %q came in between: try again",
+			r.Spec, holder.Node)
 	}
 	if reader := r.find(func(h Holder) bool { return h.Client != nil }); reader != nil {
-		return volume.ErrRefused.Errorf("%w, and volume %s is still being used by node %q, which has it mapped without that: "+
-			"stop its pod there", ErrAwaitsReplay, r.Spec, reader.Node)
+		return volume.ErrRefused.Errorf("%w, and volume %s is still being used by node %q, "+
+			"which has it mapped without that: stop its pod there", ErrAwaitsReplay, r.Spec, reader.Node)
 	}
 	return nil
 }
@@ -72,8 +74,9 @@ func (h *Holder) stopReplaying() {
 
 func (r *Record) checkNoOtherReplay(holder *Holder) error {
 	if other := r.find(func(h Holder) bool { return h.Replaying && h.Epoch != holder.Epoch }); other != nil {
-		return volume.ErrBusy.Errorf(`%w, and node %q is doing that for volume %s: try again, or if that node is dead, `+
-			`fence it with "palisade release %s --node %s"`, ErrAwaitsReplay, other.Node, r.Spec, r.Spec.Image, other.Node)
+		return volume.ErrBusy.Errorf(`%w, and node %q is doing that for volume %s: `+
+			`try again, or if that node is dead, fence it with "palisade release %s --node %s"`,
+			ErrAwaitsReplay, other.Node, r.Spec, r.Spec.Image, other.Node)
 	}
 	return nil
 }

@@ -63,7 +63,8 @@ func (r *Record) Targets() []Target {
 
 // Settled reports whether no fence is under way.
 func (r *Record) Settled() bool {
-	return r.Repair == "" && len(r.PendingFences) == 0 && r.find(func(h Holder) bool { return h.State == Revoking }) == nil
+	revoking := r.find(func(h Holder) bool { return h.State == Revoking }) != nil
+	return r.Repair == "" && len(r.PendingFences) == 0 && !revoking
 }
 
 // Confirm ends the revocations that waited only for those clients to be
@@ -72,17 +73,21 @@ func (r *Record) Confirm(fenced []entity.Address) {
 	if r.Repair != "" {
 		return
 	}
-	r.PendingFences = slices.DeleteFunc(r.PendingFences, func(t Target) bool { return slices.Contains(fenced, t.Address) })
+	r.PendingFences = slices.DeleteFunc(r.PendingFences, func(t Target) bool {
+		return slices.Contains(fenced, t.Address)
+	})
 	if len(r.PendingFences) > 0 {
-		return // a stray may be an earlier client of a revoking holder
+		return // a pending fence may be for an earlier client of a revoking holder
 	}
 	var remaining []Holder
 	for _, holder := range r.Holders {
-		if holder.State == Revoking && (holder.Client == nil || slices.Contains(fenced, holder.Client.Address)) {
+		cutOff := holder.Client == nil || slices.Contains(fenced, holder.Client.Address)
+		if holder.State == Revoking && cutOff {
 			if !holder.Release {
 				continue
 			}
-			holder.State, holder.Client, holder.Release, holder.Replaying = Released, nil, false, false
+			holder.State, holder.Client = Released, nil
+			holder.Release, holder.Replaying = false, false
 		}
 		remaining = append(remaining, holder)
 	}

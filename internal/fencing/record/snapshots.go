@@ -45,7 +45,8 @@ func (r *Record) FinishSnapshot(token string, size int64, created time.Time) (vo
 	entry := r.Snapshot(token)
 	switch {
 	case entry == nil || entry.State == volume.SnapshotDeleted:
-		return volume.Snapshot{}, volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile", r.Spec)
+		return volume.Snapshot{}, volume.ErrNotFound.Errorf("volume %s or its new snapshot was deleted meanwhile",
+			r.Spec)
 	case entry.State == volume.SnapshotReady:
 	case entry.Group == "" && entry.Content != r.Content: // a group checks this itself, while its writers are stopped
 		entry.State = volume.SnapshotDeleted
@@ -63,7 +64,7 @@ func (r *Record) DeleteSnapshot(token string) {
 	}
 }
 
-// AbandonSnapshots deletes the snapshots that nobody has been told about, as the volume's deletion ends their calls.
+// AbandonSnapshots deletes the snapshots that no caller has been given yet. Deleting the volume fails their calls.
 func (r *Record) AbandonSnapshots() {
 	for i, snapshot := range r.Snapshots {
 		if snapshot.ForClone || snapshot.State == volume.SnapshotCreating {

@@ -46,8 +46,10 @@ func (r *Record) Retire(holder *Holder, boot Boot, now time.Time) {
 // Intend notes that a kernel client from that host is about to open the image. The
 // node has just seen that its earlier attempts left nothing, so their intents go.
 func (r *Record) Intend(ticket Ticket, host string) {
-	r.Revision++ // even if it repeats an intent, whose Withdraw may be on its way
-	r.Intents = slices.DeleteFunc(r.Intents, func(i Intent) bool { return i.Node == ticket.Node && !r.underWay(i, ticket.Epoch) })
+	r.Revision++ // even for a repeated intent, so that a late Withdraw of the earlier one fails its compare-and-swap
+	r.Intents = slices.DeleteFunc(r.Intents, func(i Intent) bool {
+		return i.Node == ticket.Node && !r.underWay(i, ticket.Epoch)
+	})
 	r.Intents = append(r.Intents, Intent{Node: ticket.Node, Epoch: ticket.Epoch, Host: host})
 }
 
@@ -67,10 +69,12 @@ func (r *Record) Register(ticket Ticket, client Client) error {
 		return nil
 	}
 	if holder.Client == nil && holder.Ticket() != ticket && holder.Access.ReadOnly {
-		return volume.ErrBusy.Errorf("%w: volume %s changed while node %q mapped it: try again", ErrAwaitsReplay, r.Spec, ticket.Node)
+		return volume.ErrBusy.Errorf("%w: volume %s changed while node %q mapped it: try again",
+			ErrAwaitsReplay, r.Spec, ticket.Node)
 	}
 	if holder.Client != nil || holder.Ticket() != ticket {
-		return volume.ErrBusy.Errorf("another attempt to stage volume %s on node %q came in between: try again", r.Spec, ticket.Node)
+		return volume.ErrBusy.Errorf("another attempt to stage volume %s on node %q came in between: try again",
+			r.Spec, ticket.Node)
 	}
 	holder.Client, holder.IdleSince = &client, time.Time{}
 	r.Withdraw(ticket.Node, ticket.Epoch)
@@ -87,7 +91,7 @@ func (r *Record) Deregister(address entity.Address, now time.Time) {
 	}
 }
 
-// Advance moves the content on, for the registered client alone, and never away from used.
+// Advance sets the volume's content state. Only the registered client may, and a used volume stays used.
 func (r *Record) Advance(address entity.Address, content volume.Content) error {
 	switch {
 	case !r.Registered(address):
@@ -95,12 +99,13 @@ func (r *Record) Advance(address entity.Address, content volume.Content) error {
 	case r.Content == volume.Used && content != volume.Used:
 		return volume.ErrRefused.Errorf("volume %s holds data and is never formatted", r.Spec)
 	}
-	r.Content, r.Growing = content, false
+	r.Content = content
+	r.Growing = false
 	return nil
 }
 
-// BeginGrowth notes, for the registered client alone, that damage to the filesystem is from here on
-// the driver's own doing. Advance ends that, and comes before anybody else can write.
+// BeginGrowth notes that the driver is growing the filesystem, so that any damage found later is known to be its own.
+// Only the registered client may. Advance clears the note, and is called before anybody else can write.
 func (r *Record) BeginGrowth(address entity.Address) error {
 	err := r.Advance(address, volume.Used)
 	r.Growing = err == nil

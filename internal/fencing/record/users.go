@@ -16,12 +16,12 @@ type ForeignClient struct {
 	Mirror     bool
 }
 
-// Verdict is what to do about a stranger.
+// Verdict is what to do about a ForeignClient.
 type Verdict int
 
 // The verdicts.
 const (
-	// Harmless strangers are not users of the volume.
+	// Harmless clients are not users of the volume.
 	Harmless Verdict = iota
 	// DeadController is a controller's connection that went silent with the image open.
 	DeadController
@@ -34,23 +34,24 @@ const (
 // ForeignClients returns the users that the record does not account for.
 func (r *Record) ForeignClients(users []entity.User) []entity.User {
 	return slices.DeleteFunc(slices.Clone(users), func(u entity.User) bool {
-		return r.find(func(h Holder) bool { return h.Uses(u.Address) }) != nil ||
-			!u.Locking && slices.Contains(r.Departed, u.Address)
+		registered := r.find(func(h Holder) bool { return h.Uses(u.Address) }) != nil
+		staleWatch := !u.Locking && slices.Contains(r.Departed, u.Address)
+		return registered || staleWatch
 	})
 }
 
-// Judge decides about a stranger. Staging is the epoch of the holder that is
-// about to map, if any: what its earlier attempts left is not a map under way.
-func (r *Record) Judge(s ForeignClient, staging uint64) Verdict {
+// Judge decides about a client that the record does not list. Staging is the epoch of the holder that is about to
+// map, if any. An intent of that epoch is from an earlier attempt, so its client is a leftover.
+func (r *Record) Judge(c ForeignClient, staging uint64) Verdict {
 	switch {
-	case s.Blocklisted && !s.Locking, s.Mirror && !s.Locking, s.Controller && s.Answers:
+	case c.Blocklisted && !c.Locking, c.Mirror && !c.Locking, c.Controller && c.Answers:
 		return Harmless
-	case s.Controller:
+	case c.Controller:
 		return DeadController
-	case s.Blocklisted, slices.Contains(r.Departed, s.Address):
+	case c.Blocklisted, slices.Contains(r.Departed, c.Address):
 		return Leftover
 	}
-	intents := r.intentsOf(s.User)
+	intents := r.intentsOf(c.User)
 	switch {
 	case len(intents) == 0:
 		return ThirdParty
@@ -61,9 +62,9 @@ func (r *Record) Judge(s ForeignClient, staging uint64) Verdict {
 }
 
 // CondemnLeftover adds a leftover to the clients that must be fenced. An intent accounts for one client only.
-func (r *Record) CondemnLeftover(s ForeignClient, staging uint64) {
-	target := Target{Client: Client{Address: s.Address}, Reason: "it was gone or blocklisted, and still held the lock"}
-	intents := slices.DeleteFunc(r.intentsOf(s.User), func(i Intent) bool { return r.underWay(i, staging) })
+func (r *Record) CondemnLeftover(c ForeignClient, staging uint64) {
+	target := Target{Client: Client{Address: c.Address}, Reason: "it was gone or blocklisted, and still held the lock"}
+	intents := slices.DeleteFunc(r.intentsOf(c.User), func(i Intent) bool { return r.underWay(i, staging) })
 	if len(intents) > 0 {
 		target.Node, target.Reason = intents[0].Node, "its node mapped the image and never registered"
 		r.Withdraw(intents[0].Node, intents[0].Epoch)
