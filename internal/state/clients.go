@@ -40,34 +40,40 @@ func (v *Volume) Sleep(duration time.Duration, awaiting string) error {
 	return v.Session.Sleep(duration, awaiting)
 }
 
-// Identify finds out what Ceph knows about users that the record does not list. Those that have left meanwhile are dropped.
+// Identify finds out what Ceph knows about users that the record does not list.
+// Those that have left meanwhile are dropped.
 func (v *Volume) Identify(users []entity.User) ([]record.ForeignClient, error) {
 	blocklist, err := v.Pool.Link.Blocklist()
 	if err != nil {
 		return nil, err
 	}
-	strangers := make([]record.ForeignClient, len(users))
+	clients := make([]record.ForeignClient, len(users))
 	for i, user := range users {
 		connection, err := Controllers.Get(v.Session, ClientKey(v.ID.Cluster, user.Address))
 		if err != nil {
 			return nil, err
 		}
-		strangers[i] = record.ForeignClient{User: user, Controller: connection.Exists(), Blocklisted: record.StatusIn(blocklist, user.Address, time.Now()) != record.Unlisted}
+		status := record.StatusIn(blocklist, user.Address, time.Now())
+		clients[i] = record.ForeignClient{
+			User: user, Controller: connection.Exists(), Blocklisted: status != record.Unlisted,
+		}
 	}
 	var answered, mirrors []string
 	var pingErr, mirrorErr error
-	if slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return s.Controller && !s.Blocklisted }) {
+	mayAnswer := func(c record.ForeignClient) bool { return c.Controller && !c.Blocklisted }
+	if slices.ContainsFunc(clients, mayAnswer) {
 		answered, pingErr = v.Ping(pingTimeout)
 	}
-	if slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return !s.Controller && !s.Blocklisted && !s.Kernel }) {
+	mayBeMirror := func(c record.ForeignClient) bool { return !c.Controller && !c.Blocklisted && !c.Kernel }
+	if slices.ContainsFunc(clients, mayBeMirror) {
 		mirrors, mirrorErr = rbd.MirrorDaemons(v.Pool)
 	}
 	remaining, err := v.Users()
-	for i := range strangers {
-		strangers[i].Answers = slices.Contains(answered, strangers[i].Name)
-		strangers[i].Mirror = slices.Contains(mirrors, strangers[i].Name)
+	for i := range clients {
+		clients[i].Answers = slices.Contains(answered, clients[i].Name)
+		clients[i].Mirror = slices.Contains(mirrors, clients[i].Name)
 	}
-	return slices.DeleteFunc(strangers, func(s record.ForeignClient) bool {
-		return !slices.ContainsFunc(remaining, func(u entity.User) bool { return u.Address == s.Address })
+	return slices.DeleteFunc(clients, func(c record.ForeignClient) bool {
+		return !slices.ContainsFunc(remaining, func(u entity.User) bool { return u.Address == c.Address })
 	}), errors.Join(pingErr, mirrorErr, err)
 }

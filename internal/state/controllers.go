@@ -20,7 +20,7 @@ const (
 	controllerPoll = 200 * time.Millisecond
 
 	pingTimeout = 2 * time.Second
-	// maxPings is for a live controller whose connection alone is dead. Each takes a second or more.
+	// maxPings bounds the wait for a live controller whose connection alone is dead. Each ping takes a second or more.
 	maxPings = 10
 )
 
@@ -31,7 +31,8 @@ func (v *Volume) Maintenance() (*ceph.Pool, error) { return MaintenancePool(v.Se
 // address goes on record first, so that nobody takes it for a foreign client.
 func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
 	link, err := s.MaintenanceLink(place.Cluster, func(s *ceph.Session, address entity.Address) error {
-		return Controllers.Put(s, ClientKey(place.Cluster, address), Connection{Address: address, Since: time.Now().UTC()})
+		connection := Connection{Address: address, Since: time.Now().UTC()}
+		return Controllers.Put(s, ClientKey(place.Cluster, address), connection)
 	})
 	if err != nil {
 		return nil, err
@@ -42,7 +43,8 @@ func MaintenancePool(s *ceph.Session, place volume.Place) (*ceph.Pool, error) {
 // ControllerSilent waits to see whether a controller has stopped using its connection. Silence counts only while Ceph
 // takes writes to the object in which a heartbeat would show, so an outage makes no controller look dead.
 func ControllerSilent(s *ceph.Session, cluster string, address entity.Address, awaiting string) (bool, error) {
-	key, patience := ClientKey(cluster, address), controllerPatience
+	key := ClientKey(cluster, address)
+	patience := controllerPatience
 	began := time.Now()
 	first, err := Controllers.Get(s, key)
 	if err != nil {
@@ -72,7 +74,7 @@ func ControllerSilent(s *ceph.Session, cluster string, address entity.Address, a
 }
 
 // Abandoned waits to see whether a controller's connection, which has missed a ping, will never let go of the image.
-// One that is only reconnecting is not.
+// A connection that is only reconnecting does not count as abandoned.
 func (v *Volume) Abandoned(address entity.Address) (bool, error) {
 	awaiting := "another controller, " + string(address) + ", to finish with the image"
 	for range maxPings {

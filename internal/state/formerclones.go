@@ -24,14 +24,15 @@ type FormerClone struct {
 
 func (f FormerClone) key() string { return formerClonePrefix + f.Clone.String() }
 
-// FormerClones returns those of all the volume's snapshots.
+// FormerClones returns the former clones of all the volume's snapshots.
 func (v *Volume) FormerClones() ([]FormerClone, error) {
 	entries, err := v.table().List(formerClonePrefix, "", 0)
 	clones := make([]FormerClone, len(entries))
 	for i, entry := range entries {
 		clones[i].stored = entry.Value
 		if err := json.Unmarshal([]byte(entry.Value), &clones[i]); err != nil {
-			return nil, volume.ErrRefused.Errorf("entry %q beside the record of volume %s is unreadable: %w", entry.Key, v.ID, err)
+			return nil, volume.ErrRefused.Errorf("entry %q beside the record of volume %s is unreadable: %w",
+				entry.Key, v.ID, err)
 		}
 	}
 	return clones, err
@@ -46,7 +47,7 @@ func (v *Volume) PutFormerClone(clone FormerClone) error {
 	if clone.stored == "" {
 		return v.table().Put(clone.key(), string(encoded))
 	}
-	// One that was read may have been dropped since, with the whole record.
+	// Swap, not Put: the entry may have been dropped since it was read, along with the whole record.
 	return volume.IgnoreConflict(v.table().Swap(clone.key(), clone.stored, string(encoded)))
 }
 

@@ -48,7 +48,8 @@ func RestoreFences(s *ceph.Session) error {
 	errs := []error{err}
 	var fences []Fence
 	for _, row := range rows {
-		if errs = append(errs, row.Err); row.Err == nil && !row.Value.Due(time.Now()) {
+		errs = append(errs, row.Err)
+		if row.Err == nil && !row.Value.Due(time.Now()) {
 			fences = append(fences, row.Value)
 		}
 	}
@@ -64,7 +65,9 @@ func inEachCluster(s *ceph.Session, fences []Fence, work func(*ceph.Session, str
 	results := make(chan error, len(byCluster))
 	for cluster, fences := range byCluster {
 		go func() {
-			results <- ceph.Do(s.Context(), s.Client(), nil, func(s *ceph.Session) error { return work(s, cluster, fences) })
+			results <- ceph.Do(s.Context(), s.Client(), nil, func(s *ceph.Session) error {
+				return work(s, cluster, fences)
+			})
 		}()
 	}
 	var errs []error
@@ -89,9 +92,10 @@ func restoreIn(s *ceph.Session, cluster string, fences []Fence) error {
 	var proved []Fence
 	for _, entry := range fences {
 		if record.StatusIn(blocklist, entry.Address, time.Now()) == record.Unlisted {
-			// A fence is in the ledger first, so a new one may simply be under way.
+			// A fence goes into the ledger before the blocklist, so warn only if it is too old to be under way.
 			if time.Since(entry.Time) > 5*time.Second {
-				slog.Warn("a fenced client is not on the blocklist: adding it", "client", entry.Address, "node", entry.Node, "volume", entry.Volume)
+				slog.Warn("a fenced client is not on the blocklist: adding it",
+					"client", entry.Address, "node", entry.Node, "volume", entry.Volume)
 			}
 			group.Go(func() error { return link.Block(entry.Address) })
 			if !entry.PruneAt().IsZero() {
@@ -103,7 +107,7 @@ func restoreIn(s *ceph.Session, cluster string, fences []Fence) error {
 	return errors.Join(err, unblockPruned(s, link, proved))
 }
 
-// unblockPruned undoes the restoring of entries that were pruned meanwhile, as by a controller whose clock is ahead.
+// unblockPruned unblocks the restored clients whose rows were pruned meanwhile, say by a controller with a fast clock.
 // With no row in the ledger, nothing else would ever take them off the blocklist.
 func unblockPruned(s *ceph.Session, link *ceph.Link, restored []Fence) error {
 	var errs []error

@@ -45,14 +45,16 @@ func (m Move) copyTable(object string) ([]omap.Entry, error) {
 // Marked reports whether a volume's mark names that state pool.
 func (v *Volume) Marked(pool ceph.PoolRef) (bool, error) {
 	var err error
-	if v.mark, err = v.table().Get(markKey); v.mark == "" || err != nil {
+	v.mark, err = v.table().Get(markKey)
+	if v.mark == "" || err != nil {
 		return false, err
 	}
 	marked, err := v.markedPool()
 	return err == nil && marked.Same(pool), err
 }
 
-// Remark hands a volume to the state pool if its mark names the old one. An unmarked volume follows the tables.
+// Remark marks a volume with the new state pool if its mark names the old one. An unmarked volume needs no change,
+// as it belongs to the pool whose tables list it.
 func (m Move) Remark(v *Volume) error {
 	from, fromErr := m.From.Ref()
 	mark, markErr := ownMark(m.Session)
@@ -110,7 +112,7 @@ func (m Move) Volume(v *Volume, handle string, rec *record.Record) error {
 	return m.Listing(v.ID, handle)
 }
 
-// Listing moves what lists one volume.
+// Listing moves one volume's rows in the tables Work, Bindings and Volumes.
 func (m Move) Listing(id volume.ID, handle string) error {
 	own, err := StatePool(m.Session)
 	if err != nil {

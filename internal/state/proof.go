@@ -11,7 +11,7 @@ import (
 // Proof says how a fenced client is known to be gone.
 type Proof string
 
-// A controller finds a reboot in the Nodes table. A teardown is the word of the client's own node.
+// A controller sees a reboot in the Nodes table. A teardown is reported by the client's own node.
 const (
 	Rebooted Proof = "rebooted"
 	TornDown Proof = "torn-down"
@@ -22,13 +22,14 @@ const PruneDelay = 24 * time.Hour
 
 // PruneAt returns when the fence may be lifted. It is zero until a controller has seen a proof that this release knows.
 func (f Fence) PruneAt() time.Time {
-	if f.ProofSeen.IsZero() || f.Proof != Rebooted && f.Proof != TornDown {
+	knownProof := f.Proof == Rebooted || f.Proof == TornDown
+	if f.ProofSeen.IsZero() || !knownProof {
 		return time.Time{}
 	}
 	return f.ProofSeen.Add(PruneDelay)
 }
 
-// Due reports whether the fence's day is over.
+// Due reports whether the fence may be lifted now.
 func (f Fence) Due(now time.Time) bool { return !f.PruneAt().IsZero() && !now.Before(f.PruneAt()) }
 
 // Boots holds the latest boot of each node, by node id.
@@ -37,10 +38,11 @@ type Boots map[string]record.Boot
 // Rebooted reports whether the machine of a fenced client has booted since.
 func (b Boots) Rebooted(f Fence) bool {
 	boot, known := b[f.Node]
-	return f.Proof == Rebooted || known && f.Boot.ID != "" && boot.Follows(f.Boot)
+	bootedSince := known && f.Boot.ID != "" && boot.Follows(f.Boot)
+	return f.Proof == Rebooted || bootedSince
 }
 
-// ReadLedger returns every entry, and the boots to hold them against.
+// ReadLedger returns every entry, and each node's latest boot to compare them with.
 func ReadLedger(s *ceph.Session) ([]Row[Fence], Boots, error) {
 	rows, err := Ledger.List(s, "", "", 0)
 	if err != nil {
@@ -60,7 +62,7 @@ func ReadLedger(s *ceph.Session) ([]Row[Fence], Boots, error) {
 	return rows, boots, nil
 }
 
-// NoteTornDown writes a node's word that the mapping of an entry is gone, or returns volume.ErrConflict.
+// NoteTornDown records a node's report that the mapping of an entry is gone, or returns volume.ErrConflict.
 // It writes no time, as a node's clock may be wrong.
 func NoteTornDown(s *ceph.Session, row Row[Fence]) error {
 	entry := row.Value
@@ -69,7 +71,7 @@ func NoteTornDown(s *ceph.Session, row Row[Fence]) error {
 	return err
 }
 
-// stampProof starts the day of an entry whose proof no controller has seen yet.
+// stampProof starts the PruneDelay of an entry whose proof no controller has seen yet.
 func stampProof(s *ceph.Session, row Row[Fence], boots Boots) error {
 	entry := row.Value
 	if entry.Proof == "" && boots.Rebooted(entry) {

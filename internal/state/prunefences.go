@@ -13,7 +13,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// PruneFences stamps each new proof that a fenced client is gone, and lifts the fences whose day is over.
+// PruneFences stamps each new proof that a fenced client is gone, and lifts the fences that are due.
 func PruneFences(s *ceph.Session) error {
 	rows, boots, err := ReadLedger(s)
 	errs := []error{err}
@@ -51,8 +51,9 @@ func pruneIn(s *ceph.Session, cluster string, due []Fence) error {
 	return errors.Join(errs...)
 }
 
-// Needed reports whether the entry's volume still has a trace of the client. A record that names the client has yet
-// to confirm its fence. A lock that it left is cleared while it is blocklisted, and would be foreign after that.
+// Needed reports whether the fence must stay because its volume still has a trace of the client. If the record names
+// the client, the fence is not confirmed yet. If the client left a lock, that is broken only while the client is
+// blocklisted, and would count as a foreign client's afterwards.
 func (f Fence) Needed(s *ceph.Session) (bool, error) {
 	if f.VolumeID == "" {
 		return false, nil
@@ -62,7 +63,8 @@ func (f Fence) Needed(s *ceph.Session) (bool, error) {
 	case errors.Is(err, volume.ErrNotFound):
 		return false, nil
 	case err != nil:
-		return true, fmt.Errorf("the fence of client %s stays, as volume %s cannot be read: %w", f.Address, f.Volume, err)
+		return true, fmt.Errorf("the fence of client %s stays, as volume %s cannot be read: %w",
+			f.Address, f.Volume, err)
 	}
 	return needed, nil
 }

@@ -56,17 +56,18 @@ func (v *Volume) checkStatePool(rec *record.Record) error {
 
 func (v *Volume) markedPool() (marked ceph.PoolRef, _ error) {
 	if err := json.Unmarshal([]byte(v.mark), &marked); err != nil {
-		return marked, volume.ErrRefused.Errorf("volume %s: %w: its key %s: %w", v.ID, record.ErrUnreadable, markKey, err)
+		return marked, volume.ErrRefused.Errorf("volume %s: %w: its key %s: %w",
+			v.ID, record.ErrUnreadable, markKey, err)
 	}
 	return marked, nil
 }
 
-// checkUnmarked goes by the tables, for a volume from before there were marks. One that no pool lists may be used.
+// checkUnmarked checks a volume from before there were marks, by which pool's tables list it. If none does, it passes.
 func (v *Volume) checkUnmarked(rec *record.Record) error {
 	cache := &v.Session.Client().State.Unmarked
 	if listed, known := cache.Load(v.ID); known {
 		v.listed, _ = listed.(bool)
-		if v.listed || v.Alias == "" { // a handle is one more name to look for
+		if v.listed || v.Alias == "" { // with an alias, look again: the tables may list it under that
 			return nil
 		}
 	}
@@ -86,7 +87,7 @@ func (v *Volume) checkUnmarked(rec *record.Record) error {
 	return nil
 }
 
-// checkUnlisted refuses a volume that another state pool lists, so far as the key may look.
+// checkUnlisted refuses a volume that another state pool lists, among the pools that the Ceph key may read.
 func (v *Volume) checkUnlisted(rec *record.Record) error {
 	own, err := StatePoolRef(v.Session)
 	if err != nil {
@@ -180,7 +181,8 @@ func RBDPools(link *ceph.Link) (pools []*ceph.Pool, _ error) {
 		return nil, err
 	}
 	for _, info := range infos {
-		if info.Erasure || len(info.Applications) > 0 && !slices.Contains(info.Applications, "rbd") {
+		forOthers := len(info.Applications) > 0 && !slices.Contains(info.Applications, "rbd")
+		if info.Erasure || forOthers {
 			continue
 		}
 		pool, err := link.PoolNamed("pool", info.Name, link.Cluster().Namespace)

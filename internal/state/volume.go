@@ -24,7 +24,7 @@ type Volume struct {
 
 	// loaded are the holders as last read.
 	loaded []record.Holder
-	// mark is the value of markKey as last read. Where it is empty, listed says whether the state pool lists the volume.
+	// mark is the value of markKey as last read. If it is empty, listed says whether the state pool lists the volume.
 	mark   string
 	listed bool
 	// draft, where set, is what Load returns for as long as the stored record is draftOver.

@@ -48,7 +48,10 @@ func newWatched() *watched { return &watched{silence: stopwatch.Stopwatch[uint64
 
 // NewMonitor returns a monitor that knows nothing until it runs.
 func NewMonitor(client *ceph.Client) *Monitor {
-	return &Monitor{client: client, nodes: map[string]*watched{}, problem: volume.ErrUnavailable.Errorf("Ceph has not been reached yet")}
+	return &Monitor{
+		client: client, nodes: map[string]*watched{},
+		problem: volume.ErrUnavailable.Errorf("Ceph has not been reached yet"),
+	}
 }
 
 // Run polls until ctx ends.
@@ -76,7 +79,8 @@ func poll(s *ceph.Session) ([]state.Row[state.Node], error) {
 func (m *Monitor) observe(rows []state.Row[state.Node], err error, now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.problem = err; err != nil {
+	m.problem = err
+	if err != nil {
 		return
 	}
 	m.lastPoll = now

@@ -52,7 +52,8 @@ type rival struct {
 
 // NewWriter returns the heartbeat writer of the node with that id. It learns the node's host address from Ceph.
 func NewWriter(client *ceph.Client, id string, node state.Node) *Writer {
-	return &Writer{client: client, id: id, node: node, problem: volume.ErrUnavailable.Errorf("node %q has not reached Ceph yet", id)}
+	problem := volume.ErrUnavailable.Errorf("node %q has not reached Ceph yet", id)
+	return &Writer{client: client, id: id, node: node, problem: problem}
 }
 
 // Run beats until ctx ends.
@@ -75,7 +76,8 @@ func (w *Writer) Run(ctx context.Context) {
 func (w *Writer) noteOutcome(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.lastErr = err; err != nil && (w.lastBeat.IsZero() || errors.Is(err, ErrNodeIDInUse)) {
+	w.lastErr = err
+	if err != nil && (w.lastBeat.IsZero() || errors.Is(err, ErrNodeIDInUse)) {
 		w.problem = err
 	}
 }
@@ -106,7 +108,9 @@ func (w *Writer) beat(s *ceph.Session) error {
 	w.mu.Lock()
 	node := w.node
 	w.mu.Unlock()
-	node.Boot.Host, node.Beat, node.Time = link.Address().Host(), row.Value.Beat+1, time.Now().UTC()
+	node.Boot.Host = link.Address().Host()
+	node.Beat = row.Value.Beat + 1
+	node.Time = time.Now().UTC()
 	if row.Exists() && row.Err == nil && row.Value.Boot != node.Boot && !node.Boot.Follows(row.Value.Boot) {
 		if err := w.outwait(row.Value); err != nil {
 			return err
@@ -117,7 +121,10 @@ func (w *Writer) beat(s *ceph.Session) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.boot, w.lastBeat, w.problem, w.rival = node.Boot, time.Now(), nil, rival{}
+	w.boot = node.Boot
+	w.lastBeat = time.Now()
+	w.problem = nil
+	w.rival = rival{}
 	return nil
 }
 
@@ -134,9 +141,11 @@ func (w *Writer) outwait(other state.Node) error {
 		return nil
 	case w.rival.alive:
 		return volume.ErrRefused.Errorf("node id %q is %w on host %s: "+
-			"give each node its own --node-id, and each Kubernetes cluster its own --instance", w.id, ErrNodeIDInUse, other.Boot.Host)
+			"give each node its own --node-id, and each Kubernetes cluster its own --instance",
+			w.id, ErrNodeIDInUse, other.Boot.Host)
 	}
-	w.problem = volume.ErrUnavailable.Errorf("node id %q was last used by another plugin, on host %s: waiting to see whether that is alive", w.id, other.Boot.Host)
+	w.problem = volume.ErrUnavailable.Errorf("node id %q was last used by another plugin, on host %s: "+
+		"waiting to see whether that is alive", w.id, other.Boot.Host)
 	return w.problem
 }
 

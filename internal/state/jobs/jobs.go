@@ -80,7 +80,7 @@ func (q *Queue) Run(ctx context.Context, reconcile Reconcile) {
 	}
 }
 
-// awaitPoll passes over a Wake while jobs are waiting for a worker, as a burst would have the table read for each job.
+// awaitPoll ignores a Wake while jobs are waiting for a worker. Otherwise a burst would read the table once per job.
 func (q *Queue) awaitPoll(ctx context.Context, ticks <-chan time.Time, workers *workers) {
 	for {
 		select {

@@ -1,4 +1,5 @@
-// Package lease keeps the controllers' leases on images in the state pool. Package fencing has the rules for taking one.
+// Package lease keeps the controllers' leases on images in the state pool.
+// Package fencing has the rules for taking one.
 package lease
 
 import (
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	// workPrefix sets the lease on a purge or flatten apart, as no image's name has a colon. Release 0.1 uses it too.
+	// workPrefix marks the lease on a purge or flatten. No image's name has a colon. Release 0.1 uses the same prefix.
 	workPrefix = "purge:"
 
 	dropTimeout = 20 * time.Second
@@ -66,7 +67,7 @@ func (k *Keeper) with(r *row, work Work) (err error) {
 	return work(r.maintenance)
 }
 
-// drop does not hold up the caller, and does not end with it. If it fails, the sweep drops the lease.
+// drop releases a lease in the background, even if the caller's session has ended. If it fails, Sweep drops the lease.
 func (k *Keeper) drop(lease storedLease, unlock func()) {
 	done := k.Client.Linger()
 	go func() {

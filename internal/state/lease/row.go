@@ -79,7 +79,7 @@ func (r *row) workAbandoned(lease fencing.Lease) (bool, error) {
 	if time.Since(lease.Since).Abs() < BriefWork {
 		return false, nil
 	}
-	// A controller of release 0.1 shows that it lives only by its answer.
+	// A controller of release 0.1 has no heartbeat here, so its answer to a ping is the only sign that it is alive.
 	_, answers, err := r.workedOn.PingClient(lease.Owner)
 	if answers || volume.IgnoreNotFound(err) != nil {
 		return false, err

@@ -20,8 +20,8 @@ const (
 	staleAfter    = 40 * time.Second
 )
 
-// sweeper clears this controller's leases that an outage kept it from dropping, and those of dead controllers that
-// nobody came for.
+// sweeper clears two kinds of lease: this controller's that an outage kept it from dropping, and those of dead
+// controllers that no other has taken over.
 type sweeper struct {
 	keeper *Keeper
 	ages   stopwatch.Rounds[storedLease]
@@ -65,7 +65,8 @@ func (w *sweeper) round(s *ceph.Session) error {
 	rand.Shuffle(len(stale), func(i, j int) { stale[i], stale[j] = stale[j], stale[i] })
 	began := time.Now()
 	for _, lease := range stale {
-		// Each takes seconds. If this controller's own leftovers waited longer, others would take it for dead.
+		// Clearing one takes seconds, so end the round in time. If this controller's own leftover leases waited
+		// longer, other controllers would take it for dead.
 		if time.Since(began) >= sweepInterval {
 			break
 		}
@@ -82,7 +83,8 @@ func (w *sweeper) clear(s *ceph.Session, lease storedLease) error {
 	if imageID, isWork := strings.CutPrefix(name, workPrefix); isWork {
 		// While work is left, whoever comes to do it takes the lease.
 		_, rec, err := state.Lookup(s, volume.ID{Place: place, Image: imageID})
-		if err != nil || rec != nil && (rec.Flatten || rec.Phase == record.Purging) {
+		workLeft := rec != nil && (rec.Flatten || rec.Phase == record.Purging)
+		if err != nil || workLeft {
 			return err
 		}
 		return state.Leases.Drop(s, lease)

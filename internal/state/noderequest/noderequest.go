@@ -76,10 +76,12 @@ func (r Request) send(s *ceph.Session) error {
 	}
 	done := s.Awaiting("the plugin of node " + r.Node)
 	answers, err := pool.Ask(objectOf(r.Node), message, answerTimeout)
-	if done(); err != nil {
+	done()
+	if err != nil {
 		return err
 	}
-	err = volume.ErrUnavailable.Errorf("the plugin of node %q, which has the volume, does not answer: it is down, busy, or older than this controller", r.Node)
+	err = volume.ErrUnavailable.Errorf("the plugin of node %q, which has the volume, does not answer: "+
+		"it is down, busy, or older than this controller", r.Node)
 	for _, encoded := range answers {
 		var reply answer
 		if json.Unmarshal(encoded, &reply) != nil {
