@@ -23,7 +23,7 @@ type Order struct {
 	// Mutable are the parameters of its VolumeAttributesClass.
 	Mutable map[string]string
 
-	// Source is opened through Sources, and only if the volume is not there yet: by a retry it may have been deleted.
+	// Source is opened through Sources only if the volume does not exist yet, as a retry may find the source deleted.
 	Source  volume.Source
 	Sources Sources
 }
@@ -36,7 +36,7 @@ type Sources interface {
 	Locate(*ceph.Session, volume.Source) (volume.ID, error)
 }
 
-// CheckSame refuses a volume that has this order's name, and that another order made.
+// CheckSame refuses an existing volume that has this order's name but differs from what the order asks for.
 func (o Order) CheckSame(have, want volume.Spec) error {
 	sameClass := reflect.DeepEqual(have.Layout, want.Layout) && reflect.DeepEqual(have.Node, want.Node) &&
 		have.RetainFor == want.RetainFor && have.Tuning == want.Tuning
@@ -65,8 +65,8 @@ func (o Order) CheckSame(have, want volume.Spec) error {
 func (o Order) SizeOfCopy(sourceSize int64) (int64, error) {
 	size, err := o.Sizes.Pick(o.MinSize, sourceSize)
 	if err == nil && size < sourceSize {
-		err = volume.ErrOutOfRange.Errorf("capacity_range allows %d bytes, but a copy needs at least the %d of its source",
-			size, sourceSize)
+		err = volume.ErrOutOfRange.Errorf("capacity_range allows %d bytes, "+
+			"but a copy needs at least the %d of its source", size, sourceSize)
 	}
 	return size, err
 }

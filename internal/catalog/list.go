@@ -21,11 +21,14 @@ type Page struct {
 }
 
 // walk calls visit with the table's keys on a page, and returns the token of the next page, if there is one.
-func walk(s *ceph.Session, table state.Table[state.Listed], prefix string, page Page, visit func(key string) (listed bool, err error)) (string, error) {
+func walk(
+	s *ceph.Session, table state.Table[state.Listed], prefix string, page Page,
+	visit func(key string) (listed bool, err error),
+) (string, error) {
 	for count := 0; ; {
 		limit := 0
 		if page.Size > 0 {
-			limit = page.Size - count + 1 // the one more shows whether there is a next page
+			limit = page.Size - count + 1 // the extra row shows whether there is a next page
 		}
 		rows, err := table.List(s, prefix, page.After, limit)
 		if err != nil {
@@ -39,7 +42,8 @@ func walk(s *ceph.Session, table state.Table[state.Listed], prefix string, page 
 			if err = volume.IgnoreNotFound(err); err != nil {
 				return "", err
 			}
-			if page.After = row.Key; listed {
+			page.After = row.Key
+			if listed {
 				count++
 			}
 		}
@@ -55,7 +59,7 @@ type Entry struct {
 	Volume *state.Volume
 	Record *record.Record
 	Err    error
-	// Nodes are set beside Err: those that the state pool has as the volume's holders.
+	// Nodes is set only with Err. It lists the volume's holders according to the table Holdings.
 	Nodes []string
 }
 
@@ -130,7 +134,9 @@ func Snapshots(s *ceph.Session, source string, page Page) (snapshots []backend.S
 }
 
 // inheritedSnapshots is Snapshots for a handle that is not Palisade's. Those that ceph-csi took come first.
-func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []backend.Snapshot, next string, err error) {
+func inheritedSnapshots(
+	s *ceph.Session, source string, page Page,
+) (snapshots []backend.Snapshot, next string, err error) {
 	v, err := cephcsi.Find(s, source, nil)
 	if err != nil {
 		return nil, "", volume.IgnoreNotFound(err)
@@ -155,7 +161,7 @@ func inheritedSnapshots(s *ceph.Session, source string, page Page) (snapshots []
 		}
 		snapshot, err := ReadSnapshot(s, id)
 		if err == nil && snapshot.Alias != "" {
-			// The listing of all snapshots is to show each that the listing by source has shown.
+			// Add it to the table, so that the listing of all snapshots shows whatever a listing by source has shown.
 			err = state.Snapshots.Put(s, id, state.Listed{})
 		}
 		if err == nil {

@@ -37,7 +37,7 @@ func Locate(s *ceph.Session, handle string) (*state.Volume, error) {
 	return v, err
 }
 
-// Open finds a volume. If it has no record yet, it reads as it would with one.
+// Open finds a volume. One that has no record yet gets a draft, which is never stored.
 func Open(s *ceph.Session, handle string) (*state.Volume, error) {
 	v, inherited, err := resolve(s, handle, nil)
 	if inherited != nil {

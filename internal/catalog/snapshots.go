@@ -82,7 +82,8 @@ func DeleteSnapshot(s *ceph.Session, handle string, deleter cephcsi.Deleter) err
 	if err != nil {
 		return volume.IgnoreNotFound(err)
 	}
-	if member := rec.Snapshot(found.Token); member != nil && member.Group != "" && member.State != volume.SnapshotDeleted {
+	member := rec.Snapshot(found.Token)
+	if member != nil && member.Group != "" && member.State != volume.SnapshotDeleted {
 		return volume.ErrInvalid.Errorf("snapshot %s is a member of group snapshot %s: delete that instead",
 			handle, member.Group)
 	}
@@ -109,7 +110,7 @@ func (Sources) Open(s *ceph.Session, source volume.Source) (*state.Volume, volum
 	return v, volume.Snapshot{Size: rec.Spec.Size}, nil
 }
 
-// Locate changes nothing.
+// Locate returns the id of the source's volume, and creates no record.
 func (Sources) Locate(s *ceph.Session, source volume.Source) (volume.ID, error) {
 	var found backend.Snapshot
 	var err error

@@ -9,7 +9,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Survey reads many volumes for a listing, which one that cannot be read must not end.
+// Survey reads many volumes for a listing, so that one unreadable volume does not fail the whole listing.
 type Survey struct {
 	session *ceph.Session
 	// silent holds the pools that gave no answer. Asking again for each of their volumes would outlast the listing.

@@ -37,7 +37,7 @@ type Config struct {
 	Limits Limits
 }
 
-// maintain returns the volume's image for a change, once that can do its holders no harm.
+// maintain returns the volume's image on the maintenance connection, once a change cannot harm its holders.
 func (c Config) maintain(v *state.Volume) (rbd.Image, error) {
 	if _, err := c.Fencer.ClearForMaintenance(v); err != nil {
 		return rbd.Image{}, err
@@ -59,7 +59,8 @@ type Backend struct {
 
 // New returns a backend. It needs config.Jobs to run its Reconcile, here or in another controller.
 func New(config Config) *Backend {
-	snapshots, trash := &snapshotter{Config: config}, trash{config}
+	snapshots := &snapshotter{Config: config}
+	trash := trash{config}
 	return &Backend{
 		Groups:    &Groups{config: config, snapshots: snapshots},
 		config:    config,
@@ -70,7 +71,7 @@ func New(config Config) *Backend {
 	}
 }
 
-// Capacity returns what the pool that would have the data still takes, within its quota.
+// Capacity returns the free space, within its quota, of the pool that would hold the data.
 func (*Backend) Capacity(s *ceph.Session, cluster string, placement volume.Placement) (int64, error) {
 	link, err := s.Link(cluster)
 	if err != nil {

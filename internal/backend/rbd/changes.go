@@ -11,7 +11,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// changesWindow is how much of an image one call to Changes looks at. It bounds that call's time and memory.
+// changesWindow is how much of an image one call to FindChanges looks at. It bounds that call's time and memory.
 const changesWindow = 1 << 30
 
 // Changes is one window of a comparison.
@@ -29,11 +29,13 @@ func FindChanges(base, target backend.Snapshot, offset int64) (_ Changes, err er
 		}
 	}
 	if offset < 0 || offset > target.Size {
-		return Changes{}, volume.ErrOutOfRange.Errorf("starting_offset is %d: allowed are 0 to the snapshot's size, %d", offset, target.Size)
+		return Changes{}, volume.ErrOutOfRange.Errorf("starting_offset is %d: allowed are 0 to the snapshot's size, %d",
+			offset, target.Size)
 	}
 	changes := Changes{Next: min(offset-offset%changesWindow+changesWindow, target.Size), Size: target.Size}
 	if changes.Next > offset && base.Token != target.Token {
-		changes.Extents, err = compare(target.Volume, base.Snapshot, target.Snapshot, rbd.Extent{Offset: offset, Length: changes.Next - offset})
+		window := rbd.Extent{Offset: offset, Length: changes.Next - offset}
+		changes.Extents, err = compare(target.Volume, base.Snapshot, target.Snapshot, window)
 	}
 	return changes, err
 }
@@ -54,7 +56,8 @@ func compare(v *state.Volume, base, target volume.Snapshot, window rbd.Extent) (
 		}
 		for _, token := range []string{base.Token, target.Token} {
 			if now := after.Snapshot(token); token != "" && (now == nil || now.State != volume.SnapshotReady) {
-				return nil, volume.ErrNotFound.Errorf("a snapshot of volume %s was deleted while it was being compared", after.Spec)
+				return nil, volume.ErrNotFound.Errorf("a snapshot of volume %s was deleted while it was being compared",
+					after.Spec)
 			}
 		}
 		if before.Parent == nil {
@@ -70,16 +73,19 @@ func checkBase(base, target backend.Snapshot) error {
 	v, other := target.Volume, base.Volume
 	switch {
 	case other.ID != v.ID && (base.Token == volume.InheritedToken || target.Token == volume.InheritedToken):
-		return volume.ErrRefused.Errorf("a snapshot that ceph-csi took is an image of its own, and cannot be compared with another: take a full backup")
+		return volume.ErrRefused.Errorf("a snapshot that ceph-csi took is an image of its own, " +
+			"and cannot be compared with another: take a full backup")
 	case other.ID != v.ID:
-		return volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: allowed is a snapshot of the target's volume, %s", other.ID, v.ID)
+		return volume.ErrInvalid.Errorf("base_snapshot_id is of volume %s: "+
+			"allowed is a snapshot of the target's volume, %s", other.ID, v.ID)
 	}
 	all, err := v.Image().Snapshots().List()
 	position := func(of backend.Snapshot) int {
 		return slices.IndexFunc(all, func(each rbd.SnapshotEntry) bool { return each.Name == of.RBDName })
 	}
 	if err == nil && position(target) >= 0 && position(base) > position(target) {
-		err = volume.ErrInvalid.Errorf("base_snapshot_id was taken after target_snapshot_id: allowed is an earlier snapshot")
+		err = volume.ErrInvalid.Errorf("base_snapshot_id was taken after target_snapshot_id: " +
+			"allowed is an earlier snapshot")
 	}
 	return err
 }

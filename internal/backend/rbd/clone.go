@@ -18,7 +18,9 @@ import (
 const flattenPoll = 100 * time.Millisecond
 
 // clone makes the image as a clone of the order's source, and returns its record.
-func (c creator) clone(s *ceph.Session, into *ceph.Pool, order backend.Order, spec volume.Spec) (*record.Record, error) {
+func (c creator) clone(
+	s *ceph.Session, into *ceph.Pool, order backend.Order, spec volume.Spec,
+) (*record.Record, error) {
 	source, snapshot, err := order.Sources.Open(s, order.Source)
 	if err != nil {
 		return nil, err
@@ -35,7 +37,8 @@ func (c creator) clone(s *ceph.Session, into *ceph.Pool, order backend.Order, sp
 		return nil, err
 	}
 	if order.Source.Volume != "" {
-		wanted := volume.Snapshot{Name: lease.Key(into.Place, spec.Image), ForClone: true, RBDName: "clone-" + spec.Image}
+		name := lease.Key(into.Place, spec.Image)
+		wanted := volume.Snapshot{Name: name, ForClone: true, RBDName: "clone-" + spec.Image}
 		if snapshot, err = c.snapshots.take(source, wanted); err != nil {
 			return nil, err
 		}
@@ -88,11 +91,11 @@ func (c creator) awaitFlat(v *state.Volume) (depth int, err error) {
 	return depth, err
 }
 
-// finishClone does what follows the making of a clone's record.
+// finishClone runs once a clone has its record: it drops the temporary snapshot, and schedules a flatten if one is due.
 func (c creator) finishClone(v *state.Volume, rec *record.Record) error {
 	source, _, err := state.Lookup(v.Session, rec.Parent.Volume)
 	if source != nil {
-		// First: once the clone is flattened, its record no longer leads a retry to this snapshot.
+		// Do this first: once the clone is flattened, its record no longer leads a retry to this snapshot.
 		err = c.dropCloneSnapshot(source, rec.Parent.Token)
 	}
 	if err == nil && rec.Flatten {
@@ -101,7 +104,7 @@ func (c creator) finishClone(v *state.Volume, rec *record.Record) error {
 	if err != nil || source == nil {
 		return err
 	}
-	// A flatten of the source may have begun before this clone was there to be seen.
+	// A flatten of the source may have begun before it could see this clone.
 	_, err = c.awaitFlat(source)
 	return err
 }

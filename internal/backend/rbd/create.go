@@ -69,19 +69,24 @@ func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error
 		return nil, volume.Spec{}, err
 	}
 	namespace, image := link.Cluster().Namespace, volume.CephName(class.NamePrefix, order.Name)
-	// An earlier try may have preferred another segment. Its volume stands, if that segment is still allowed.
+	// An earlier try may have preferred another segment.
+	// Keep the volume that it made, if that segment is still allowed.
 	for _, segment := range order.Topologies {
 		other, err := class.Place([]volume.Segment{segment})
 		if err != nil || other.Pool == placement.Pool {
 			continue
 		}
-		if pool, err := link.PoolNamed("pool", other.Pool, namespace); err == nil {
-			if id, err := rbd.In(pool).ImageID(image); err != nil {
-				return nil, volume.Spec{}, err
-			} else if id != "" {
-				placement = other
-				break
-			}
+		pool, err := link.PoolNamed("pool", other.Pool, namespace)
+		if err != nil {
+			continue
+		}
+		id, err := rbd.In(pool).ImageID(image)
+		if err != nil {
+			return nil, volume.Spec{}, err
+		}
+		if id != "" {
+			placement = other
+			break
 		}
 	}
 	pool, err := link.PoolNamed("pool", placement.Pool, namespace)
@@ -90,9 +95,11 @@ func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error
 	}
 	spec := volume.Spec{
 		Name: order.Name, Pool: placement.Pool, Image: image, Shared: order.Shared,
-		Layout: volume.Layout{Features: class.ImageFeatures(order.Shared), DataPool: placement.DataPool, Striping: class.Striping},
-		Source: order.Source, Topology: placement.Topology, RetainFor: class.RetainFor, Node: class.Node, Claim: class.Claim,
-		Tuning: volume.Tuning{Limits: class.Limits},
+		Source: order.Source, Topology: placement.Topology,
+		RetainFor: class.RetainFor, Node: class.Node, Claim: class.Claim, Tuning: volume.Tuning{Limits: class.Limits},
+		Layout: volume.Layout{
+			Features: class.ImageFeatures(order.Shared), DataPool: placement.DataPool, Striping: class.Striping,
+		},
 	}
 	if err == nil {
 		err = spec.Modify(order.Mutable)
@@ -101,7 +108,9 @@ func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error
 }
 
 // existing returns the live volume of that name, or frees the name and returns nil.
-func (c creator) existing(s *ceph.Session, pool, maintenance *ceph.Pool, order backend.Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
+func (c creator) existing(
+	s *ceph.Session, pool, maintenance *ceph.Pool, order backend.Order, spec volume.Spec,
+) (*state.Volume, *record.Record, error) {
 	imageID, err := rbd.In(pool).ImageID(spec.Image)
 	if err != nil || imageID == "" {
 		return nil, nil, err
@@ -121,7 +130,8 @@ func (c creator) existing(s *ceph.Session, pool, maintenance *ceph.Pool, order b
 	return nil, nil, c.trash.moveInLeased(v, maintenance, spec.Image)
 }
 
-// discardUnfinished removes an image that has no record, if an interrupted Create may have left it: it has no data of its own.
+// discardUnfinished removes an image that has no record, if it looks like what an interrupted Create leaves:
+// no data, snapshot or client of its own, and no parent but the order's source.
 func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, order backend.Order, spec volume.Spec) error {
 	header, err := v.Image().Header()
 	if err != nil {
@@ -136,12 +146,13 @@ func discardUnfinished(v *state.Volume, maintenance *ceph.Pool, order backend.Or
 		if err := errors.Join(imageErr, dataErr, snapshotsErr, usersErr, sourceErr); err != nil {
 			return err
 		}
-		strangers, err := v.Identify(users)
+		clients, err := v.Identify(users)
 		if err != nil {
 			return err
 		}
-		if hasData || len(snapshots) > 0 || image.Parent != nil && image.Parent.Image != source ||
-			slices.ContainsFunc(strangers, func(s record.ForeignClient) bool { return !s.Controller }) {
+		otherParent := image.Parent != nil && image.Parent.Image != source
+		inUse := slices.ContainsFunc(clients, func(c record.ForeignClient) bool { return !c.Controller })
+		if hasData || len(snapshots) > 0 || otherParent || inUse {
 			return notOurs(spec)
 		}
 	}
@@ -156,7 +167,9 @@ func notOurs(spec volume.Spec) error {
 }
 
 // make creates the image and its record.
-func (c creator) make(s *ceph.Session, pool, maintenance *ceph.Pool, order backend.Order, spec volume.Spec) (*state.Volume, *record.Record, error) {
+func (c creator) make(
+	s *ceph.Session, pool, maintenance *ceph.Pool, order backend.Order, spec volume.Spec,
+) (*state.Volume, *record.Record, error) {
 	err := rbd.In(maintenance).EnsureNamespace()
 	if err != nil {
 		return nil, nil, err
@@ -171,8 +184,9 @@ func (c creator) make(s *ceph.Session, pool, maintenance *ceph.Pool, order backe
 	case errors.Is(err, syscall.EEXIST):
 		return nil, nil, notOurs(spec)
 	case errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.EOPNOTSUPP):
-		return nil, nil, volume.ErrInvalid.Errorf("%w: pool must be a replicated pool, an erasure-coded dataPool needs allow_ec_overwrites, "+
-			"and the size may span at most 256 million objects", err)
+		return nil, nil, volume.ErrInvalid.Errorf("%w: pool must be a replicated pool, "+
+			"an erasure-coded dataPool needs allow_ec_overwrites, and the size may span at most 256 million objects",
+			err)
 	case err != nil:
 		return nil, nil, err
 	}
@@ -186,7 +200,7 @@ func (c creator) make(s *ceph.Session, pool, maintenance *ceph.Pool, order backe
 	}
 	v := state.At(s, pool, imageID)
 	listed := s.Beside(func(s *ceph.Session) error { return list(s, v.ID) })
-	// On the connection that has the lease, so that this write is fenced with it.
+	// Save on the connection that has the lease, so that fencing that connection stops this write too.
 	if err := cmp.Or(state.At(s, maintenance, imageID).Save(rec), listed()); err != nil {
 		return nil, nil, err
 	}

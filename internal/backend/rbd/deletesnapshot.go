@@ -20,7 +20,8 @@ func (n *snapshotter) remove(v *state.Volume, token string) error {
 	}
 	failpoint.Reach("deletesnapshot.marked")
 	if _, _, err := n.sweep(v, *snapshot); err != nil {
-		slog.Info("a deleted snapshot is left for the background", "snapshot", snapshotID(v, *snapshot).String(), "cause", err)
+		slog.Info("a deleted snapshot is left for the background",
+			"snapshot", snapshotID(v, *snapshot).String(), "cause", err)
 	}
 	return nil
 }
@@ -39,7 +40,7 @@ func (n *snapshotter) sweep(v *state.Volume, snapshot volume.Snapshot) (gone boo
 	if err := unlistSnapshot(v, snapshot); err != nil {
 		return false, nil, err
 	}
-	// RBD could keep it for the clones, but would then remove it later without a look at the volume's holder.
+	// RBD could keep it for the clones, but would then remove it later without checking the volume's holder.
 	clones, err := v.Image().Snapshots().Clones(snapshot.RBDName)
 	needed := clones.Any()
 	if err == nil && !needed {
@@ -51,7 +52,8 @@ func (n *snapshotter) sweep(v *state.Volume, snapshot volume.Snapshot) (gone boo
 			err = image.Snapshots().Remove(snapshot.RBDName)
 		}
 	}
-	if err = unlessImageGone(v, err); err != nil || needed {
+	err = unlessImageGone(v, err)
+	if err != nil || needed {
 		return false, clones.Images, err
 	}
 	failpoint.Reach("deletesnapshot.removed")

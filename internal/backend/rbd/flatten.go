@@ -14,10 +14,10 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// flattener parts clones from their parents.
+// flattener makes clones independent of their parents.
 type flattener struct{ Config }
 
-// crowded reports whether a volume has so many snapshots that clones should let go of the deleted ones.
+// crowded reports whether a volume has so many snapshots that clones should be flattened to free the deleted ones.
 func (c Config) crowded(rec *record.Record) bool {
 	return len(rec.Snapshots) > c.Limits.MaxSnapshots/2
 }
@@ -44,8 +44,8 @@ func (f flattener) askToFlatten(v *state.Volume, snapshot volume.Snapshot, clone
 	return nil
 }
 
-// flatten parts a clone from its parent, if that is safe and of use. It decides as the only worker: a controller
-// that called the flatten off beside another that went on would let the volume be copied in the middle of it.
+// flatten flattens a clone, if that is safe and useful. The caller must hold the worker's lease while this decides:
+// if one controller called the flatten off while another went on, the volume could be cloned in the middle of it.
 func (f flattener) flatten(v *state.Volume, maintenance *ceph.Pool) error {
 	rec, err := v.Load()
 	if err != nil || !rec.Flatten {
@@ -68,20 +68,20 @@ func (f flattener) flatten(v *state.Volume, maintenance *ceph.Pool) error {
 	return err
 }
 
-// prepareToFlatten reports whether to flatten a clone, and if so has its parent snapshot outlast that.
+// prepareToFlatten reports whether to flatten a clone. If so, it arranges for the parent snapshot to be kept.
 func prepareToFlatten(v *state.Volume, rec *record.Record) (bool, error) {
 	if rec.Phase == record.Purging {
 		return false, nil
 	}
 	parent, token, hasParent, err := keepableParent(v)
 	if err != nil || !hasParent {
-		return err == nil, err // an earlier try got that far
+		return err == nil, err // an earlier try got as far as flattening the image
 	}
 	if err := checkParentAtRest(v, rec); err != nil {
 		return false, err
 	}
 	if parent != nil {
-		// One that has begun is never called off, as the lock's holder may still be at it.
+		// A flatten that has begun is never called off, as the lock's holder may still be copying.
 		if begun, err := isFormerClone(parent, v.ID); begun || err != nil {
 			return begun, err
 		}
@@ -90,7 +90,7 @@ func prepareToFlatten(v *state.Volume, rec *record.Record) (bool, error) {
 		return false, err
 	}
 	if parent == nil {
-		// Nothing can keep the snapshot for a reader. CheckGrant keeps new ones away.
+		// The snapshot cannot be kept for a reader, so flatten only if there is none. CheckGrant refuses new ones.
 		return len(rec.ReadersBefore(rec.Epoch+1)) == 0, nil
 	}
 	err = parent.PutFormerClone(state.FormerClone{Clone: v.ID, Token: token})
@@ -112,7 +112,8 @@ func checkParentAtRest(v *state.Volume, rec *record.Record) error {
 	return err
 }
 
-// worthFlattening is false for an image that is about to be purged, and for one that others read through: see awaitFlat.
+// worthFlattening is false for an image that is about to be purged,
+// and for one that others read through: see awaitFlat.
 func worthFlattening(v *state.Volume, rec *record.Record) (bool, error) {
 	if rec.Phase == record.Deleting && rec.Retained(time.Now()) == 0 {
 		if snapshots, err := v.Image().Snapshots().List(); len(snapshots) == 0 {

@@ -46,7 +46,8 @@ func (f flattener) releaseFormerClones(v *state.Volume) (waiting bool, _ error) 
 		held, err := f.releaseFormerClone(v, former)
 		if err != nil {
 			// The trouble is the clone's, and must not hold up this volume's other work.
-			slog.Info("a snapshot is kept for a former clone", "volume", v.ID.String(), "clone", former.Clone.String(), "cause", err)
+			slog.Info("a snapshot is kept for a former clone",
+				"volume", v.ID.String(), "clone", former.Clone.String(), "cause", err)
 		}
 		waiting = waiting || held || err != nil
 	}
@@ -61,9 +62,10 @@ func (f flattener) releaseFormerClone(v *state.Volume, former state.FormerClone)
 	if clone == nil {
 		return false, v.DropFormerClone(former)
 	}
-	// The image comes before the record: a holder that is granted after this opens an image with no parent.
+	// Read the image before the record: a holder that is granted after this opens an image with no parent.
 	image, err := clone.Image().Info()
-	if err = unlessImageGone(clone, err); err != nil || image.Parent != nil {
+	err = unlessImageGone(clone, err)
+	if err != nil || image.Parent != nil {
 		return false, err // the flatten schedules this volume when it ends
 	}
 	// Each writer answers a ping here, and so rereads the image's header. Each fence is finished.
@@ -91,7 +93,8 @@ func (f flattener) releaseFormerClone(v *state.Volume, former state.FormerClone)
 // Call it after reading RBD's list of clones: a clone is entered here before it leaves that list.
 func hasFormerClone(v *state.Volume, token string) (bool, error) {
 	clones, err := v.FormerClones()
-	return slices.ContainsFunc(clones, func(former state.FormerClone) bool { return token == "" || former.Token == token }), err
+	matches := func(former state.FormerClone) bool { return token == "" || former.Token == token }
+	return slices.ContainsFunc(clones, matches), err
 }
 
 // isFormerClone reports whether one of the parent's snapshots is kept for that clone.

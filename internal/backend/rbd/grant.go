@@ -15,13 +15,13 @@ func (*Backend) CheckGrant(v *state.Volume, rec *record.Record, access volume.Ac
 	}
 	parent, _, hasParent, err := keepableParent(v)
 	if err == nil && hasParent && parent == nil {
-		return volume.ErrBusy.Errorf("volume %s is being flattened, and can be attached read-only after that: try again",
-			rec.Spec)
+		return volume.ErrBusy.Errorf("volume %s is being flattened, "+
+			"and can be attached read-only after that: try again", rec.Spec)
 	}
 	return err
 }
 
-// PrepareGrant gives the image RBD's lock if the volume is for one node, and takes that from a shared, inherited one.
+// PrepareGrant turns exclusive-lock on for a single-node volume, and off for a shared volume that was inherited.
 func (b *Backend) PrepareGrant(v *state.Volume, holder record.Holder) error {
 	if v.Alias != "" {
 		if err := b.unlockIfShared(v); err != nil {

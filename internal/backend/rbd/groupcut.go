@@ -25,14 +25,16 @@ type member struct {
 	volume *state.Volume
 	// before is the record from which it was decided how to stop the volume's writers.
 	before *record.Record
-	// paused are the writers that keep the lock, and that their nodes stop.
+	// paused are the writers that do not lend the lock, so their nodes are asked to pause them.
 	paused  []record.Holder
 	planned volume.Snapshot
 }
 
 // cut takes the snapshots while no member can be written to, and marks the row ready once that is proved.
 // It returns the row as it last stored it.
-func (g *Groups) cut(s *ceph.Session, row groupRow, volumes []*state.Volume, class volume.SnapshotClass) (groupRow, error) {
+func (g *Groups) cut(
+	s *ceph.Session, row groupRow, volumes []*state.Volume, class volume.SnapshotClass,
+) (groupRow, error) {
 	id := idOf(row).String()
 	var members []member
 	for _, v := range volumes {
@@ -56,8 +58,10 @@ func (g *Groups) cut(s *ceph.Session, row groupRow, volumes []*state.Volume, cla
 		if err != nil {
 			return row, err
 		}
-		if after.Epoch != m.before.Epoch || !reflect.DeepEqual(after.Holders, m.before.Holders) || after.Content != m.planned.Content {
-			return row, volume.ErrBusy.Errorf("volume %s was attached, formatted or detached during the group snapshot: try again", after.Spec)
+		holdersChanged := after.Epoch != m.before.Epoch || !reflect.DeepEqual(after.Holders, m.before.Holders)
+		if holdersChanged || after.Content != m.planned.Content {
+			return row, volume.ErrBusy.Errorf("volume %s was attached, formatted or detached "+
+				"during the group snapshot: try again", after.Spec)
 		}
 	}
 	ready := row.Value
@@ -100,8 +104,9 @@ func (m *member) chooseStop(users []entity.User) error {
 		case !slices.ContainsFunc(users, func(u entity.User) bool { return u.Kernel && holder.Uses(u.Address) }):
 			m.paused = append(m.paused, holder)
 		case m.before.Spec.Shared:
-			return volume.ErrRefused.Errorf("volume %s is ReadWriteMany and mapped with krbd on node %q, so it has no lock by which to pause it: "+
-				"stop its pods first, or use mounter: fuse", m.before.Spec, holder.Node)
+			return volume.ErrRefused.Errorf("volume %s is ReadWriteMany and mapped with krbd on node %q, "+
+				"so it has no lock by which to pause it: stop its pods first, or use mounter: fuse",
+				m.before.Spec, holder.Node)
 		default:
 			m.Hold = true
 		}
@@ -116,7 +121,8 @@ func snapshotAtRest(s *ceph.Session, members []member, token string) error {
 	for _, m := range members {
 		images = append(images, m.Member)
 		for _, holder := range m.paused {
-			pauses, resumes = append(pauses, noderequest.To(holder, noderequest.Pause, token)), append(resumes, noderequest.To(holder, noderequest.Resume, token))
+			pauses = append(pauses, noderequest.To(holder, noderequest.Pause, token))
+			resumes = append(resumes, noderequest.To(holder, noderequest.Resume, token))
 		}
 	}
 	err := noderequest.Ask(ctx, s.Client(), pauses)

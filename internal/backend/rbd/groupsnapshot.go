@@ -37,8 +37,10 @@ type groupRow = state.Row[state.Group]
 func idOf(row groupRow) volume.GroupID { return volume.GroupID{Key: row.Key, Token: row.Value.Token} }
 
 // Create snapshots volumes as they were at one moment, or returns the group that the same call made before.
-// An attempt that was cut short is discarded and never taken up: its moment has passed.
-func (g *Groups) Create(s *ceph.Session, name string, volumes []*state.Volume, class volume.SnapshotClass) (Group, error) {
+// An interrupted attempt is discarded and never resumed, as its remaining snapshots would be of a later moment.
+func (g *Groups) Create(
+	s *ceph.Session, name string, volumes []*state.Volume, class volume.SnapshotClass,
+) (Group, error) {
 	wanted, err := planGroup(name, volumes, class)
 	if err != nil {
 		return Group{}, err
@@ -67,7 +69,7 @@ func (g *Groups) Create(s *ceph.Session, name string, volumes []*state.Volume, c
 	if err == nil {
 		err = finishGroup(s, row)
 	}
-	// A group that is ready may have been reported, so it stays unless it can never be whole.
+	// The caller may already know of a group that is ready, so keep that unless one of its members is gone for good.
 	if err != nil && (row.Value.State != volume.SnapshotReady || errors.Is(err, errMemberGone)) {
 		err = errors.Join(err, s.Regardless(discardTimeout, func(s *ceph.Session) error { return g.discard(s, row) }))
 	}
@@ -84,7 +86,8 @@ func planGroup(name string, volumes []*state.Volume, class volume.SnapshotClass)
 			return group, err
 		}
 		if slices.Contains(group.Volumes, v.ID.String()) {
-			return group, volume.ErrInvalid.Errorf("source_volume_ids has the image of %s twice", cmp.Or(v.Alias, v.ID.String()))
+			return group, volume.ErrInvalid.Errorf("source_volume_ids has the image of %s twice",
+				cmp.Or(v.Alias, v.ID.String()))
 		}
 		group.Volumes = append(group.Volumes, v.ID.String())
 	}
@@ -93,7 +96,9 @@ func planGroup(name string, volumes []*state.Volume, class volume.SnapshotClass)
 }
 
 // eachMember visits the group's snapshots that have not been deleted, and reports whether each volume had one.
-func eachMember(s *ceph.Session, row groupRow, visit func(*state.Volume, volume.Snapshot) error) (whole bool, err error) {
+func eachMember(
+	s *ceph.Session, row groupRow, visit func(*state.Volume, volume.Snapshot) error,
+) (whole bool, err error) {
 	whole = true
 	for _, text := range row.Value.Volumes {
 		id, err := volume.ParseID(text)
@@ -164,7 +169,8 @@ func (*Groups) Get(s *ceph.Session, id string) (Group, error) {
 }
 
 func readGroup(s *ceph.Session, row groupRow) (Group, error) {
-	group, ready := Group{ID: idOf(row), Created: row.Value.Created}, row.Value.State == volume.SnapshotReady
+	group := Group{ID: idOf(row), Created: row.Value.Created}
+	ready := row.Value.State == volume.SnapshotReady
 	whole, err := eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		group.Snapshots = append(group.Snapshots, backend.Snapshot{Snapshot: snapshot, Volume: v})
 		ready = ready && snapshot.State == volume.SnapshotReady
@@ -182,8 +188,10 @@ func (g Group) CheckMembers(ids []string) error {
 	for _, snapshot := range g.Snapshots {
 		own = append(own, snapshot.Handle())
 	}
-	if slices.Sort(own); len(ids) > 0 && !slices.Equal(own, slices.Sorted(slices.Values(ids))) {
-		return volume.ErrInvalid.Errorf("snapshot_ids are not those of group snapshot %s: allowed are exactly %v", g.ID, own)
+	slices.Sort(own)
+	if len(ids) > 0 && !slices.Equal(own, slices.Sorted(slices.Values(ids))) {
+		return volume.ErrInvalid.Errorf("snapshot_ids are not those of group snapshot %s: allowed are exactly %v",
+			g.ID, own)
 	}
 	return nil
 }
@@ -213,9 +221,10 @@ func (g *Groups) discard(s *ceph.Session, row groupRow) error {
 	deleted.State = volume.SnapshotDeleted
 	closed, err := state.Groups.Replace(s, row, deleted)
 	if errors.Is(err, volume.ErrConflict) {
-		// Somebody has discarded it, and may have missed members that came later.
+		// Another call has completed the attempt, or has discarded it and may have missed members that came later.
 		var current groupRow
-		if current, err = state.Groups.Get(s, row.Key); current.Value.Token == deleted.Token && current.Value.State != volume.SnapshotDeleted {
+		current, err = state.Groups.Get(s, row.Key)
+		if current.Value.Token == deleted.Token && current.Value.State != volume.SnapshotDeleted {
 			return volume.ErrConflict
 		}
 	}

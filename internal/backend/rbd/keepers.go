@@ -48,7 +48,9 @@ func Keepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
 			return nil, unlessImageGone(v, err)
 		}
 	}
-	deleted := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(s volume.Snapshot) bool { return s.State != volume.SnapshotDeleted })
+	deleted := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(s volume.Snapshot) bool {
+		return s.State != volume.SnapshotDeleted
+	})
 	if len(deleted) == 0 {
 		return keepers, nil
 	}
@@ -75,12 +77,13 @@ func Keepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
 }
 
 // foreignKeepers returns the image's snapshots that its record does not list. Palisade removes none of them.
-// One that is in RBD's own trash goes with its last clone, so it stands for those.
+// A snapshot in RBD's own trash is removed with its last clone, so its clones are returned in its place.
 func foreignKeepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ error) {
 	snapshots, err := v.Image().Snapshots().List()
 	for _, each := range snapshots {
+		recorded := slices.ContainsFunc(rec.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == each.Name })
 		switch {
-		case each.Mirroring || slices.ContainsFunc(rec.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == each.Name }):
+		case each.Mirroring || recorded:
 		case each.Trashed:
 			clones, err := v.Image().Snapshots().Clones(each.Name)
 			if err != nil {

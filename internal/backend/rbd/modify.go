@@ -34,7 +34,7 @@ func (b *Backend) Expand(v *state.Volume, sizes volume.SizeRange) (int64, error)
 	return size, err
 }
 
-// Modify stores the parameters and tells the holders' nodes. If one of those refuses the limits, it takes all back.
+// Modify stores the parameters and tells the holders' nodes. If a node refuses the limits, it undoes the change.
 func (*Backend) Modify(v *state.Volume, parameters map[string]string) error {
 	var before volume.Spec
 	rec, err := fencing.Update(v, func(rec *record.Record) error {

@@ -9,7 +9,7 @@ import (
 )
 
 // catchUp brings the record of an inherited image up to date, as another driver may have had the image since.
-// While one of our nodes has it mapped there is no need, and no image is returned.
+// While one of our nodes has it mapped there is no need, and the returned Info is empty.
 func catchUp(v *state.Volume) (rec *record.Record, image rbd.Info, err error) {
 	rec, err = fencing.Update(v, func(rec *record.Record) (err error) {
 		if rec.Spec.Inherited() && !rec.Mapped() {
@@ -20,7 +20,7 @@ func catchUp(v *state.Volume) (rec *record.Record, image rbd.Info, err error) {
 	return rec, image, err
 }
 
-// noteOutsideUse tells the record what the image shows.
+// noteOutsideUse copies the image's size, and whether it has data, into the record.
 func noteOutsideUse(v *state.Volume, rec *record.Record) (rbd.Info, error) {
 	image, err := v.Image().Info()
 	hasData := rec.Content == volume.Used

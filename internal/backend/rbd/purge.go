@@ -13,14 +13,15 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// reap takes a deleted volume as far towards its end as it can go, and reports whether it is gone.
+// reap moves a deleted volume to the trash and purges it once that is allowed. It reports whether the volume is gone.
 func (t trash) reap(v *state.Volume, rec *record.Record) (gone bool, err error) {
 	name, err := v.Image().Name()
 	switch {
 	case err != nil:
 		return false, err
 	case name != "" && name != borrowedName(v) && rec.Trashed:
-		slog.Warn("a deleted volume's image was restored from the trash by hand: leaving it alone", "image", v.Pool.Name+"/"+name)
+		slog.Warn("a deleted volume's image was restored from the trash by hand: leaving it alone",
+			"image", v.Pool.Name+"/"+name)
 		return false, nil
 	case name != "" || !rec.Trashed:
 		if _, err := t.Fencer.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
@@ -48,7 +49,8 @@ func (t trash) reap(v *state.Volume, rec *record.Record) (gone bool, err error) 
 	if free, err := t.clearInherited(v, rec); !free {
 		return false, err
 	}
-	if err := t.Leases.AsOnlyWorker(v, func(maintenance *ceph.Pool) error { return t.purge(v, maintenance) }); err != nil {
+	purge := func(maintenance *ceph.Pool) error { return t.purge(v, maintenance) }
+	if err := t.Leases.AsOnlyWorker(v, purge); err != nil {
 		return false, err
 	}
 	failpoint.Reach("purge.removed")
@@ -65,7 +67,7 @@ func (t trash) purge(v *state.Volume, maintenance *ceph.Pool) error {
 	if err := v.ImageOn(maintenance).Trash().Purge(); err == nil || errors.Is(err, volume.ErrUnavailable) {
 		return err
 	}
-	// What gets in the way may be what a dead controller left: its watch, or a torn move.
+	// The purge may have failed on what a dead controller left: its watch, or a half-done move to the trash.
 	if _, err := t.Fencer.ClearForMaintenance(v); unlessImageGone(v, err) != nil {
 		return err
 	}
@@ -75,8 +77,9 @@ func (t trash) purge(v *state.Volume, maintenance *ceph.Pool) error {
 	return v.ImageOn(maintenance).Trash().Purge()
 }
 
-// clearInherited reports whether an inherited image can be purged. Ceph-csi leaves its snapshots in RBD's own trash:
-// one keeps its image while it has a clone, and the purge of that clone removes it, which takes the image's lock.
+// clearInherited reports whether an inherited image can be purged. Ceph-csi leaves its snapshots in RBD's own trash,
+// where each keeps its image for as long as it has a clone. Purging that clone removes the snapshot, which takes the
+// parent's lock, so the parent is cleared for maintenance first.
 func (t trash) clearInherited(v *state.Volume, rec *record.Record) (bool, error) {
 	if !rec.Spec.Inherited() {
 		return true, nil

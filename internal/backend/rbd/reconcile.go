@@ -11,23 +11,23 @@ import (
 )
 
 const (
-	// Whatever a waiting volume waits for schedules it again. This is in case somebody has done that by hand.
+	// A waiting volume is scheduled again when its obstacle goes. This is for an obstacle that was removed by hand.
 	lookAgainAfter = 10 * time.Minute
-	// A deleted volume that has no snapshot is kept only by somebody else's, whose removal schedules nothing.
+	// A deleted volume with no snapshot of ours can be kept only by a foreign one, whose removal we are not told of.
 	keeperPoll = time.Minute
 	// Nothing tells a volume that a mapping of its former clone has ended.
 	formerClonePoll = 5 * time.Second
 )
 
-// Reconcile sweeps, flattens and purges. A mapping of a former clone can last for months, so with polling it looks
-// no further while there is one.
+// Reconcile sweeps, flattens and purges. A mapping of a former clone can last for months, so while there is one,
+// a call with polling set checks only that.
 func (b *Backend) Reconcile(s *ceph.Session, id volume.ID, polling bool) (time.Duration, error) {
 	v, rec, err := state.Lookup(s, id)
 	if rec == nil {
 		return 0, err
 	}
 	awaitsMapping, err := b.flattener.releaseFormerClones(v)
-	if err != nil || awaitsMapping && polling {
+	if err != nil || (awaitsMapping && polling) {
 		return formerClonePoll, err
 	}
 	wait, err := b.advance(v, rec)
@@ -42,7 +42,9 @@ func (b *Backend) advance(v *state.Volume, rec *record.Record) (time.Duration, e
 	swept, err := b.sweepSnapshots(v, rec)
 	var flattenErr error
 	if rec.Flatten {
-		flattenErr = b.config.Leases.AsOnlyWorker(v, func(maintenance *ceph.Pool) error { return b.flattener.flatten(v, maintenance) })
+		flattenErr = b.config.Leases.AsOnlyWorker(v, func(maintenance *ceph.Pool) error {
+			return b.flattener.flatten(v, maintenance)
+		})
 	}
 	// A flatten that has filled its pool must not hold up the purge that makes room.
 	if err == nil && rec.Phase != record.Ready {
@@ -51,8 +53,9 @@ func (b *Backend) advance(v *state.Volume, rec *record.Record) (time.Duration, e
 			return 0, err
 		}
 	}
-	switch err = errors.Join(err, flattenErr); {
-	case err != nil || rec.Phase == record.Ready && swept:
+	err = errors.Join(err, flattenErr)
+	switch {
+	case err != nil, rec.Phase == record.Ready && swept:
 		return 0, err
 	case rec.Phase == record.Ready:
 		return lookAgainAfter, nil
@@ -77,7 +80,8 @@ func (b *Backend) sweepSnapshots(v *state.Volume, rec *record.Record) (done bool
 		if errors.Is(sweepErr, volume.ErrUnavailable) {
 			return false, sweepErr
 		}
-		if err = errors.Join(err, sweepErr); b.config.crowded(rec) && rec.Phase == record.Ready {
+		err = errors.Join(err, sweepErr)
+		if b.config.crowded(rec) && rec.Phase == record.Ready {
 			err = errors.Join(err, b.flattener.askToFlatten(v, snapshot, clones))
 		}
 		done = done && gone

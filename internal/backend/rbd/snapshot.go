@@ -59,12 +59,15 @@ func reserveSnapshotName(v *state.Volume, name string) (state.Row[volume.ID], er
 		if err != nil || row.Value == v.ID {
 			return row, err
 		}
-		if inUse, err := nameInUse(v.Session, row); err != nil {
+		inUse, err := nameInUse(v.Session, row)
+		if err != nil {
 			return row, err
-		} else if inUse {
+		}
+		if inUse {
 			return row, volume.ErrExists.Errorf("snapshot %q already exists, of volume %s", name, row.Value)
 		}
-		if row, err = state.SnapshotNames.Replace(v.Session, row, v.ID); !errors.Is(err, volume.ErrConflict) {
+		row, err = state.SnapshotNames.Replace(v.Session, row, v.ID)
+		if !errors.Is(err, volume.ErrConflict) {
 			return row, err
 		}
 	}
@@ -104,7 +107,7 @@ func (n *snapshotter) take(v *state.Volume, wanted volume.Snapshot) (volume.Snap
 		if err != nil {
 			err = errors.Join(err, n.reclaimIfDeleted(v, snapshot))
 		}
-		// A volume's content changes at most twice in its life.
+		// This loop ends, as a volume's content changes at most twice in its life.
 		if !errors.Is(err, errContentChanged) {
 			return ready, err
 		}
@@ -116,7 +119,8 @@ var errContentChanged = errors.New("the volume was first used while its snapshot
 // carryOut takes a snapshot that is planned, and marks it ready.
 func (n *snapshotter) carryOut(v *state.Volume, image rbd.Image, planned volume.Snapshot) (volume.Snapshot, error) {
 	taken, err := image.Snapshots().Take(planned.RBDName)
-	if kind := volume.KindOf(err); kind == volume.ErrRefused || kind == volume.ErrExhausted || kind == volume.ErrDenied {
+	kind := volume.KindOf(err)
+	if kind == volume.ErrRefused || kind == volume.ErrExhausted || kind == volume.ErrDenied {
 		// This error is final, so delete the snapshot.
 		_, undoErr := n.markDeleted(v, planned.Token)
 		return volume.Snapshot{}, errors.Join(err, undoErr)
@@ -140,13 +144,15 @@ func recordSnapshot(v *state.Volume, token string, taken rbd.Snapshot) (snapshot
 	return snapshot, err
 }
 
-// reclaimIfDeleted has a snapshot removed that a failed call may have made after its deletion.
+// reclaimIfDeleted schedules the removal of an RBD snapshot that a failed call may have made after it was deleted.
 func (n *snapshotter) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) error {
 	return v.Session.Regardless(discardTimeout, func(s *ceph.Session) error {
 		v, err := state.Open(s, v.ID)
 		var deleted bool
 		if err == nil {
-			_, err = fencing.Apply(v, func(rec *record.Record) { deleted = rec.ReclaimSnapshot(late, time.Now().UTC()) })
+			_, err = fencing.Apply(v, func(rec *record.Record) {
+				deleted = rec.ReclaimSnapshot(late, time.Now().UTC())
+			})
 		}
 		if err != nil || !deleted {
 			return volume.IgnoreNotFound(err)
@@ -182,8 +188,9 @@ func (n *snapshotter) tooManySnapshots(rec *record.Record) error {
 	}
 	advice := "delete some"
 	if deleted > 0 {
-		advice += fmt.Sprintf(`, or wait: %d of them are kept only for clones, which are being flattened where that is safe, `+
-			`and "palisade who %s" names those that are left`, deleted, rec.Spec.Image)
+		advice += fmt.Sprintf(`, or wait: %d of them are kept only for clones, `+
+			`which are being flattened where that is safe, and "palisade who %s" names those that are left`,
+			deleted, rec.Spec.Image)
 	}
 	return volume.ErrExhausted.Errorf("volume %s has %d snapshots, and --max-snapshots is %d: %s",
 		rec.Spec, len(rec.Snapshots), n.Limits.MaxSnapshots, advice)

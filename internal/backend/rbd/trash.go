@@ -56,7 +56,9 @@ func (t trash) moveIn(v *state.Volume, rec *record.Record) error {
 	if name == "" {
 		name = rec.Spec.Image
 	}
-	return t.Leases.WithName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error { return t.moveInLeased(v, maintenance, name) })
+	return t.Leases.WithName(v.Session, v.Pool, name, func(maintenance *ceph.Pool) error {
+		return t.moveInLeased(v, maintenance, name)
+	})
 }
 
 // moveInLeased is moveIn for a caller that has the lease on the image's name.

@@ -23,33 +23,38 @@ func NameToRestore(v *state.Volume, rec *record.Record, wanted string) (name str
 	case err != nil:
 		return "", false, err
 	case current == "" && !inTrash:
-		return "", false, volume.ErrNotFound.Errorf("the image of volume %s was removed behind Palisade's back, so its data is gone", rec.Spec)
+		return "", false, volume.ErrNotFound.Errorf("the image of volume %s was removed behind Palisade's back, "+
+			"so its data is gone", rec.Spec)
 	case named && wanted != "" && wanted != current:
-		return "", false, volume.ErrInvalid.Errorf("the image of volume %s is out of the trash as %s, and keeps that name", rec.Spec, current)
+		return "", false, volume.ErrInvalid.Errorf("the image of volume %s is out of the trash as %s, "+
+			"and keeps that name", rec.Spec, current)
 	case named:
 		return current, !inTrash, nil
 	}
 	name = cmp.Or(wanted, rec.Spec.Image)
 	other, err := rbd.In(v.Pool).ImageID(name)
 	if err == nil && other != "" {
-		err = volume.ErrExists.Errorf("another image is called %s/%s now: give this one a new name with --image", v.Pool.Name, name)
+		err = volume.ErrExists.Errorf("another image is called %s/%s now: give this one a new name with --image",
+			v.Pool.Name, name)
 	}
 	return name, false, err
 }
 
 func (t trash) undelete(v *state.Volume, name string) error {
-	// In the order in which a clone leases its own name and its source's.
+	// Take the two leases in the same order as a clone does, which avoids a deadlock.
 	return t.Leases.WithName(v.Session, v.Pool, name, func(*ceph.Pool) error {
-		return t.Leases.WithName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error { return t.restore(v, maintenance, name) })
+		return t.Leases.WithName(v.Session, v.Pool, borrowedName(v), func(maintenance *ceph.Pool) error {
+			return t.restore(v, maintenance, name)
+		})
 	})
 }
 
 func (t trash) restore(v *state.Volume, maintenance *ceph.Pool, name string) error {
-	// Listings pass over a deleted volume, and an interrupted Undelete is found through them.
-	if err := state.Volumes.Put(v.Session, v.ID.String(), state.Listed{}); err != nil {
+	// List the volume first, so that an interrupted Undelete can be found. Listings skip it while it is deleted.
+	if err := list(v.Session, v.ID); err != nil {
 		return err
 	}
-	// The record goes first: it is what the purge races against.
+	// Change the record before the image: the purge decides by the record, so only one of the two can win.
 	if _, err := fencing.Update(v, func(rec *record.Record) error { return revive(v, rec, name) }); err != nil {
 		return err
 	}
@@ -74,7 +79,7 @@ func revive(v *state.Volume, rec *record.Record, name string) error {
 	if err != nil {
 		return err
 	}
-	// Out of the trash by hand, the image may have been written to or grown.
+	// An image that was restored by hand may have been written to or grown since.
 	if inPlace && rec.Trashed {
 		if _, err := noteOutsideUse(v, rec); err != nil {
 			return err
