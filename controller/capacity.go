@@ -13,7 +13,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
-// GetCapacity returns what the class's pool for that topology still takes, within its quota.
+// GetCapacity returns the free space, within its quota, of the class's pool for that topology.
 func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	parameters := map[string]string{"pool": s.ceph.StatePool} // for a request that names none
 	maps.Copy(parameters, req.GetParameters())
@@ -50,7 +50,7 @@ func (s *Service) placements(class volume.Class, topology *csi.Topology) ([]volu
 	return []volume.Placement{{Pool: class.Pool, DataPool: class.DataPool}}, nil
 }
 
-// supported passes over capabilities with no access mode, which is what the provisioner sends.
+// supported ignores capabilities with no access mode, which is what external-provisioner sends.
 func supported(capabilities []*csi.VolumeCapability) bool {
 	for _, capability := range capabilities {
 		if capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_UNKNOWN {

@@ -42,7 +42,7 @@ func (f FailoverStorage) Released(ctx context.Context, handle, node string) (boo
 	return holding.Taken, err
 }
 
-// Holding reads a node's hold on a volume. To see its watch takes longer, as that opens the image.
+// Holding reads a node's hold on a volume. It is slower with withWatch, which has to open the image.
 func (f FailoverStorage) Holding(ctx context.Context, handle, node string, withWatch bool) (record.Holding, error) {
 	id := volume.NodeID(node, f.Instance)
 	return ceph.Run(ctx, f.Service.ceph, nil, func(session *ceph.Session) (record.Holding, error) {

@@ -16,7 +16,9 @@ import (
 )
 
 // GroupControllerGetCapabilities lists what the controller does with groups.
-func (s *Service) GroupControllerGetCapabilities(context.Context, *csi.GroupControllerGetCapabilitiesRequest) (*csi.GroupControllerGetCapabilitiesResponse, error) {
+func (s *Service) GroupControllerGetCapabilities(
+	context.Context, *csi.GroupControllerGetCapabilitiesRequest,
+) (*csi.GroupControllerGetCapabilitiesResponse, error) {
 	return &csi.GroupControllerGetCapabilitiesResponse{Capabilities: []*csi.GroupControllerServiceCapability{{
 		Type: &csi.GroupControllerServiceCapability_Rpc{Rpc: &csi.GroupControllerServiceCapability_RPC{
 			Type: csi.GroupControllerServiceCapability_RPC_CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT,
@@ -25,16 +27,19 @@ func (s *Service) GroupControllerGetCapabilities(context.Context, *csi.GroupCont
 }
 
 // CreateVolumeGroupSnapshot snapshots volumes, in use or not, as a power cut would have left them all.
-func (s *Service) CreateVolumeGroupSnapshot(ctx context.Context, req *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
+func (s *Service) CreateVolumeGroupSnapshot(
+	ctx context.Context, req *csi.CreateVolumeGroupSnapshotRequest,
+) (*csi.CreateVolumeGroupSnapshotResponse, error) {
 	class, classErr := volume.ParseGroupClass(req.GetParameters())
 	if err := cmp.Or(volume.CheckName(req.GetName()), classErr); err != nil {
 		return nil, err
 	}
 	if count := len(req.GetSourceVolumeIds()); count == 0 || count > volume.MaxGroupSize {
-		return nil, volume.ErrInvalid.Errorf("source_volume_ids has %d volumes: allowed are 1 to %d", count, volume.MaxGroupSize)
+		return nil, volume.ErrInvalid.Errorf("source_volume_ids has %d volumes: allowed are 1 to %d",
+			count, volume.MaxGroupSize)
 	}
 	s.warn(Warning{Name: req.GetName(), Parameters: req.GetParameters()}, "VolumeGroupSnapshotClass", class.Warnings)
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateVolumeGroupSnapshotResponse, error) {
+	work := func(session *ceph.Session) (*csi.CreateVolumeGroupSnapshotResponse, error) {
 		var volumes []*state.Volume
 		for _, handle := range req.GetSourceVolumeIds() {
 			v, err := catalog.Enrol(session, handle)
@@ -45,35 +50,45 @@ func (s *Service) CreateVolumeGroupSnapshot(ctx context.Context, req *csi.Create
 		}
 		group, err := s.groups.Create(session, req.GetName(), volumes, class)
 		return &csi.CreateVolumeGroupSnapshotResponse{GroupSnapshot: describeGroup(group)}, err
-	})
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 // DeleteVolumeGroupSnapshot deletes a group snapshot and its members.
-func (s *Service) DeleteVolumeGroupSnapshot(ctx context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
+func (s *Service) DeleteVolumeGroupSnapshot(
+	ctx context.Context, req *csi.DeleteVolumeGroupSnapshotRequest,
+) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
 	if err := csiconv.Required("group_snapshot_id", req.GetGroupSnapshotId()); err != nil {
 		return nil, err
 	}
-	return &csi.DeleteVolumeGroupSnapshotResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
+	work := func(session *ceph.Session) error {
 		return s.groups.Delete(session, req.GetGroupSnapshotId(), req.GetSnapshotIds())
-	})
+	}
+	return &csi.DeleteVolumeGroupSnapshotResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 // GetVolumeGroupSnapshot describes a group snapshot.
-func (s *Service) GetVolumeGroupSnapshot(ctx context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
+func (s *Service) GetVolumeGroupSnapshot(
+	ctx context.Context, req *csi.GetVolumeGroupSnapshotRequest,
+) (*csi.GetVolumeGroupSnapshotResponse, error) {
 	if err := csiconv.Required("group_snapshot_id", req.GetGroupSnapshotId()); err != nil {
 		return nil, err
 	}
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.GetVolumeGroupSnapshotResponse, error) {
+	work := func(session *ceph.Session) (*csi.GetVolumeGroupSnapshotResponse, error) {
 		group, err := s.groups.Get(session, req.GetGroupSnapshotId())
 		if err != nil {
 			return nil, err
 		}
-		return &csi.GetVolumeGroupSnapshotResponse{GroupSnapshot: describeGroup(group)}, group.CheckMembers(req.GetSnapshotIds())
-	})
+		response := &csi.GetVolumeGroupSnapshotResponse{GroupSnapshot: describeGroup(group)}
+		return response, group.CheckMembers(req.GetSnapshotIds())
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 func describeGroup(group rbdbackend.Group) *csi.VolumeGroupSnapshot {
-	described := &csi.VolumeGroupSnapshot{GroupSnapshotId: group.ID.String(), CreationTime: timestamppb.New(group.Created), ReadyToUse: true}
+	described := &csi.VolumeGroupSnapshot{
+		GroupSnapshotId: group.ID.String(), CreationTime: timestamppb.New(group.Created), ReadyToUse: true,
+	}
 	for _, snapshot := range group.Snapshots {
 		described.Snapshots = append(described.Snapshots, describeSnapshot(snapshot))
 	}

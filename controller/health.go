@@ -15,24 +15,29 @@ import (
 )
 
 // ControllerGetVolumeHealth says what is wrong with a volume, as Ceph shows it.
-func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (s *Service) ControllerGetVolumeHealth(
+	ctx context.Context, req *csi.ControllerGetVolumeHealthRequest,
+) (*csi.ControllerGetVolumeHealthResponse, error) {
 	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
 		return nil, err
 	}
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerGetVolumeHealthResponse, error) {
+	work := func(session *ceph.Session) (*csi.ControllerGetVolumeHealthResponse, error) {
 		v, _, readErr := catalog.Read(session, req.GetVolumeId())
 		health, err := s.examine(v, readErr)
 		return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: csiconv.Health(req.GetVolumeId(), health)}, err
-	})
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 // ControllerListVolumeHealth is ControllerGetVolumeHealth for a page of volumes.
-func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+func (s *Service) ControllerListVolumeHealth(
+	ctx context.Context, req *csi.ControllerListVolumeHealthRequest,
+) (*csi.ControllerListVolumeHealthResponse, error) {
 	page, err := parsePage(req.GetMaxEntries(), req.GetStartingToken())
 	if err != nil {
 		return nil, err
 	}
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerListVolumeHealthResponse, error) {
+	work := func(session *ceph.Session) (*csi.ControllerListVolumeHealthResponse, error) {
 		response := &csi.ControllerListVolumeHealthResponse{}
 		next, err := catalog.EachVolume(session, page, func(entry catalog.Entry) error {
 			if entry.Err != nil {
@@ -47,13 +52,14 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 		})
 		response.NextToken = pageToken(next)
 		return response, err
-	})
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 func (s *Service) examine(v *state.Volume, readErr error) (volume.Health, error) {
 	switch {
 	case errors.Is(readErr, record.ErrUnreadable):
-		return volume.Health{{Severity: volume.Inaccessible, Reason: volume.RecordUnreadable, Message: readErr.Error()}}, nil
+		return state.Unreadable(readErr), nil
 	case readErr != nil:
 		return nil, readErr
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
-// A page token is this and the last id listed, so it holds whatever is created or deleted between pages.
+// A page token is this prefix and the last id listed, so it stays valid when volumes come and go between pages.
 const pageTokenPrefix = "after/"
 
 func pageToken(last string) string {
@@ -27,9 +27,11 @@ func parsePage(maxEntries int32, token string) (catalog.Page, error) {
 	after, ours := strings.CutPrefix(token, pageTokenPrefix)
 	switch {
 	case maxEntries < 0:
-		return catalog.Page{}, volume.ErrInvalid.Errorf("max_entries is %d: allowed are 0, for all, and above", maxEntries)
+		return catalog.Page{}, volume.ErrInvalid.Errorf("max_entries is %d: allowed are 0, for all, and above",
+			maxEntries)
 	case token != "" && (!ours || len(after) > volume.MaxIDLength):
-		return catalog.Page{}, volume.ErrBusy.Errorf("starting_token %.64q is not one that this driver gave out: list from the start", token)
+		return catalog.Page{}, volume.ErrBusy.Errorf("starting_token %.64q is not one that this driver gave out: "+
+			"list from the start", token)
 	}
 	return catalog.Page{After: after, Size: int(maxEntries)}, nil
 }
@@ -43,11 +45,14 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.ListVolumesResponse, error) {
 		response := &csi.ListVolumesResponse{}
 		next, err := catalog.EachVolume(session, page, func(entry catalog.Entry) error {
-			listed := &csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: entry.Handle}, Status: &csi.ListVolumesResponse_VolumeStatus{}}
-			// Without these, the attacher would publish an unreadable volume again after every listing.
-			listed.Status.PublishedNodeIds = entry.Nodes
+			listed := &csi.ListVolumesResponse_Entry{
+				Volume: &csi.Volume{VolumeId: entry.Handle},
+				// Without its nodes, the attacher would publish an unreadable volume again after every listing.
+				Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: entry.Nodes},
+			}
 			if entry.Record != nil {
-				listed.Volume, listed.Status.PublishedNodeIds = s.describe(entry.Handle, entry.Record.Spec), publishedNodes(entry.Record, entry.Handle)
+				listed.Volume = s.describe(entry.Handle, entry.Record.Spec)
+				listed.Status.PublishedNodeIds = publishedNodes(entry.Record, entry.Handle)
 			}
 			response.Entries = append(response.Entries, listed)
 			return nil
@@ -57,7 +62,7 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 	})
 }
 
-// publishedNodes includes released holders, as the attacher publishes again whatever it misses.
+// publishedNodes includes released holders, or the attacher would publish the volume to their nodes again.
 func publishedNodes(rec *record.Record, handle string) []string {
 	var nodes []string
 	for _, holder := range rec.Holders {
@@ -69,7 +74,9 @@ func publishedNodes(rec *record.Record, handle string) []string {
 }
 
 // ControllerGetVolume describes one volume.
-func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (s *Service) ControllerGetVolume(
+	ctx context.Context, req *csi.ControllerGetVolumeRequest,
+) (*csi.ControllerGetVolumeResponse, error) {
 	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
 		return nil, err
 	}
@@ -78,9 +85,10 @@ func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 		if err != nil {
 			return nil, err
 		}
+		nodes := publishedNodes(rec, req.GetVolumeId())
 		return &csi.ControllerGetVolumeResponse{
 			Volume: s.describe(req.GetVolumeId(), rec.Spec),
-			Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: publishedNodes(rec, req.GetVolumeId())},
+			Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: nodes},
 		}, nil
 	})
 }

@@ -19,21 +19,27 @@ import (
 const maxExtents = 4096
 
 // GetMetadataAllocated streams the ranges of a snapshot that hold data. The rest reads as zeroes.
-func (s *Service) GetMetadataAllocated(req *csi.GetMetadataAllocatedRequest, stream csi.SnapshotMetadata_GetMetadataAllocatedServer) error {
+func (s *Service) GetMetadataAllocated(
+	req *csi.GetMetadataAllocatedRequest, stream csi.SnapshotMetadata_GetMetadataAllocatedServer,
+) error {
 	if err := csiconv.Required("snapshot_id", req.GetSnapshotId()); err != nil {
 		return err
 	}
-	return s.streamChanges(stream.Context(), req, "", req.GetSnapshotId(), func(size int64, blocks []*csi.BlockMetadata) error {
+	send := func(size int64, blocks []*csi.BlockMetadata) error {
 		return stream.Send(&csi.GetMetadataAllocatedResponse{
 			BlockMetadataType: csi.BlockMetadataType_VARIABLE_LENGTH, VolumeCapacityBytes: size, BlockMetadata: blocks,
 		})
-	})
+	}
+	return s.streamChanges(stream.Context(), req, "", req.GetSnapshotId(), send)
 }
 
 // GetMetadataDelta streams the ranges that were written or discarded between two snapshots of a volume.
-func (s *Service) GetMetadataDelta(req *csi.GetMetadataDeltaRequest, stream csi.SnapshotMetadata_GetMetadataDeltaServer) error {
+func (s *Service) GetMetadataDelta(
+	req *csi.GetMetadataDeltaRequest, stream csi.SnapshotMetadata_GetMetadataDeltaServer,
+) error {
 	base, target := req.GetBaseSnapshotId(), req.GetTargetSnapshotId()
-	if err := cmp.Or(csiconv.Required("base_snapshot_id", base), csiconv.Required("target_snapshot_id", target)); err != nil {
+	err := cmp.Or(csiconv.Required("base_snapshot_id", base), csiconv.Required("target_snapshot_id", target))
+	if err != nil {
 		return err
 	}
 	return s.streamChanges(stream.Context(), req, base, target, func(size int64, blocks []*csi.BlockMetadata) error {
@@ -50,16 +56,21 @@ type metadataRequest interface {
 }
 
 // streamChanges holds a session only while it reads a window, so a slow reader holds up nobody.
-func (s *Service) streamChanges(ctx context.Context, req metadataRequest, base, target string, send func(int64, []*csi.BlockMetadata) error) error {
+func (s *Service) streamChanges(
+	ctx context.Context, req metadataRequest, base, target string, send func(int64, []*csi.BlockMetadata) error,
+) error {
 	if req.GetMaxResults() < 0 {
-		return volume.ErrInvalid.Errorf("max_results is %d: allowed are 0, for the driver's choice, and above", req.GetMaxResults())
+		return volume.ErrInvalid.Errorf("max_results is %d: allowed are 0, for the driver's choice, and above",
+			req.GetMaxResults())
 	}
-	perMessage, sent := min(cmp.Or(int(req.GetMaxResults()), maxExtents), maxExtents), false
+	perMessage := min(cmp.Or(int(req.GetMaxResults()), maxExtents), maxExtents)
+	sent := false
 	for offset := req.GetStartingOffset(); ; {
-		from := offset
-		changes, err := ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (rbdbackend.Changes, error) {
+		from := offset // the session may outlive this iteration
+		find := func(session *ceph.Session) (rbdbackend.Changes, error) {
 			return findChanges(session, base, target, from)
-		})
+		}
+		changes, err := ceph.Run(ctx, s.ceph, req.GetSecrets(), find)
 		if err != nil {
 			return err
 		}
@@ -73,7 +84,8 @@ func (s *Service) streamChanges(ctx context.Context, req metadataRequest, base, 
 			}
 			sent = true
 		}
-		switch offset = changes.Next; {
+		offset = changes.Next
+		switch {
 		case offset < changes.Size:
 		case sent:
 			return nil

@@ -20,16 +20,20 @@ import (
 )
 
 // ControllerPublishVolume grants a volume to a node, or refuses and names its holder.
-func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+func (s *Service) ControllerPublishVolume(
+	ctx context.Context, req *csi.ControllerPublishVolumeRequest,
+) (*csi.ControllerPublishVolumeResponse, error) {
 	capability, capabilityErr := csiconv.ParseCapability(req.GetVolumeCapability())
-	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), csiconv.Required("node_id", req.GetNodeId()), capabilityErr); err != nil {
+	volumeErr := csiconv.Required("volume_id", req.GetVolumeId())
+	nodeErr := csiconv.Required("node_id", req.GetNodeId())
+	if err := cmp.Or(volumeErr, nodeErr, capabilityErr); err != nil {
 		return nil, err
 	}
 	request := record.Request{Node: req.GetNodeId(), Handle: req.GetVolumeId(), Access: capability.Access}
 	request.Access.ReadOnly = request.Access.ReadOnly || req.GetReadonly()
 	s.warn(Warning{Handle: request.Handle}, "PV's volumeAttributes", volume.AttributeWarnings(req.GetVolumeContext()))
 
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerPublishVolumeResponse, error) {
+	work := func(session *ceph.Session) (*csi.ControllerPublishVolumeResponse, error) {
 		v, granted, err := catalog.OpenToPublish(session, request, req.GetVolumeContext())
 		if err != nil {
 			return nil, err
@@ -44,15 +48,18 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 			return nil, err
 		}
 		failpoint.Reach("publish.granted")
-		if err := state.Holdings.Put(session, state.HoldingKey(request.Node, request.Handle), state.Listed{}); err != nil {
+		key := state.HoldingKey(request.Node, request.Handle)
+		if err := state.Holdings.Put(session, key, state.Listed{}); err != nil {
 			return nil, err
 		}
 		if err := granted(); err != nil {
 			return nil, err
 		}
 		err = s.backend.PrepareGrant(v, holder)
-		return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"epoch": strconv.FormatUint(holder.Epoch, 10)}}, err
-	})
+		publishContext := map[string]string{"epoch": strconv.FormatUint(holder.Epoch, 10)}
+		return &csi.ControllerPublishVolumeResponse{PublishContext: publishContext}, err
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 // admit refuses a node that is unknown, outside the volume's topology, or full.
@@ -64,15 +71,16 @@ func admit(session *ceph.Session, rec *record.Record, request record.Request) er
 	case !row.Exists():
 		return volume.ErrNotFound.Errorf("node %.256q is unknown: its node plugin has never reached Ceph", request.Node)
 	case !rec.Spec.Topology.Covers(node.Topology):
-		return volume.ErrRefused.Errorf("volume %s is pinned to %s, and node %q is in %s: run its pod on a node that matches",
-			rec.Spec, rec.Spec.Topology, request.Node, node.Topology)
+		return volume.ErrRefused.Errorf("volume %s is pinned to %s, and node %q is in %s: "+
+			"run its pod on a node that matches", rec.Spec, rec.Spec.Topology, request.Node, node.Topology)
 	case node.MaxVolumes > 0:
 		return checkRoom(session, request.Node, node.MaxVolumes)
 	}
 	return nil
 }
 
-// checkRoom counts a node's volumes. The table may list too many, so the records are asked before a refusal.
+// checkRoom refuses a node that is at its volume limit. The table may have stale rows, so it checks each volume's
+// record before it refuses.
 func checkRoom(session *ceph.Session, node string, limit int) error {
 	prefix := state.HoldingKey(node, "")
 	rows, err := state.Holdings.List(session, prefix, "", 0)
@@ -95,16 +103,20 @@ func checkRoom(session *ceph.Session, node string, limit int) error {
 	return nil
 }
 
-// checkHolding unlists a holding that the volume's record denies. A record that cannot be read denies nothing.
+// checkHolding reports whether the node holds the volume, and removes its row from Holdings if not.
+// A volume whose record cannot be read counts as held.
 func checkHolding(session *ceph.Session, node, handle string) (holds bool, _ error) {
 	_, rec, err := catalog.Read(session, handle)
-	if !errors.Is(err, volume.ErrNotFound) && (err != nil || rec.Holder(node, handle) != nil) {
+	gone := errors.Is(err, volume.ErrNotFound)
+	mayHold := err != nil || rec.Holder(node, handle) != nil
+	if !gone && mayHold {
 		return true, nil
 	}
 	return false, state.Holdings.Remove(session, state.HoldingKey(node, handle))
 }
 
-// unlistLeftover finishes the work of a controller that died between a record and the table. No detach fails for that.
+// unlistLeftover removes the row in Holdings that a controller left by dying just after it changed the record.
+// It only logs a failure, which is no reason to fail a detach.
 func unlistLeftover(session *ceph.Session, node, handle string) {
 	row, err := state.Holdings.Get(session, state.HoldingKey(node, handle))
 	if err == nil && row.Exists() {
@@ -117,11 +129,13 @@ func unlistLeftover(session *ceph.Session, node, handle string) {
 
 // ControllerUnpublishVolume takes a volume from a node, and fences the node's client unless it closed cleanly.
 // The volume's record alone decides: the node need not be alive, or even known.
-func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+func (s *Service) ControllerUnpublishVolume(
+	ctx context.Context, req *csi.ControllerUnpublishVolumeRequest,
+) (*csi.ControllerUnpublishVolumeResponse, error) {
 	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
 		return nil, err
 	}
-	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
+	work := func(session *ceph.Session) error {
 		v, err := catalog.Locate(session, req.GetVolumeId())
 		if err == nil {
 			err = s.fencer.Unpublish(v, req.GetNodeId(), req.GetVolumeId())
@@ -132,5 +146,6 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 			unlistLeftover(session, req.GetNodeId(), req.GetVolumeId())
 		}
 		return err
-	})
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), work)
 }

@@ -103,10 +103,14 @@ func (s *Service) inOutage(err error) bool {
 }
 
 func (s *Service) keepFences(ctx context.Context) {
-	for tablesMade := false; ; {
+	tablesMade := false
+	for {
 		roundCtx, cancel := context.WithTimeout(ctx, upkeepTimeout)
-		tablesMade = tablesMade || ceph.Do(roundCtx, s.ceph, nil, state.CreateTables) == nil
-		if err := ceph.Do(roundCtx, s.ceph, nil, state.RestoreFences); err != nil && !s.inOutage(err) && ctx.Err() == nil {
+		if !tablesMade {
+			tablesMade = ceph.Do(roundCtx, s.ceph, nil, state.CreateTables) == nil
+		}
+		err := ceph.Do(roundCtx, s.ceph, nil, state.RestoreFences)
+		if err != nil && !s.inOutage(err) && ctx.Err() == nil {
 			slog.Error("could not check the ledger against the blocklist", "error", err)
 		}
 		cancel()
@@ -157,7 +161,9 @@ func (s *Service) pruneFences(ctx context.Context) {
 }
 
 // ControllerGetCapabilities lists what the controller does.
-func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (s *Service) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	response := &csi.ControllerGetCapabilitiesResponse{}
 	for _, capability := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,

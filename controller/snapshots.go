@@ -14,10 +14,13 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
-// CreateSnapshot takes an RBD snapshot, which is ready at once. Of a volume in use it is crash-consistent.
-func (s *Service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+// CreateSnapshot takes an RBD snapshot, which is ready at once. A snapshot of a volume in use is crash-consistent.
+func (s *Service) CreateSnapshot(
+	ctx context.Context, req *csi.CreateSnapshotRequest,
+) (*csi.CreateSnapshotResponse, error) {
 	class, classErr := volume.ParseSnapshotClass(req.GetParameters())
-	if err := cmp.Or(volume.CheckName(req.GetName()), csiconv.Required("source_volume_id", req.GetSourceVolumeId()), classErr); err != nil {
+	sourceErr := csiconv.Required("source_volume_id", req.GetSourceVolumeId())
+	if err := cmp.Or(volume.CheckName(req.GetName()), sourceErr, classErr); err != nil {
 		return nil, err
 	}
 	s.warn(Warning{Name: req.GetName(), Parameters: req.GetParameters()}, "VolumeSnapshotClass", class.Warnings)
@@ -35,7 +38,9 @@ func (s *Service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 }
 
 // DeleteSnapshot deletes a snapshot. Volumes that were restored from it keep their data.
-func (s *Service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+func (s *Service) DeleteSnapshot(
+	ctx context.Context, req *csi.DeleteSnapshotRequest,
+) (*csi.DeleteSnapshotResponse, error) {
 	if err := csiconv.Required("snapshot_id", req.GetSnapshotId()); err != nil {
 		return nil, err
 	}
@@ -59,7 +64,9 @@ func (s *Service) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) 
 }
 
 // ListSnapshots lists snapshots by page: all of them, those of one volume, or the one of an id.
-func (s *Service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+func (s *Service) ListSnapshots(
+	ctx context.Context, req *csi.ListSnapshotsRequest,
+) (*csi.ListSnapshotsResponse, error) {
 	page, err := parsePage(req.GetMaxEntries(), req.GetStartingToken())
 	if err != nil {
 		return nil, err
@@ -68,13 +75,16 @@ func (s *Service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReque
 		snapshots, next, err := findSnapshots(session, req, page)
 		response := &csi.ListSnapshotsResponse{NextToken: pageToken(next)}
 		for _, snapshot := range snapshots {
-			response.Entries = append(response.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)})
+			entry := &csi.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)}
+			response.Entries = append(response.Entries, entry)
 		}
 		return response, err
 	})
 }
 
-func findSnapshots(session *ceph.Session, req *csi.ListSnapshotsRequest, page catalog.Page) ([]backend.Snapshot, string, error) {
+func findSnapshots(
+	session *ceph.Session, req *csi.ListSnapshotsRequest, page catalog.Page,
+) ([]backend.Snapshot, string, error) {
 	if req.GetSnapshotId() == "" {
 		return catalog.Snapshots(session, req.GetSourceVolumeId(), page)
 	}

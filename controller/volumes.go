@@ -27,7 +27,10 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 }
 
 func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error) {
-	order := backend.Order{Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange()), Mutable: req.GetMutableParameters(), Sources: catalog.Sources{}}
+	order := backend.Order{
+		Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange()), Mutable: req.GetMutableParameters(),
+		Sources: catalog.Sources{},
+	}
 	accesses, accessErr := parseCapabilities(req.GetVolumeCapabilities())
 	var classErr, sourceErr error
 	order.Class, classErr = volume.ParseClass(req.GetParameters())
@@ -48,7 +51,8 @@ func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error
 	}
 	for _, option := range []string{"exclusive", "lock_on_read"} {
 		if _, set := order.Class.Node.MapOption(option); set && order.Shared {
-			return order, volume.ErrInvalid.Errorf("mapOptions: %s is not allowed for a ReadWriteMany volume, which has no lock", option)
+			return order, volume.ErrInvalid.Errorf("mapOptions: %s is not allowed for a ReadWriteMany volume, "+
+				"which has no lock", option)
 		}
 	}
 	wanted := req.GetAccessibilityRequirements()
@@ -114,29 +118,34 @@ func (s *Service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest
 }
 
 // ValidateVolumeCapabilities says whether a volume can be used in those ways.
-func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (s *Service) ValidateVolumeCapabilities(
+	ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	if err := csiconv.Required("volume_id", req.GetVolumeId()); err != nil {
 		return nil, err
 	}
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return nil, volume.Missing("volume_capabilities")
 	}
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	work := func(session *ceph.Session) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 		_, rec, err := catalog.Read(session, req.GetVolumeId())
 		if err != nil {
 			return nil, err
 		}
-		if objection := objectTo(req, rec.Spec); objection != nil {
+		if objection := checkSupported(req, rec.Spec); objection != nil {
 			return &csi.ValidateVolumeCapabilitiesResponse{Message: objection.Error()}, nil
 		}
 		return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
-			VolumeContext: req.GetVolumeContext(), VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
-			MutableParameters: req.GetMutableParameters(),
+			VolumeContext:      req.GetVolumeContext(),
+			VolumeCapabilities: req.GetVolumeCapabilities(),
+			Parameters:         req.GetParameters(),
+			MutableParameters:  req.GetMutableParameters(),
 		}}, nil
-	})
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
-func objectTo(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec) error {
+func checkSupported(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec) error {
 	accesses, err := parseCapabilities(req.GetVolumeCapabilities())
 	for _, access := range accesses {
 		err = cmp.Or(err, spec.Allows(access))
@@ -150,7 +159,9 @@ func objectTo(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec) erro
 }
 
 // ControllerExpandVolume grows a volume's image, in use or not.
-func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s *Service) ControllerExpandVolume(
+	ctx context.Context, req *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	sizes := csiconv.SizeRange(req.GetCapacityRange())
 	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), sizes.Check()); err != nil {
 		return nil, err
@@ -158,7 +169,7 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 	if sizes == (volume.SizeRange{}) {
 		return nil, volume.Missing("capacity_range")
 	}
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.ControllerExpandVolumeResponse, error) {
+	work := func(session *ceph.Session) (*csi.ControllerExpandVolumeResponse, error) {
 		v, err := catalog.Enrol(session, req.GetVolumeId())
 		if err != nil {
 			return nil, err
@@ -166,21 +177,25 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 		size, err := s.backend.Expand(v, sizes)
 		// A block volume needs the node too: a loop device does not notice by itself.
 		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, err
-	})
+	}
+	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
 
 // ControllerModifyVolume applies a VolumeAttributesClass to a volume, in use or not.
-func (s *Service) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+func (s *Service) ControllerModifyVolume(
+	ctx context.Context, req *csi.ControllerModifyVolumeRequest,
+) (*csi.ControllerModifyVolumeResponse, error) {
 	warnings, classErr := volume.CheckAttributesClass(req.GetMutableParameters())
 	if err := cmp.Or(csiconv.Required("volume_id", req.GetVolumeId()), classErr); err != nil {
 		return nil, err
 	}
 	s.warn(Warning{Handle: req.GetVolumeId()}, "VolumeAttributesClass", warnings)
-	return &csi.ControllerModifyVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) error {
+	work := func(session *ceph.Session) error {
 		v, err := catalog.Enrol(session, req.GetVolumeId())
 		if err != nil {
 			return err
 		}
 		return s.backend.Modify(v, req.GetMutableParameters())
-	})
+	}
+	return &csi.ControllerModifyVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), work)
 }

@@ -11,7 +11,7 @@ import (
 type Warning struct {
 	// Name is the CSI name of the volume, snapshot or group snapshot that is being made.
 	Name string
-	// Parameters are that request's. The sidecars add those that name the claim or the snapshot.
+	// Parameters are that request's. The sidecars add those that name the PVC or the snapshot.
 	Parameters map[string]string
 	// Handle is set instead of those two for a volume that exists.
 	Handle  string
