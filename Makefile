@@ -31,7 +31,7 @@ ROUNDS    ?= 10
 PARTS     ?=
 
 # Suites with targets of their own are left out of "make test". This order starts the long suites first.
-PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench)(/|$$)' | sort -r)
+PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout)(/|$$)' | sort -r)
 # For "make unit".
 UNIT     ?= ./test/layout ./cmd/palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
 # For "make test-kernel", "make test-ceph18" and "make test-ceph20".
@@ -159,12 +159,13 @@ manifests: ## write the plain manifest from the chart
 	test/e2e/prepare.sh kubernetes
 	deploy/manifests/generate >deploy/manifests/palisade.yaml
 
-lint: deps-build ## go vet and golangci-lint
+lint: deps-build ## go vet, golangci-lint and the layout test
 	$(GO) vet -trimpath -tags failpoints,e2e ./...
 	scripts/golangci-lint run --build-tags failpoints,e2e
 	@# The one package that has a file which those tags leave out.
 	$(GO) vet -trimpath ./internal/failpoint
 	scripts/golangci-lint run ./internal/failpoint
+	$(GO) test -trimpath -count=1 ./test/layout
 
 # The module of Kubernetes' own storage tests. It is apart from lint because it must first compile Kubernetes.
 lint-upstream: ## lint the module of Kubernetes' storage tests

@@ -140,7 +140,7 @@ func (m *stateMove) planCluster(ctx context.Context, cluster string) error {
 	})
 	for i, image := range images {
 		if marked[i] {
-			m.addVolume(image, state.Move.Remark)
+			m.addVolume(image, state.Move.ChangeMark)
 		}
 	}
 	return err
@@ -179,7 +179,7 @@ func (m *stateMove) planVolume(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		m.addVolume(e, func(move state.Move, _ *state.Volume) error { return move.Listing(e.at, e.ID) })
+		m.addVolume(e, func(move state.Move, _ *state.Volume) error { return move.VolumeRows(e.at, e.ID) })
 		return e.problem
 	}
 	switch {

@@ -16,9 +16,9 @@ import (
 const (
 	// A repairer sends its removal within repairWindow of recording its repair, or not at all.
 	repairWindow = 3 * time.Second
-	// RepairLease is how long a repair must be seen to stand before it counts as
+	// RepairTimeout is how long a repair must be seen to stand before it counts as
 	// abandoned. It covers repairWindow and the timeout of a monitor command.
-	RepairLease   = 20 * time.Second
+	RepairTimeout = 20 * time.Second
 	repairPoll    = 200 * time.Millisecond
 	maxRepairAges = 10000
 )
@@ -128,9 +128,9 @@ func (f *Fencer) repair(v Volume, rec *record.Record, address entity.Address) er
 	return errAgain
 }
 
-// awaitRepair waits a little for somebody else's repair, and ends that repair once it has lasted for RepairLease.
+// awaitRepair waits a little for somebody else's repair, and ends that repair once it has lasted for RepairTimeout.
 func (f *Fencer) awaitRepair(v Volume, rec *record.Record) error {
-	if f.repairs.observe(rec.Repair, f.now()) >= RepairLease {
+	if f.repairs.observe(rec.Repair, f.now()) >= RepairTimeout {
 		rec.EndRepair(rec.Repair)
 		return saveAndRepeat(v, rec)
 	}

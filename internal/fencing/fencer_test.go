@@ -121,7 +121,7 @@ func TestAShortEntryIsReplacedAfterAnAbandonedRepairRunsOut(t *testing.T) {
 	began := s.volume.now
 	s.must(s.unpublish())
 	s.wantSteps("ledger unblock block ledger map unlock")
-	if waited := s.volume.now.Sub(began); waited < fencing.RepairLease {
+	if waited := s.volume.now.Sub(began); waited < fencing.RepairTimeout {
 		t.Errorf("it waited %s for the other repair", waited)
 	}
 }

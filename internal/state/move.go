@@ -53,9 +53,9 @@ func (v *Volume) Marked(pool ceph.PoolRef) (bool, error) {
 	return err == nil && marked.Same(pool), err
 }
 
-// Remark marks a volume with the new state pool if its mark names the old one. An unmarked volume needs no change,
+// ChangeMark marks a volume with the new state pool if its mark names the old one. An unmarked volume needs no change,
 // as it belongs to the pool whose tables list it.
-func (m Move) Remark(v *Volume) error {
+func (m Move) ChangeMark(v *Volume) error {
 	from, fromErr := m.From.Ref()
 	mark, markErr := ownMark(m.Session)
 	if err := errors.Join(fromErr, markErr); err != nil {
@@ -109,11 +109,11 @@ func (m Move) Volume(v *Volume, handle string, rec *record.Record) error {
 	if err != nil {
 		return err
 	}
-	return m.Listing(v.ID, handle)
+	return m.VolumeRows(v.ID, handle)
 }
 
-// Listing moves one volume's rows in the tables Work, Bindings and Volumes.
-func (m Move) Listing(id volume.ID, handle string) error {
+// VolumeRows moves one volume's rows in the tables Work, Bindings and Volumes.
+func (m Move) VolumeRows(id volume.ID, handle string) error {
 	own, err := StatePool(m.Session)
 	if err != nil {
 		return err

@@ -204,7 +204,7 @@ func (p *port) do(o op) answer {
 	a := p.answers[0]
 	p.answers = p.answers[1:]
 	if a.overdue {
-		p.now = p.now.Add(fencing.RepairLease)
+		p.now = p.now.Add(fencing.RepairTimeout)
 	}
 	return a
 }

@@ -230,6 +230,20 @@ func TestClaimsThatNobodyComesForAreCleared(t *testing.T) {
 	env.WantGone(t, name, "fedcba987654", flattened)
 }
 
+// The owner may only be frozen, and would wake up beside whoever gets the lease next.
+func TestAnIdleLeaseIsClearedOnlyOnceItsOwnerIsFenced(t *testing.T) {
+	t.Parallel()
+	const owner = "10.0.0.250:0/8"
+	id := env.Create(t, blockClaim()).ID()
+	place := strings.ReplaceAll(id[len("v1:"):strings.LastIndexByte(id, ':')], ":", "/")
+	work := "purge" + id[strings.LastIndexByte(id, ':'):]
+	env.Run(t, "rados", "--pool=rbd", "setomapval", "palisade.claims", place+"/"+work, `{"address":"`+owner+`","since":"2026-01-01T00:00:00Z"}`)
+	env.WantGone(t, work)
+	if env.Blocklist(t)[owner] == "" {
+		t.Errorf("the lease is gone, and %s is not blocklisted", owner)
+	}
+}
+
 // Controllers that had waited for a dead one's claim took the winner's for as old, and evicted each other.
 func TestControllersThatWaitForOneClaimEvictOnlyItsOwner(t *testing.T) {
 	t.Parallel()

@@ -70,43 +70,42 @@ func (w *sweeper) round(s *ceph.Session) error {
 		if time.Since(began) >= sweepInterval {
 			break
 		}
-		err = errors.Join(err, volume.IgnoreNotFound(w.clear(s, lease)))
+		err = errors.Join(err, w.clear(s, lease))
 	}
 	return err
 }
 
+// clear fences the owner of a stale lease if that is silent, and drops a lease whose owner is blocklisted.
 func (w *sweeper) clear(s *ceph.Session, lease storedLease) error {
 	place, name, err := parseKey(lease.Key)
 	if err != nil {
 		return err
 	}
-	if imageID, isWork := strings.CutPrefix(name, workPrefix); isWork {
-		// While work is left, whoever comes to do it takes the lease.
-		_, rec, err := state.Lookup(s, volume.ID{Place: place, Image: imageID})
-		workLeft := rec != nil && (rec.Flatten || rec.Phase == record.Purging)
-		if err != nil || workLeft {
-			return err
-		}
+	pool, err := s.Pool(place)
+	if errors.Is(err, volume.ErrNotFound) {
 		return state.Leases.Drop(s, lease)
 	}
-	if fenced, err := w.fence(s, lease, place, name); !fenced {
+	if err != nil {
 		return err
 	}
-	return state.Leases.Drop(s, lease)
-}
-
-// fence reports whether the owner of a lease on a name is blocklisted, now or from before.
-func (w *sweeper) fence(s *ceph.Session, lease storedLease, place volume.Place, name string) (bool, error) {
-	pool, err := s.Pool(place)
-	if err != nil {
-		return false, err
+	stale := &row{session: s, pool: pool, name: name, loaded: lease}
+	if imageID, isWork := strings.CutPrefix(name, workPrefix); isWork {
+		stale.workedOn = state.At(s, pool, imageID)
+		// While work is left, whoever comes to do it takes the lease.
+		rec, err := stale.workedOn.Load()
+		workLeft := rec != nil && (rec.Flatten || rec.Phase == record.Purging)
+		if volume.IgnoreNotFound(err) != nil || workLeft {
+			return err
+		}
 	}
 	blocklist, err := pool.Link.Blocklist()
 	if err != nil {
-		return false, err
+		return err
 	}
 	if _, listed := blocklist[lease.Value.Owner]; listed {
-		return true, nil
+		return state.Leases.Drop(s, lease)
 	}
-	return w.keeper.Fencer.EvictIfAbandoned(&row{session: s, pool: pool, name: name, loaded: lease}, lease.Value)
+	// The next round drops it. A controller of release 0.1 that finds no lease does not wait for the new OSD map.
+	_, err = w.keeper.Fencer.EvictIfAbandoned(stale, lease.Value)
+	return err
 }
