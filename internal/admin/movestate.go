@@ -32,7 +32,7 @@ func (a *Admin) MoveState(ctx context.Context, cluster, pool, name string) (*Pla
 	old.Ceph = ceph.NewClient(config)
 	defer old.Ceph.Close()
 	m := &stateMove{Admin: a, old: &old, plan: newPlan()}
-	own, err := ask(ctx, a, state.StatePoolRef)
+	own, err := ask(ctx, a, state.OwnPoolRef)
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,8 @@ func (l *Link) Pools() ([]PoolInfo, error) {
 	for _, pool := range osdMap.Pools {
 		pools = append(pools, PoolInfo{
 			Name: pool.Name, Replicas: pool.Size, Erasure: pool.Type == erasureType,
-			Full: slices.Contains(strings.Split(pool.Flags, ","), "full"), Applications: slices.Sorted(maps.Keys(pool.Applications)),
+			Full:         slices.Contains(strings.Split(pool.Flags, ","), "full"),
+			Applications: slices.Sorted(maps.Keys(pool.Applications)),
 		})
 	}
 	return pools, err
@@ -69,7 +70,8 @@ func (l *Link) Accounts() ([]Account, error) {
 		} `json:"auth_dump"`
 	}](l, command{Prefix: "auth ls"})
 	if errors.Is(err, volume.ErrDenied) {
-		return nil, volume.ErrDenied.Errorf("client.%s may not manage Ceph's users: use an administrator's key, such as client.admin", l.login.User)
+		return nil, volume.ErrDenied.Errorf("client.%s may not manage Ceph's users: "+
+			"use an administrator's key, such as client.admin", l.login.User)
 	}
 	var accounts []Account
 	for _, entry := range reply.Entries {

@@ -26,7 +26,7 @@ func (m Move) CopyLedger() error {
 
 // copyTable keeps the entries that the state pool already has, and returns those of the old table.
 func (m Move) copyTable(object string) ([]omap.Entry, error) {
-	own, err := StatePool(m.Session)
+	own, err := OwnPool(m.Session)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (m Move) Volume(v *Volume, handle string, rec *record.Record) error {
 
 // VolumeRows moves one volume's rows in the tables Work, Bindings and Volumes.
 func (m Move) VolumeRows(id volume.ID, handle string) error {
-	own, err := StatePool(m.Session)
+	own, err := OwnPool(m.Session)
 	if err != nil {
 		return err
 	}

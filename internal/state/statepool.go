@@ -21,9 +21,9 @@ const markKey = "state-pool"
 // ErrOtherStatePool is in the error for a volume that another state pool governs.
 var ErrOtherStatePool = errors.New("a volume has one state pool")
 
-// StatePoolRef identifies the session's state pool.
-func StatePoolRef(s *ceph.Session) (ceph.PoolRef, error) {
-	pool, err := StatePool(s)
+// OwnPoolRef identifies the session's state pool.
+func OwnPoolRef(s *ceph.Session) (ceph.PoolRef, error) {
+	pool, err := OwnPool(s)
 	if err != nil {
 		return ceph.PoolRef{}, err
 	}
@@ -47,7 +47,7 @@ func (v *Volume) checkStatePool(rec *record.Record) error {
 	if own := v.Session.Client().State.Pool.Load(); own != nil && own.Same(marked) {
 		return nil
 	}
-	own, err := StatePoolRef(v.Session)
+	own, err := OwnPoolRef(v.Session)
 	if err != nil || own.Same(marked) {
 		return err
 	}
@@ -71,7 +71,7 @@ func (v *Volume) checkUnmarked(rec *record.Record) error {
 			return nil
 		}
 	}
-	own, err := StatePool(v.Session)
+	own, err := OwnPool(v.Session)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (v *Volume) checkUnmarked(rec *record.Record) error {
 
 // checkUnlisted refuses a volume that another state pool lists, among the pools that the Ceph key may read.
 func (v *Volume) checkUnlisted(rec *record.Record) error {
-	own, err := StatePoolRef(v.Session)
+	own, err := OwnPoolRef(v.Session)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func holdingKeys(holders []record.Holder) (keys []string) {
 
 // OtherPools opens each pool but the session's own that could be a state pool, in the home cluster and in that one.
 func OtherPools(s *ceph.Session, cluster string) (others []*ceph.Pool, _ error) {
-	own, err := StatePool(s)
+	own, err := OwnPool(s)
 	if err != nil {
 		return nil, err
 	}
@@ -223,7 +223,7 @@ func (v *Volume) nextMark(rec *record.Record) (string, error) {
 	}
 	// While another installation has it attached too, a mark would keep that one from ever detaching it.
 	if keys := holdingKeys(v.loaded); len(keys) > 0 {
-		own, err := StatePool(v.Session)
+		own, err := OwnPool(v.Session)
 		if err != nil {
 			return "", err
 		}
@@ -235,7 +235,7 @@ func (v *Volume) nextMark(rec *record.Record) (string, error) {
 }
 
 func ownMark(s *ceph.Session) (string, error) {
-	own, err := StatePoolRef(s)
+	own, err := OwnPoolRef(s)
 	if err != nil {
 		return "", err
 	}

@@ -30,8 +30,8 @@ type Row[T any] struct {
 // Exists reports whether the table had the key.
 func (r Row[T]) Exists() bool { return r.stored != "" }
 
-// StatePool opens the pool that holds the tables.
-func StatePool(s *ceph.Session) (*ceph.Pool, error) {
+// OwnPool opens the pool that holds the tables.
+func OwnPool(s *ceph.Session) (*ceph.Pool, error) {
 	link, err := s.HomeLink()
 	if err != nil {
 		return nil, asMisconfigured(err)
@@ -53,7 +53,7 @@ func HasTables(pool *ceph.Pool) (bool, error) { return omap.Of(pool, Nodes.objec
 
 // CreateTables makes the tables' objects now, as a full pool would take no new ones.
 func CreateTables(s *ceph.Session) error {
-	pool, err := StatePool(s)
+	pool, err := OwnPool(s)
 	for _, object := range tableObjects {
 		if err == nil {
 			err = pool.CreateObject(object)
@@ -63,7 +63,7 @@ func CreateTables(s *ceph.Session) error {
 }
 
 func (t Table[T]) with(s *ceph.Session, use func(omap.Table) error) error {
-	pool, err := StatePool(s)
+	pool, err := OwnPool(s)
 	if err != nil {
 		return err
 	}

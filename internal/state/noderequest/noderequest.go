@@ -66,7 +66,7 @@ func Ask(ctx context.Context, client *ceph.Client, requests []Request) error {
 }
 
 func (r Request) send(s *ceph.Session) error {
-	pool, err := state.StatePool(s)
+	pool, err := state.OwnPool(s)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func Serve(ctx context.Context, client *ceph.Client, node string, carryOut func(
 	}
 	for ctx.Err() == nil {
 		err := ceph.Do(ctx, client, nil, func(s *ceph.Session) error {
-			pool, err := state.StatePool(s)
+			pool, err := state.OwnPool(s)
 			if err != nil {
 				return err
 			}
@@ -132,7 +132,7 @@ func Serve(ctx context.Context, client *ceph.Client, node string, carryOut func(
 
 // Forget removes a node's object.
 func Forget(s *ceph.Session, node string) error {
-	pool, err := state.StatePool(s)
+	pool, err := state.OwnPool(s)
 	if err != nil {
 		return err
 	}
