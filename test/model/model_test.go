@@ -90,8 +90,8 @@ func TestEachSafeguardIsNeeded(t *testing.T) {
 }
 
 // Monitors take commands from a blocklisted client, so a stalled repairer cannot be fenced. This shows that the
-// assumption about its lease is a real one.
-func TestRemovalAfterTheLeaseLiftsAFence(t *testing.T) {
+// assumption about its timeout is a real one.
+func TestRemovalAfterTheTimeoutLiftsAFence(t *testing.T) {
 	s := setting{before: writing, then: lockBroken, calls: 2, faults: 1, lateRemovals: true}
 	expectBroken(t, s, errOpen)
 }

@@ -49,7 +49,7 @@ type op struct {
 // answer is what a step gives back.
 type answer struct {
 	failed, conflict bool
-	// overdue says that the lease of a repair ran out before this step.
+	// overdue says that the timeout of a repair ran out before this step.
 	overdue bool
 	rec     recordID
 	listing record.BlocklistStatus
@@ -72,7 +72,7 @@ type memory struct {
 	// epochs are the holds that an Unpublish or a Release first saw.
 	epochs set
 	loaded bool
-	// outwaited is the repair whose lease this call has seen run out.
+	// outwaited is the repair whose timeout this call has seen run out.
 	outwaited string
 	ticket    record.Ticket
 	client    clientID

@@ -20,7 +20,7 @@ type setting struct {
 	before        []call
 	then          func(*world)
 	calls, faults uint8
-	// lateRemovals drops the assumption that a blocklist removal lands within the lease of its repair, or never.
+	// lateRemovals drops the assumption that a blocklist removal lands within the timeout of its repair, or never.
 	lateRemovals bool
 	// writesOnly overlooks an unconfirmed fence, to let the search go on to the harm that it does.
 	writesOnly bool
@@ -33,7 +33,7 @@ type state struct {
 	running [controllers + nodes]pointID
 	// late is a step that has timed out, and may still land.
 	late pointID
-	// overdue holds the repairers whose lease has run out.
+	// overdue holds the repairers whose timeout has run out.
 	overdue [controllers + nodes]bool
 	// named is the highest node that a call has named. The nodes above it are all alike.
 	named uint8
@@ -200,7 +200,7 @@ func (x *search) advance(v visit, slot int) {
 	}
 }
 
-// wait ends when the repair has, or when its lease runs out. That can be at
+// wait ends when the repair has, or when its timeout runs out. That can be at
 // any time, but for the assumption: no removal that was decided on is still on its way.
 // To outwait a repairer that is alive counts as a fault, or two could do that to each other for ever.
 func (x *search) wait(s *visit, at *point) (a answer, ends bool) {
