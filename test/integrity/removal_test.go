@@ -202,3 +202,25 @@ func TestRetainedClonesLeaveRoomForSnapshots(t *testing.T) {
 	env.Run(t, "palisade", "undelete", retained[0].ID(), "--yes", "--block")
 	retained[0].Attach(node2).Want(0, data)
 }
+
+// Librbd cannot open such a clone, and says ENOENT although the clone's own header exists.
+func TestCloneWhoseParentWasDestroyedCanBeDetached(t *testing.T) {
+	t.Parallel()
+	source := env.Create(t, blockClaim())
+	copied := clone(t, source)
+	copied.Attach(node1).Fill(0)
+	header := "rbd_header." + h.Traces(source)[0]
+	backup := "saved." + h.Name("header")
+	env.Run(t, "rados", "--pool", "rbd", "cp", header, backup)
+	env.Run(t, "rados", "--pool", "rbd", "rm", header)
+	t.Cleanup(func() {
+		env.Run(t, "rados", "--pool", "rbd", "cp", backup, header)
+		env.Run(t, "rados", "--pool", "rbd", "rm", backup)
+	})
+
+	copied.WantHealth("ImageMissing")
+	h.Must(t, copied.Unpublish(node1))
+	if err := copied.Expand(2 * copied.GetCapacityBytes()); err == nil || !strings.Contains(err.Error(), "its parent") {
+		t.Errorf("growing the clone gave %v, want an error that names its parent", err)
+	}
+}

@@ -26,11 +26,12 @@ func headerOf(imageID string) string { return "rbd_header." + imageID }
 // Clients are the watchers of an image, and the holder of its lock.
 type Clients Image
 
-// List returns the clients that watch an image or hold its lock.
+// List returns the clients that watch an image or hold its lock. An image that has lost its parent counts as gone:
+// nobody can open it again, and its volume must still be detached and deleted.
 func (c Clients) List() ([]entity.User, error) {
 	watchers, err := reading(Image(c), "list the watchers of", (*librbd.Image).ListWatchers)
 	if err != nil {
-		return nil, err
+		return nil, asNotFound(err)
 	}
 	users, err := c.lockers()
 	if err != nil {

@@ -8,6 +8,7 @@ package rbd
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 	"unsafe"
@@ -74,6 +75,9 @@ func (d *Disk) Open(id volume.ID, readOnly bool) error {
 		err = d.conn.Explain(err, "open image "+id.Image)
 		if _, statErr := d.io.Stat(headerOf(id.Image)); ceph.ErrnoOf(statErr) == syscall.ENOENT {
 			return asNotFound(err)
+		}
+		if errors.Is(err, syscall.ENOENT) {
+			return missingPart(err)
 		}
 		return err
 	}

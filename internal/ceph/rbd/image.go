@@ -2,8 +2,8 @@
 package rbd
 
 import (
-	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"syscall"
 
@@ -57,10 +57,18 @@ func (i Image) explain(err error) error {
 		return err
 	}
 	header, headerErr := i.Header()
-	if headerErr != nil || header.Exists {
-		return cmp.Or(headerErr, err)
+	switch {
+	case headerErr != nil:
+		return headerErr
+	case header.Exists:
+		return missingPart(err)
 	}
 	return asNotFound(err)
+}
+
+// missingPart explains the ENOENT of an image whose header exists.
+func missingPart(err error) error {
+	return fmt.Errorf(`%w: the image exists, so its parent, its data pool or a snapshot is missing: see "rbd info"`, err)
 }
 
 // asNotFound is for a call whose ENOENT can only mean that what the caller named is gone.
