@@ -68,14 +68,14 @@ func (s *Snapshot) Assume() error {
 
 // Enrol stores the image's record with the snapshot, and lists the snapshot.
 func (s *Snapshot) Enrol() error {
-	// An image whose snapshot ceph-csi never finished needs a record too, to be deleted.
-	if err := s.image.enrol(); err != nil {
-		return err
-	}
 	for {
 		draft, err := s.draft()
-		if draft == nil {
+		if err != nil {
 			return err
+		}
+		if draft == nil {
+			// An image whose snapshot ceph-csi never finished needs a record too, to be deleted.
+			return s.image.enrol()
 		}
 		if err := state.Snapshots.Put(s.image.Session, s.image.Alias, state.Listed{}); err != nil {
 			return err

@@ -87,7 +87,7 @@ func (v *Volume) Check() (string, error) {
 	return name, volume.CheckWord("the name of the image", name)
 }
 
-// draft returns the record that the image is to have, or nil if it has one.
+// draft returns the record that the image is to have, or nil if it has one. It takes the image to hold data.
 func (v *Volume) draft() (*record.Record, error) {
 	// Load refuses the volume of another state pool, so that the caller does not list it in this one.
 	switch _, err := v.Load(); {
@@ -115,14 +115,22 @@ func (v *Volume) draft() (*record.Record, error) {
 		parent := volume.SnapshotID{Volume: image.Parent.Image, Token: volume.InheritedToken}
 		return record.NewClone(spec, volume.Used, volume.NewToken(), parent, false), nil
 	}
-	hasData, err := v.Image().HasData()
-	if err != nil {
+	return record.New(spec, volume.Used, volume.NewToken()), nil
+}
+
+// scannedDraft is the draft to store: it says if the image is blank. That scan can take long, so reading skips it.
+func (v *Volume) scannedDraft() (*record.Record, error) {
+	draft, err := v.draft()
+	if draft == nil || draft.Parent != nil {
+		return draft, err
+	}
+	switch hasData, err := v.Image().HasData(); {
+	case err != nil:
 		return nil, err
+	case hasData:
+		return draft, nil
 	}
-	if hasData {
-		return record.New(spec, volume.Used, volume.NewToken()), nil
-	}
-	return record.New(spec, volume.Blank, volume.NewToken()), nil
+	return record.New(draft.Spec, volume.Blank, volume.NewToken()), nil
 }
 
 // Assume makes Load return the record that enrolling would create. It stores nothing.
@@ -136,7 +144,7 @@ func (v *Volume) Assume() error {
 
 // enrol creates the image's record if it has none.
 func (v *Volume) enrol() error {
-	draft, err := v.draft()
+	draft, err := v.scannedDraft()
 	if draft == nil {
 		return err
 	}
@@ -145,7 +153,7 @@ func (v *Volume) enrol() error {
 
 // EnrolAndList creates the image's record and lists its handle, unless it has a record.
 func (v *Volume) EnrolAndList() error {
-	draft, err := v.draft()
+	draft, err := v.scannedDraft()
 	if draft == nil {
 		return err
 	}
