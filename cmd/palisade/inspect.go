@@ -11,24 +11,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-const volumeHelp = "VOLUME is a PV, a namespace/claim, an image, a pool/image or a volume id."
-
-func statusCommand() *cobra.Command {
-	var f operatorFlags
-	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "List the volumes with their holders, and the nodes with their heartbeats",
-		Example: `  palisade status
-  palisade status -o json | jq '.volumes[] | select(.health != [])'
-  kubectl -n palisade-system exec deploy/palisade-controller -- palisade status`,
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) { return a.Status(cmd.Context()) })
-		},
-	}
-	f.register(cmd)
-	return cmd
-}
+const volumeHelp = `VOLUME is a claim or a pod, as NAME, NAMESPACE/NAME, pvc/NAME or pod/NAME. It may also be a PV,
+an image, a pool/image or a volume id.`
 
 func whoCommand() *cobra.Command {
 	var f operatorFlags

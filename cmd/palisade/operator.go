@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/palisade-csi/palisade/driver"
 	"github.com/palisade-csi/palisade/internal/admin"
@@ -29,7 +30,7 @@ const (
 type operatorFlags struct {
 	cephFlags
 	files                           ceph.ConfFiles
-	namespace                       string
+	radosNamespace, namespace       string
 	kubeconfig, context, driverName string
 	output                          string
 	timeout                         time.Duration
@@ -40,11 +41,13 @@ func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&f.output, "output", "o", "table", "table or json")
+	flags.StringVarP(&f.namespace, "namespace", "n", "",
+		"namespace of a claim or pod; by default $PALISADE_NAMESPACE, or that of the kubeconfig's context")
 	flags.StringVarP(&f.files.Conf, "conf", "c", "",
 		"ceph.conf to take the monitors from where there is no --cluster-file ($CEPH_CONF, or "+defaultCephConf+")")
 	flags.StringVarP(&f.files.Keyring, "keyring", "k", "", "with a ceph.conf: keyring, if it is not where Ceph looks")
 	flags.StringVar(&f.files.User, "id", "admin", "with a ceph.conf: Ceph user")
-	flags.StringVar(&f.namespace, "rados-namespace", "", "with a ceph.conf: the driver's RADOS namespace")
+	flags.StringVar(&f.radosNamespace, "rados-namespace", "", "with a ceph.conf: the driver's RADOS namespace")
 	f.cephFlags.register(flags)
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "",
 		"kubeconfig, for pods and claims; by default kubectl's, or the pod's own account")
@@ -61,6 +64,8 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 	switch {
 	case f.output != "table" && f.output != "json":
 		return nil, volume.ErrInvalid.Errorf("--output is %q: allowed are table and json", f.output)
+	case cmd.Flags().Changed("namespace") && len(validation.IsDNS1123Label(f.namespace)) > 0:
+		return nil, volume.ErrInvalid.Errorf("--namespace is %q, which no namespace can be called", f.namespace)
 	case f.timeout <= 0:
 		return nil, volume.ErrInvalid.Errorf("--timeout is %s: it must be positive", f.timeout)
 	}
@@ -68,8 +73,9 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 		return nil, volume.ErrInvalid.Errorf("%w", err)
 	}
 	a := &admin.Admin{
-		DriverName: f.driverName, Operator: operator(), Timeout: f.timeout,
-		Warn: func(message string) { cmd.PrintErrln("palisade: warning:", message) },
+		DriverName: f.driverName, Operator: cmp.Or(os.Getenv("PALISADE_OPERATOR"), operator()), Timeout: f.timeout,
+		Namespace: cmp.Or(f.namespace, os.Getenv("PALISADE_NAMESPACE"), kube.CurrentNamespace(f.kubeconfig, f.context)),
+		Warn:      func(message string) { cmd.PrintErrln("palisade: warning:", message) },
 	}
 	if err := f.logIn(cmd, a); err != nil {
 		return nil, err
@@ -122,7 +128,7 @@ func (f *operatorFlags) clientFromConf() (*ceph.Client, error) {
 		files.Conf = defaultCephConf
 	}
 	const chartClusterID = "ceph"
-	login, err := files.Login(ceph.Cluster{ID: cmp.Or(config.HomeCluster, chartClusterID), Namespace: f.namespace})
+	login, err := files.Login(ceph.Cluster{ID: cmp.Or(config.HomeCluster, chartClusterID), Namespace: f.radosNamespace})
 	if err != nil {
 		return nil, err
 	}

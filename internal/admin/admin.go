@@ -25,6 +25,8 @@ type Admin struct {
 	// Kube is nil outside Kubernetes. Without it, pods are not shown, and PVCs are named as they were at creation.
 	Kube       *kube.Client
 	DriverName string
+	// Namespace is that of a PVC or pod whose name has none.
+	Namespace string
 	// Operator is who runs the command, for the ledger.
 	Operator string
 	// Timeout bounds each step, once Ceph has answered.

@@ -16,6 +16,7 @@ func (a *Admin) Adopt(ctx context.Context, request cephcsi.AdoptRequest) (cephcs
 	if a.Kube == nil {
 		return cephcsi.Adoption{}, volume.ErrInvalid.Errorf("%w", kube.ErrNotConfigured)
 	}
+	request.PVC = claimIn(a.Namespace, request.PVC)
 	api := adoptAPI{Client: a.Kube, driver: a.DriverName}
 	adopter := cephcsi.Adopter{Kubernetes: api, Ceph: a.Ceph, Driver: a.DriverName, Timeout: a.Timeout, Warn: a.Warn}
 	return adopter.Adopt(ctx, request)

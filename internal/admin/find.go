@@ -27,7 +27,7 @@ func (a *Admin) find(ctx context.Context, name string, wantDeleted bool) (entry,
 	if err != nil {
 		return entry{}, err
 	}
-	matches := volumesNamed(entries, name, wantDeleted)
+	matches := volumesNamed(entries, name, wantDeleted, a.claimsMeant(ctx, name)...)
 	if len(matches) == 0 {
 		matches, err = ask(ctx, a, func(s *ceph.Session) ([]entry, error) { return unlisted(s, name) })
 		if err != nil {
@@ -46,8 +46,9 @@ func (a *Admin) findReadable(ctx context.Context, name string, wantDeleted bool)
 	return e, cmp.Or(err, e.problem)
 }
 
-func volumesNamed(entries []entry, name string, wantDeleted bool) []entry {
-	matches := filter(entries, func(e entry) bool { return e.has(name) })
+// volumesNamed returns the volumes that have the name, or one of the PVCs that it can stand for.
+func volumesNamed(entries []entry, name string, wantDeleted bool, claims ...string) []entry {
+	matches := filter(entries, func(e entry) bool { return e.has(name) || slices.Contains(claims, e.Claim) })
 	if wanted := filter(matches, func(e entry) bool { return e.deleted() == wantDeleted }); len(wanted) > 0 {
 		return wanted
 	}
@@ -60,7 +61,7 @@ func noSuchVolume(name string, entries []entry) error {
 	if i >= 0 && !errors.Is(entries[i].problem, ceph.ErrUnknownCluster) {
 		return fmt.Errorf("no volume that can be read is called %.128q, and %w", name, entries[i].problem)
 	}
-	return volume.ErrNotFound.Errorf("no volume is called %.128q: name one by its PV, namespace/claim, image or id, "+
+	return volume.ErrNotFound.Errorf("no volume is called %.128q: name one by its claim, pod, PV, image or id, "+
 		`as "palisade status" lists them`, name)
 }
 
@@ -69,11 +70,11 @@ func onlyVolume(name string, matches []entry) (entry, error) {
 	var ids []string
 	for i, match := range matches {
 		if !slices.ContainsFunc(matches[:i], match.sameImage) {
-			ids = append(ids, fmt.Sprintf("%s (%s)", match.ID, match))
+			ids = append(ids, fmt.Sprintf("%s (%s)", match.ID, cmp.Or(match.Claim, match.String())))
 		}
 	}
 	if len(ids) > 1 {
-		return entry{}, volume.ErrInvalid.Errorf("%q fits %d volumes, so name one by its id: %s",
+		return entry{}, volume.ErrInvalid.Errorf("%q fits %d volumes, so name one by its id or claim: %s",
 			name, len(ids), strings.Join(ids, ", "))
 	}
 	return matches[0], nil

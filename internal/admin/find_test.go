@@ -90,3 +90,28 @@ func TestAdoptNeedsKubernetes(t *testing.T) {
 	_, err := offlineAdmin().Adopt(t.Context(), cephcsi.AdoptRequest{PVC: "default/db"})
 	wantError(t, err, volume.ErrInvalid, "no kubeconfig")
 }
+
+func TestANameInTheCurrentNamespace(t *testing.T) {
+	for text, want := range map[string]objectName{
+		"db":      {"shop", "db", true, true},
+		"bank/db": {"bank", "db", true, true},
+		"pvc/db":  {"shop", "db", true, false},
+		"pod/db":  {"shop", "db", false, true},
+		"":        {}, "/db": {}, "a/b/c": {}, "../db": {}, "v1:ceph:1::abc": {},
+	} {
+		if got := readObjectName(text, "shop"); got != want {
+			t.Errorf("%q gives %+v, want %+v", text, got, want)
+		}
+	}
+	if got := readObjectName("db", ""); got != (objectName{}) {
+		t.Errorf("with no namespace, got %+v", got)
+	}
+}
+
+// A release must never guess.
+func TestANameThatFitsAnImageAndAnotherClaimIsRefused(t *testing.T) {
+	claimed := testVolume("other")
+	claimed.Claim = "shop/db"
+	_, err := onlyVolume("db", volumesNamed([]entry{testVolume("db"), claimed}, "db", false, "shop/db"))
+	wantError(t, err, volume.ErrInvalid, "(shop/db)")
+}

@@ -86,14 +86,21 @@ func (a *Admin) podsOf(ctx context.Context, pvc string) []Pod {
 // podsUsing returns those of a namespace's pods that mount the PVC and have not ended.
 func podsUsing(pods []*corev1.Pod, pvc string) (using []*corev1.Pod) {
 	for _, pod := range pods {
-		isPVC := func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == pvc ||
-				v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == pvc
-		}
 		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		if !ended && slices.ContainsFunc(pod.Spec.Volumes, isPVC) {
+		if !ended && slices.Contains(claimsOf(pod), pvc) {
 			using = append(using, pod)
 		}
 	}
 	return using
+}
+
+func claimsOf(pod *corev1.Pod) (names []string) {
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			names = append(names, v.PersistentVolumeClaim.ClaimName)
+		} else if v.Ephemeral != nil {
+			names = append(names, ephemeral.VolumeClaimName(pod, &v))
+		}
+	}
+	return names
 }

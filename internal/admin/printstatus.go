@@ -45,7 +45,9 @@ func (s *Status) String() string {
 			strconv.Itoa(node.Volumes), describeHeartbeat(s.Nodes.heartbeatOf(node.ID)),
 		})
 	}
-	if len(volumes) == 0 {
+	if len(volumes) == 0 && s.narrowed {
+		out.line("No volume fits.")
+	} else if len(volumes) == 0 {
 		out.line("There are no volumes.")
 	}
 	out.table([]string{"VOLUME", "CLAIM", "SIZE", "HOLDER", "SINCE", "HEALTH"}, volumes)

@@ -25,6 +25,8 @@ type Status struct {
 	Nodes   Nodes    `json:"nodes"`
 	// Problems say why volumes cannot be read, or may be missing from the lists.
 	Problems []string `json:"problems,omitempty"`
+
+	narrowed bool
 }
 
 // Volume is a volume, who holds it, and what is wrong with it.

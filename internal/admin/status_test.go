@@ -153,3 +153,12 @@ func TestLedgerTable(t *testing.T) {
 	}}
 	wantText(t, ledger.String()+"END", "listed, gone", "1970-01-02T00:00:00Z", "Problems:\n  - down\nEND")
 }
+
+func TestTheGistIgnoresThePassingOfTime(t *testing.T) {
+	at := func(age time.Duration) string {
+		return newStatus(nil, Nodes{nodeOf(heartbeatRow("node-1", 1, age))}).Gist()
+	}
+	if at(0) != at(2*time.Second) || at(0) == at(time.Hour) {
+		t.Errorf("a live node gives %q and %q, and a silent one %q", at(0), at(2*time.Second), at(time.Hour))
+	}
+}

@@ -12,10 +12,7 @@ var ErrNotConfigured = errors.New("there is no kubeconfig: give --kubeconfig, or
 
 // Connect returns a client for the cluster that kubectl would use. Either argument may be empty.
 func Connect(kubeconfig, context string) (*Client, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: context}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+	config, err := load(kubeconfig, context).ClientConfig()
 	switch {
 	case clientcmd.IsEmptyConfig(err):
 		return nil, ErrNotConfigured
@@ -23,4 +20,16 @@ func Connect(kubeconfig, context string) (*Client, error) {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
 	return New(config)
+}
+
+// CurrentNamespace returns the namespace that kubectl would use, or "" if there is no kubeconfig to say.
+func CurrentNamespace(kubeconfig, context string) string {
+	namespace, _, _ := load(kubeconfig, context).Namespace() // Connect reports a bad kubeconfig
+	return namespace
+}
+
+func load(kubeconfig, context string) clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
 }

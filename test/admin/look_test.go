@@ -88,6 +88,10 @@ func apiServer(t *testing.T, v *harness.Volume) *httptest.Server {
 			_ = json.NewEncoder(w).Encode(corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []corev1.Pod{
 				pod("db-0", "moved", corev1.PodRunning), pod("ended", "moved", corev1.PodSucceeded), pod("bystander", "other", corev1.PodRunning),
 			}})
+		case "/api/v1/namespaces/bank/pods/db-0":
+			found := pod("db-0", "moved", corev1.PodRunning)
+			found.APIVersion, found.Kind = "v1", "Pod"
+			_ = json.NewEncoder(w).Encode(found)
 		default:
 			http.NotFound(w, r)
 		}
@@ -107,10 +111,15 @@ func TestWhoAsksKubernetes(t *testing.T) {
 	harness.Must(t, v.Publish(node1))
 	server := apiServer(t, v)
 	kubeconfig := "--kubeconfig=" + writeFile(t, t.TempDir(), "config", fmt.Sprintf(
-		`{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],"clusters":[{"name":"c","cluster":{"server":%q}}]}`, server.URL))
+		`{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c","namespace":"bank"}}],"clusters":[{"name":"c","cluster":{"server":%q}}]}`, server.URL))
 
 	palisade(t, "who", "bank/moved", kubeconfig).want(0, "by-hand", v.ID(), "stop pod bank/db-0.").wantNo("ended").wantNo("bystander")
 	palisade(t, "who", "shop/original", kubeconfig).want(notFound)
+	for _, name := range []string{"moved", "pvc/moved", "db-0", "pod/db-0", "bank/db-0"} {
+		palisade(t, "who", name, kubeconfig).want(0, v.ID()).wantNo("warning")
+	}
+	palisade(t, "who", "pvc/db-0", kubeconfig).want(notFound)
+	palisade(t, "who", "moved", "-n", "shop", kubeconfig).want(notFound)
 	server.Close()
 	palisade(t, "who", "shop/original", kubeconfig).want(0, "without Kubernetes", v.ID())
 }
@@ -121,6 +130,8 @@ func TestUsage(t *testing.T) {
 		"stats":                                  "status",
 		"who":                                    "palisade who --help",
 		"status -o yaml":                         "table and json",
+		"status --node=":                         "--node is empty",
+		"who x --namespace=":                     "--namespace",
 		"status --colour":                        "--colour",
 		"release x --client=10.0.0.2:0/0":        "whole host",
 		"release x --client=":                    "not a Ceph client address",
