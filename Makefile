@@ -33,7 +33,7 @@ PARTS     ?=
 # Suites with targets of their own are left out of "make test". This order starts the long suites first.
 PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout)(/|$$)' | sort -r)
 # For "make unit".
-UNIT     ?= ./test/layout ./cmd/palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
+UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
 # For "make test-kernel", "make test-ceph18" and "make test-ceph20".
 # Any suite that starts a lab can be named, such as ./test/storage.
 SUITES   ?= ./sanity ./test/fencing
@@ -47,23 +47,26 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 
 .PHONY: test-ceph18 test-ceph20 test-model test-life chaos fuzz bench
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
-.PHONY: build install dist demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
+.PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e help unit
 .NOTPARALLEL:
 
-build: deps-build ## build bin/palisade and bin/palisade-lab
+build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
 	$(GO_BUILD) -o bin/ ./cmd/...
 
 help: ## list the targets; the top of the Makefile has their variables
 	@awk -F ':.*## ' '/^[a-z].*## / { printf "%-24s %s\n", $$1, $$2 }' Makefile
 
-install: build ## copy both to PREFIX/bin
+install: build ## copy them to PREFIX/bin
 	@run=; mkdir -p '$(DESTDIR)$(PREFIX)/bin' 2>/dev/null && test -w '$(DESTDIR)$(PREFIX)/bin' || run=scripts/as-root; \
-	$$run install -v -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/palisade bin/palisade-lab
+	$$run install -v -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/palisade bin/palisade-lab bin/kubectl-palisade
 
 dist: deps-build ## write a release archive to dist/
 	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/release/ ./cmd/...
 	GO='$(GO)' scripts/dist '$(VERSION)'
+
+dist-plugin: ## write the archives of kubectl-palisade, for Linux, macOS and Windows, to dist/
+	GO='$(GO)' scripts/dist-plugin '$(VERSION)'
 
 demo: deps-lab build ## show a fence on a lab of its own
 	@scripts/as-root bin/palisade-lab demo

@@ -2,7 +2,7 @@
 # Installs and builds what the Kubernetes suite runs, with no image registry. Every step is cached.
 #
 #   prepare.sh            what "make test-e2e" needs
-#   prepare.sh STEP...    some of: packages kubernetes sidecars workload images released upstream
+#   prepare.sh STEP...    some of: packages kubernetes sidecars workload plugin images released upstream
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -70,6 +70,9 @@ workload() {
   CGO_ENABLED=0 go build -trimpath -o "$root/bin/writer" ./test/e2e/writer
   archive workload localhost/workload:e2e "$root" '["/bin/sh","-c","trap exit TERM; sleep inf & wait"]'
 }
+
+# It goes beside kubectl, which finds it there.
+plugin() { CGO_ENABLED=0 go build -trimpath -o "$cache/kubernetes/bin/" ./cmd/kubectl-palisade; }
 
 # Kubernetes' own storage tests, their runner, and stand-ins for the images that they pull.
 upstream() { once upstream "$(declare -f build_upstream | cat - test/e2e/upstream/{go.mod,*.go,*/*.go} | sha256sum)" build_upstream; }
@@ -144,7 +147,7 @@ build_released() {
 if (($#)); then
   for step; do
     case $step in
-      packages | kubernetes | sidecars | workload | images | released | upstream) "$step" ;;
+      packages | kubernetes | sidecars | workload | plugin | images | released | upstream) "$step" ;;
       *) die "no step is called $step" ;;
     esac
   done
@@ -158,6 +161,6 @@ timed() {
   echo "prepare.sh: $1 took $((SECONDS - start))s"
 }
 timed sidecars &
-for step in packages kubernetes workload images; do timed "$step"; done
+for step in packages kubernetes workload plugin images; do timed "$step"; done
 wait $!
 echo "prepared the Kubernetes suite in ${SECONDS}s"

@@ -15,6 +15,7 @@ import (
 // volumes runs what users do with claims, all at once. Then it deletes them, and expects their images to go.
 func (s *suite) volumes(t *testing.T) {
 	s.kubectl(t, "create", "-f", "testdata/classes.yaml")
+	s.expectPlugin(t, "", "status", 0, "HEARTBEAT")
 	old := s.layOutRook(t)
 	sideBySide(t, map[string]func(*testing.T){
 		"MoveToLateNode":     s.moveToLateNode,
@@ -29,6 +30,7 @@ func (s *suite) volumes(t *testing.T) {
 		"IgnoredParameters":  s.ignoredParameters,
 		"DoctorReadsClasses": s.doctorReadsClasses,
 		"Commands":           s.commands,
+		"Plugin":             s.plugin,
 		"Examples":           s.examples,
 		"AdoptOneClaim":      func(t *testing.T) { s.adoptOneClaim(t, old.single) },
 		"ReplaceRook":        func(t *testing.T) { s.replaceRook(t, old) },

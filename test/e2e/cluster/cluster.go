@@ -106,10 +106,16 @@ func (c *Cluster) Helm(arguments ...string) (string, error) { return c.client("h
 func (c *Cluster) client(program, input string, arguments []string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	defer cancel()
-	command := exec.CommandContext(ctx, c.program(program), arguments...)
-	command.Env = []string{"KUBECONFIG=" + c.Kubeconfig(), "HOME=" + c.Dir}
+	command := c.Command(ctx, program, arguments...)
 	command.Stdin = strings.NewReader(input)
 	return output(command)
+}
+
+// Command prepares kubectl or helm, to run as the administrator.
+func (c *Cluster) Command(ctx context.Context, program string, arguments ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, c.program(program), arguments...)
+	command.Env = []string{"KUBECONFIG=" + c.Kubeconfig(), "HOME=" + c.Dir, "PATH=" + c.program("")}
+	return command
 }
 
 func (c *Cluster) newHost(name string, number int) *Host {
