@@ -23,11 +23,10 @@ type commandLine struct {
 	installation string
 	// command is for the palisade program. It is "--help" or "--version" alone if the plugin is to answer.
 	command []string
-	watch   bool
 }
 
-// parse takes out the plugin's flags, wherever they are, and passes all else on. A flag library would have to know
-// every flag of every controller's version.
+// parse takes out the plugin's flags, wherever they are, and passes all else on in its order. A flag library would have
+// to know every flag of every controller's version.
 func parse(arguments []string) (line commandLine, _ error) {
 	var namespace, afterDashes []string
 	if at := slices.Index(arguments, "--"); at >= 0 {
@@ -35,8 +34,8 @@ func parse(arguments []string) (line commandLine, _ error) {
 	}
 	for at := 0; at < len(arguments); at++ {
 		name, value, hasValue := splitFlag(arguments[at])
-		if name != "--namespace" && name != "--installation" && !slices.Contains(kubectlFlags, name) {
-			line.watch = line.watch || name == "--watch" || name == "-w"
+		earlyNamespace := name == "--namespace" && len(line.command) == 0
+		if !earlyNamespace && name != "--installation" && !slices.Contains(kubectlFlags, name) {
 			line.command = append(line.command, arguments[at])
 			continue
 		}
@@ -47,7 +46,7 @@ func parse(arguments []string) (line commandLine, _ error) {
 		switch {
 		case value == "":
 			return line, usageError(name + " needs a value")
-		case name == "--namespace":
+		case earlyNamespace:
 			namespace = []string{name + "=" + value}
 		case name == "--installation":
 			line.installation = value
@@ -61,11 +60,26 @@ func parse(arguments []string) (line commandLine, _ error) {
 	case first == "version", first == "--version":
 		line.command = []string{"--version"}
 	case slices.Contains(commands, first):
-		line.command = slices.Concat(line.command, namespace, afterDashes)
+		// The namespace goes first, where no flag that lacks its value can swallow it.
+		line.command = slices.Concat(line.command[:1], namespace, line.command[1:], afterDashes)
 	default:
 		return line, usageError(fmt.Sprintf("%q is not one of the commands: %s", first, strings.Join(commands, ", ")))
 	}
 	return line, nil
+}
+
+// mayAsk reports whether the command can ask for confirmation, and so needs the user's input.
+func (line commandLine) mayAsk() bool {
+	has := func(words ...string) bool {
+		return slices.ContainsFunc(line.command[1:], func(word string) bool { return slices.Contains(words, word) })
+	}
+	switch line.command[0] {
+	case "status", "who", "doctor", "adopt":
+		return false
+	case "fences":
+		return has("--prune", "--prune=true") && !has("--yes", "-y", "--dry-run")
+	}
+	return !has("--yes", "-y", "--dry-run")
 }
 
 // splitFlag also turns each form of -n into --namespace.

@@ -60,6 +60,7 @@ func (k kubectl) findController(installation string) (controllerPod, error) {
 	if err != nil {
 		return controllerPod{}, err
 	}
+	// The last one needs no probe, and kubectl's own error says more than a failed probe would.
 	last := len(pods) - 1
 	if at := slices.IndexFunc(pods[:last], k.answers); at >= 0 {
 		return pods[at], nil

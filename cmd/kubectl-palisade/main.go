@@ -94,8 +94,9 @@ func runIn(pod controllerPod, line commandLine) error {
 	if interactive {
 		flags = append(flags, "--tty")
 	}
-	// Without a terminal, the end of its input is the only sign to a watch that kubectl has gone.
-	tiedToInput := line.watch && !interactive
+	// Without a terminal, the end of its input is the only sign to the command that kubectl has gone, as at Ctrl-C.
+	// So it gets a pipe that stays open until then. That also leaves a script's own input unread.
+	tiedToInput := !interactive && !line.mayAsk()
 	if tiedToInput {
 		remote = append(remote, "PALISADE_STOP_AT_EOF=true")
 	}

@@ -12,9 +12,11 @@ func TestParse(t *testing.T) {
 		"":                                   "[--help] []",
 		"version":                            "[--version] []",
 		"who db --help":                      "[who db --help] []",
-		"-n shop who db":                     "[who db --namespace=shop] []",
-		"who -nshop db -o json":              "[who db -o json --namespace=shop] []",
-		"who -n=shop -- -n":                  "[who --namespace=shop -- -n] []",
+		"-n shop who db":                     "[who --namespace=shop db] []",
+		"who -nshop db -o json":              "[who -nshop db -o json] []",
+		"-nshop release db --reason":         "[release --namespace=shop db --reason] []",
+		"release db --reason -nfs":           "[release db --reason -nfs] []",
+		"-n=shop who -- --as":                "[who --namespace=shop -- --as] []",
 		"release db --node n1 --context lab": "[release db --node n1] [--context=lab]",
 		"--kubeconfig=a=b doctor --user x --as y": "[doctor --user x] [--kubeconfig=a=b --as=y]",
 	} {
@@ -23,7 +25,7 @@ func TestParse(t *testing.T) {
 			t.Errorf("%q gives %s and %v, want %s", arguments, got, err, want)
 		}
 	}
-	if line, _ := parse([]string{"status", "-w", "--installation", "a/b"}); !line.watch || line.installation != "a/b" {
+	if line, _ := parse([]string{"status", "--installation", "a/b"}); line.installation != "a/b" {
 		t.Errorf("got %+v", line)
 	}
 }
@@ -33,11 +35,22 @@ func TestParseRefuses(t *testing.T) {
 		"controller":        "not one of the commands",
 		"setup":             "not one of the commands",
 		"--yes release db":  "not one of the commands",
-		"who db -n":         "--namespace needs a value",
+		"-n":                "--namespace needs a value",
 		"status --context=": "--context needs a value",
 	} {
 		if _, err := parse(strings.Fields(arguments)); !errors.As(err, new(usageError)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v, want %q", arguments, err, want)
+		}
+	}
+}
+
+func TestOnlyACommandThatCanAskGetsTheInput(t *testing.T) {
+	for arguments, want := range map[string]bool{
+		"release db": true, "fences --prune": true, "release db -y": false, "undelete db --dry-run": false,
+		"fences": false, "status -wojson": false,
+	} {
+		if line, err := parse(strings.Fields(arguments)); err != nil || line.mayAsk() != want {
+			t.Errorf("%q: want %t, and got the error %v", arguments, want, err)
 		}
 	}
 }

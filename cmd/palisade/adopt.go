@@ -13,7 +13,7 @@ func adoptCommand() *cobra.Command {
 	var f operatorFlags
 	var request cephcsi.AdoptRequest
 	cmd := &cobra.Command{
-		Use:   "adopt NAMESPACE/CLAIM",
+		Use:   "adopt [NAMESPACE/]CLAIM",
 		Short: "Move a claim that is not in use from ceph-csi to Palisade, or back",
 		Long: `Move a claim that is not in use from ceph-csi to Palisade. No data is copied, and the claim stays as
 it is: its PV is replaced by one of the same name and handle.

@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -18,6 +19,13 @@ var version = "dev"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// "kubectl palisade" cannot send a signal to the pod, so it interrupts a command by closing its input.
+	if os.Getenv("PALISADE_STOP_AT_EOF") != "" {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			stop()
+		}()
+	}
 	root := rootCommand()
 	root.SetContext(ctx)
 	err := execute(root)

@@ -74,7 +74,7 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 	}
 	a := &admin.Admin{
 		DriverName: f.driverName, Operator: cmp.Or(os.Getenv("PALISADE_OPERATOR"), operator()), Timeout: f.timeout,
-		Namespace: cmp.Or(f.namespace, os.Getenv("PALISADE_NAMESPACE"), kube.CurrentNamespace(f.kubeconfig, f.context)),
+		Namespace: cmp.Or(f.namespace, f.currentNamespace()),
 		Warn:      func(message string) { cmd.PrintErrln("palisade: warning:", message) },
 	}
 	if err := f.logIn(cmd, a); err != nil {
@@ -90,6 +90,14 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 		a.Warn("going on without Kubernetes: " + err.Error())
 	}
 	return a, nil
+}
+
+// currentNamespace heeds an empty variable too: the plugin's user has no namespace then, and the pod's is not theirs.
+func (f *operatorFlags) currentNamespace() string {
+	if namespace, isSet := os.LookupEnv("PALISADE_NAMESPACE"); isSet {
+		return namespace
+	}
+	return kube.CurrentNamespace(f.kubeconfig, f.context)
 }
 
 // logIn sets up the Ceph client: from the driver's own files where there are any, unless a flag asks for a ceph.conf.

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -71,14 +70,7 @@ func (f *statusFlags) look(ctx context.Context, a admin.Admin) (*admin.Status, e
 
 // follow prints each change until it is interrupted. It outlasts an outage, as that is when people watch.
 func (f *statusFlags) follow(cmd *cobra.Command, a *admin.Admin, shown string) error {
-	ctx, stop := context.WithCancel(cmd.Context())
-	defer stop()
-	if os.Getenv("PALISADE_STOP_AT_EOF") != "" {
-		go func() {
-			_, _ = io.Copy(io.Discard, cmd.InOrStdin())
-			stop()
-		}()
-	}
+	ctx := cmd.Context()
 	for {
 		select {
 		case <-ctx.Done():

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -16,7 +17,9 @@ func (a *Admin) Adopt(ctx context.Context, request cephcsi.AdoptRequest) (cephcs
 	if a.Kube == nil {
 		return cephcsi.Adoption{}, volume.ErrInvalid.Errorf("%w", kube.ErrNotConfigured)
 	}
-	request.PVC = claimIn(a.Namespace, request.PVC)
+	if a.Namespace != "" && !strings.Contains(request.PVC, "/") {
+		request.PVC = a.Namespace + "/" + request.PVC
+	}
 	api := adoptAPI{Client: a.Kube, driver: a.DriverName}
 	adopter := cephcsi.Adopter{Kubernetes: api, Ceph: a.Ceph, Driver: a.DriverName, Timeout: a.Timeout, Warn: a.Warn}
 	return adopter.Adopt(ctx, request)

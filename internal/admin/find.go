@@ -23,11 +23,12 @@ func (a *Admin) find(ctx context.Context, name string, wantDeleted bool) (entry,
 		a.useKubernetesNames(ctx, found)
 		return found[0], nil
 	}
+	hadAPI := a.Kube != nil
 	entries, err := a.volumes(ctx)
 	if err != nil {
 		return entry{}, err
 	}
-	matches := volumesNamed(entries, name, wantDeleted, a.claimsMeant(ctx, name)...)
+	matches := volumesNamed(entries, name, a.meaningOf(ctx, name, hadAPI && a.Kube == nil), wantDeleted)
 	if len(matches) == 0 {
 		matches, err = ask(ctx, a, func(s *ceph.Session) ([]entry, error) { return unlisted(s, name) })
 		if err != nil {
@@ -46,9 +47,8 @@ func (a *Admin) findReadable(ctx context.Context, name string, wantDeleted bool)
 	return e, cmp.Or(err, e.problem)
 }
 
-// volumesNamed returns the volumes that have the name, or one of the PVCs that it can stand for.
-func volumesNamed(entries []entry, name string, wantDeleted bool, claims ...string) []entry {
-	matches := filter(entries, func(e entry) bool { return e.has(name) || slices.Contains(claims, e.Claim) })
+func volumesNamed(entries []entry, name string, meant meaning, wantDeleted bool) []entry {
+	matches := filter(entries, func(e entry) bool { return e.has(name) || meant.fits(e) })
 	if wanted := filter(matches, func(e entry) bool { return e.deleted() == wantDeleted }); len(wanted) > 0 {
 		return wanted
 	}

@@ -16,12 +16,12 @@ func TestAVolumeIsFoundByAnyOfItsNames(t *testing.T) {
 	entries := []entry{deleted, live, testVolume("web"), unreadableVolume("x", volume.ErrRefused)}
 	for _, name := range []string{"db", "rbd/db", "pv-db", "default/db"} {
 		for wantDeleted, want := range map[bool]string{false: live.ID, true: deleted.ID} {
-			if got := volumesNamed(entries, name, wantDeleted); len(got) != 1 || got[0].ID != want {
+			if got := volumesNamed(entries, name, meaning{}, wantDeleted); len(got) != 1 || got[0].ID != want {
 				t.Errorf("%s gives %v, want %s", name, got, want)
 			}
 		}
 	}
-	if len(volumesNamed(entries, deleted.ID, false)) != 1 || len(volumesNamed(entries, "", false)) != 0 {
+	if len(volumesNamed(entries, deleted.ID, meaning{}, false)) != 1 || len(volumesNamed(entries, "", meaning{}, false)) != 0 {
 		t.Error("an id must find even a deleted volume, and an empty name none")
 	}
 }
@@ -112,6 +112,15 @@ func TestANameInTheCurrentNamespace(t *testing.T) {
 func TestANameThatFitsAnImageAndAnotherClaimIsRefused(t *testing.T) {
 	claimed := testVolume("other")
 	claimed.Claim = "shop/db"
-	_, err := onlyVolume("db", volumesNamed([]entry{testVolume("db"), claimed}, "db", false, "shop/db"))
+	_, err := onlyVolume("db", volumesNamed([]entry{testVolume("db"), claimed}, "db", meaning{pvc: "shop/db"}, false))
 	wantError(t, err, volume.ErrInvalid, "(shop/db)")
+}
+
+func TestAPodMeansOnlyAVolumeThatHasAPVHere(t *testing.T) {
+	e, meant := testVolume("db"), meaning{podsPVCs: []string{"default/db"}}
+	elsewhere := meant.fits(e)
+	e.hasPV = true
+	if elsewhere || !meant.fits(e) {
+		t.Errorf("fits: %t without a PV, and %t with one", elsewhere, meant.fits(e))
+	}
 }

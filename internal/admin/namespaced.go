@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,34 +36,43 @@ func readObjectName(text, namespace string) objectName {
 	return object
 }
 
-// claimsMeant returns the PVCs, as namespace/name, that a name can stand for: itself, and those of the pod of that name.
-func (a *Admin) claimsMeant(ctx context.Context, text string) (claims []string) {
+// meaning is what a name stands for in Kubernetes. Its PVCs are given as namespace/name.
+type meaning struct {
+	pvc string
+	// podsPVCs are those of the pod of that name.
+	podsPVCs []string
+}
+
+// fits needs a PV for a pod's PVC. Without one, the volume may be another cluster's, from a PVC of the same name.
+func (m meaning) fits(e entry) bool {
+	return m.pvc != "" && e.Claim == m.pvc || e.hasPV && slices.Contains(m.podsPVCs, e.Claim)
+}
+
+// meaningOf reads a name as a PVC's and as a pod's. apiFailed says that Kubernetes is there, and has not answered.
+// A name that could be a pod's then means nothing, so that a release never guesses.
+func (a *Admin) meaningOf(ctx context.Context, text string, apiFailed bool) (found meaning) {
 	object := readObjectName(text, a.Namespace)
+	if object.pod && apiFailed {
+		return meaning{}
+	}
 	if object.pvc {
-		claims = append(claims, object.namespace+"/"+object.name)
+		found.pvc = object.namespace + "/" + object.name
 	}
 	if !object.pod || a.Kube == nil {
-		return claims
+		return found
 	}
 	ctx, cancel := context.WithTimeout(ctx, kubernetesTimeout)
 	defer cancel()
 	pod, err := a.Kube.Pods.In(object.namespace).Get(ctx, object.name)
-	if err != nil {
-		if !apierrors.IsNotFound(err) {
-			a.Warn(fmt.Sprintf("not looking for a pod called %s: %v", object.name, err))
-		}
-		return claims
+	switch {
+	case apierrors.IsNotFound(err):
+		return found
+	case err != nil:
+		a.Warn(fmt.Sprintf("cannot look for a pod called %s, so name a claim as NAMESPACE/NAME: %v", object.name, err))
+		return meaning{}
 	}
 	for _, pvc := range claimsOf(pod) {
-		claims = append(claims, object.namespace+"/"+pvc)
+		found.podsPVCs = append(found.podsPVCs, object.namespace+"/"+pvc)
 	}
-	return claims
-}
-
-// claimIn returns a PVC's name as namespace/name, if it can.
-func claimIn(namespace, text string) string {
-	if object := readObjectName(text, namespace); object.pvc {
-		return object.namespace + "/" + object.name
-	}
-	return text
+	return found
 }

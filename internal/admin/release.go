@@ -116,6 +116,9 @@ func (p *Plan) release(e entry, holder record.Holder, nodes Nodes, reason string
 		Action: "release", Volume: e.ID, Node: holder.Node, Client: clientOf(holder),
 		Description: fmt.Sprintf("take volume %s from node %q (%s)", e, holder.Node, details),
 	}
+	if e.Claim != "" {
+		step.Description += "; its claim is " + e.Claim
+	}
 	p.add(step, withFencer(e, func(f *fencing.Fencer, v *state.Volume) error {
 		rec, err := v.Load()
 		if err != nil {

@@ -163,6 +163,14 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 			found.Snapshots++
 		}
 	}
+	// The holders come before any call that can fail, so that a held volume never looks free.
+	for _, holder := range rec.Holders {
+		heartbeat := nodes.heartbeatOf(holder.Node)
+		found.Holders = append(found.Holders, Holder{
+			Node: holder.Node, State: holder.State, Since: holder.Since, Access: holder.Access,
+			Client: clientOf(holder), Alive: heartbeat.Silence == 0, Reason: holder.Reason, heartbeat: heartbeat,
+		})
+	}
 	v, err := e.open(s)
 	if err != nil {
 		return found, err
@@ -175,13 +183,6 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	if e.deleted() {
 		found.Deleted, found.KeptUntil = rec.Deleted, rec.Deleted.Add(rec.Spec.RetainFor)
 		return found, nil
-	}
-	for _, holder := range rec.Holders {
-		heartbeat := nodes.heartbeatOf(holder.Node)
-		found.Holders = append(found.Holders, Holder{
-			Node: holder.Node, State: holder.State, Since: holder.Since, Access: holder.Access,
-			Client: clientOf(holder), Alive: heartbeat.Silence == 0, Reason: holder.Reason, heartbeat: heartbeat,
-		})
 	}
 	fencer := fencing.Fencer{TakeoverAfter: silentAfter, Heartbeat: nodes.heartbeatOf, Reported: nodes.reportedHealth}
 	health, err := fencer.Examine(v)

@@ -121,6 +121,9 @@ func TestWhoAsksKubernetes(t *testing.T) {
 	palisade(t, "who", "pvc/db-0", kubeconfig).want(notFound)
 	palisade(t, "who", "moved", "-n", "shop", kubeconfig).want(notFound)
 	server.Close()
+	// That could be a pod's name.
+	palisade(t, "release", "original", "-n", "shop", "--yes", kubeconfig).want(notFound, "without Kubernetes")
+	palisade(t, "release", "pvc/original", "-n", "shop", "--dry-run", kubeconfig).want(0, "its claim is shop/original")
 	palisade(t, "who", "shop/original", kubeconfig).want(0, "without Kubernetes", v.ID())
 }
 
