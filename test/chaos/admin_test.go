@@ -88,7 +88,7 @@ func (a *admin) table(object string) (map[string][]byte, error) {
 	return a.io.GetAllOmapValues(object, "", "", 1000)
 }
 
-func (a *admin) rec(imageID string) (*record.Record, error) {
+func (a *admin) recordOf(imageID string) (*record.Record, error) {
 	entries, err := a.table("palisade.volume." + imageID)
 	if err != nil {
 		return nil, err

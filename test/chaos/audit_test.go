@@ -127,7 +127,7 @@ func (t *tenant) fsck() error {
 // retire deletes the volume, which by then must have no holder and no lock.
 func (t *tenant) retire() {
 	t.insist(t.name, "look for holders and locks", func(context.Context) error {
-		rec, err := t.admin.rec(t.imageID)
+		rec, err := t.admin.recordOf(t.imageID)
 		lock, lockErr := t.admin.io.ListLockers("rbd_header."+t.imageID, "rbd_lock")
 		if err = errors.Join(err, lockErr); err == nil && (len(lock.Addrs) > 0 || len(rec.Holders) > 0 || !rec.Settled()) {
 			return fmt.Errorf("%w: lockers %v, record %s", errLeak, lock.Addrs, rec.Stored())

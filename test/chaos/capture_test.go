@@ -23,7 +23,7 @@ func (r *run) capture(dir string) {
 	}
 	for r.fail(" capture", os.MkdirAll(dir, 0o755)); r.ctx.Err() == nil; r.sleep(200 * time.Millisecond) {
 		for _, t := range r.tenants {
-			if rec, err := r.admin.rec(t.imageID); err == nil {
+			if rec, err := r.admin.recordOf(t.imageID); err == nil {
 				save("record-"+shapeOf(rec), []byte(rec.Stored()))
 			}
 		}

@@ -113,7 +113,7 @@ func (p *pod) stage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rec, err := p.admin.rec(p.imageID)
+	rec, err := p.admin.recordOf(p.imageID)
 	if err != nil {
 		return err
 	}
