@@ -120,7 +120,9 @@ func TestWriteLimitHoldsUpNoUnstage(t *testing.T) {
 			v := env.Create(t, h.Claim{Size: 128 * h.MiB, Parameters: map[string]string{"maxWriteBps": "65536"}})
 			pod := v.Attach(node1)
 			data := pod.Fill(0)
-			written := shell(t, pod, `head -c 31457280 /dev/urandom >"$0/dirty"; cksum <"$0/dirty"`)
+			// The slow part is done off the volume: once writeback begins, the limit holds up the writer too.
+			written := shell(t, pod, `source=$(mktemp); head -c 31457280 /dev/urandom >"$source"; cksum <"$source"
+				cat "$source" >"$0/dirty"; rm "$source"`)
 			if fenced {
 				h.Must(t, v.Unpublish(node1))
 			}
