@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/palisade-csi/palisade/internal/lab"
 	h "github.com/palisade-csi/palisade/test/harness"
@@ -28,6 +29,18 @@ func wantClosed(t *testing.T, pod *h.Pod) {
 	}
 }
 
+// unstageOnceCephAnswers repeats the call as a kubelet does: a node with no state waits only briefly for Ceph.
+func unstageOnceCephAnswers(t *testing.T, v *h.Volume, node string) (answer error) {
+	t.Helper()
+	h.Eventually(t, "Ceph to answer the node", func() error {
+		if answer = v.Unstage(node); status.Code(answer) == codes.Unavailable {
+			return answer
+		}
+		return nil
+	})
+	return answer
+}
+
 func TestUnstageAfterTheStateWasLost(t *testing.T) {
 	t.Parallel()
 	for name, claim := range map[string]h.Claim{"filesystem": {}, "block": blockClaim()} {
@@ -39,9 +52,10 @@ func TestUnstageAfterTheStateWasLost(t *testing.T) {
 				data := pod.Fill(0)
 				shell(t, pod, fmt.Sprintf(`file=$(grep -ls "$0" %s/boot-*/*.json || :); %s`, pod.Node.StateDir, script))
 
-				h.WantCode(t, v.Unstage(node1), codes.FailedPrecondition, "still mounted at", filepath.Base(pod.Path))
+				refusal := unstageOnceCephAnswers(t, v, node1)
+				h.WantCode(t, refusal, codes.FailedPrecondition, "still mounted at", filepath.Base(pod.Path))
 				pod.Want(0, data)
-				h.Must(t, errors.Join(v.NodeUnpublish(node1, pod.Name), v.Unstage(node1)))
+				h.Must(t, errors.Join(v.NodeUnpublish(node1, pod.Name), unstageOnceCephAnswers(t, v, node1)))
 				wantClosed(t, pod)
 				v.Attach(node1).Want(0, data)
 			})
