@@ -108,9 +108,15 @@ func (f *Fencer) EndReplay(records Records, ticket record.Ticket) error {
 	return err
 }
 
-// EndStage records that a mapping has flushed and closed, or never came to be.
-func (f *Fencer) EndStage(records Records, ticket record.Ticket, address entity.Address) error {
-	_, err := Update(records, func(rec *record.Record) error {
+// EndStage records that the mapping of that address has flushed and closed, or, with no address, that it is gone.
+func (f *Fencer) EndStage(v Volume, ticket record.Ticket, address entity.Address) error {
+	_, err := Update(v, func(rec *record.Record) error {
+		if address == "" && rec.Intends(ticket) {
+			// A map that a kill interrupts can leave its lock behind, and only the intent shows that it is ours.
+			if users, err := v.Users(); err != nil || rec.IntentHoldsLock(ticket, users) {
+				return nil // in doubt the intent stays, and the rest of the unstaging goes on
+			}
+		}
 		rec.Withdraw(ticket.Node, ticket.Epoch)
 		rec.Deregister(address, f.stamp())
 		return nil

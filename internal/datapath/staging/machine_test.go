@@ -27,10 +27,11 @@ var (
 	errInjected = errors.New("injected failure")
 )
 
-// records is a volume in Ceph that nobody else has open.
+// records is a volume in Ceph that only these users have open.
 type records struct {
 	fencing.Volume
 	stored string
+	users  []entity.User
 }
 
 func (r *records) Load() (*record.Record, error) { return record.Decode(r.stored) }
@@ -40,7 +41,7 @@ func (r *records) Save(rec *record.Record) (err error) {
 	return err
 }
 
-func (*records) Users() ([]entity.User, error) { return nil, nil }
+func (r *records) Users() ([]entity.User, error) { return r.users, nil }
 
 func (*records) Identify([]entity.User) ([]record.ForeignClient, error) { return nil, nil }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -192,5 +193,34 @@ func TestHealthStopsAtAnInaccessibleLayer(t *testing.T) {
 		if got := n.volume().Health(); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", c.access, got, c.want)
 		}
+	}
+}
+
+// When a plugin is killed during a map, the kernel may drop the mapping and fail to give back the image's lock.
+func TestLockOfAnInterruptedMapStaysOurs(t *testing.T) {
+	for name, c := range map[string]struct {
+		user entity.User
+		want record.Verdict
+	}{
+		"its lock":            {entity.User{Address: address, Kernel: true, Locking: true}, record.Leftover},
+		"another host's lock": {entity.User{Address: "10.0.0.2:0/1", Kernel: true, Locking: true}, record.ThirdParty},
+		"a lock of librbd":    {entity.User{Address: address, Locking: true}, record.ThirdParty},
+		"a watch":             {entity.User{Address: address, Kernel: true, Watching: true}, record.ThirdParty},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t, blockWriter, volume.Used)
+			ticket := n.record().Holder(node, handle).Ticket()
+			n.change(func(rec *record.Record) { rec.Intend(ticket, address.Host()) })
+			n.saved, n.remembered, n.closesUncleanly = Client{Ticket: ticket}, true, true
+			n.ceph.users = []entity.User{c.user}
+
+			n.must(n.volume().Unstage(false))
+			if got := n.record().Judge(record.ForeignClient{User: c.user}, ticket.Epoch); got != c.want {
+				t.Errorf("the verdict is %d, want %d, with the record %s", got, c.want, n.ceph.stored)
+			}
+			if c.want == record.ThirdParty {
+				n.expectNothingLeft()
+			}
+		})
 	}
 }

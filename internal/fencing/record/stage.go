@@ -53,6 +53,18 @@ func (r *Record) Intend(ticket Ticket, host string) {
 	r.Intents = append(r.Intents, Intent{Node: ticket.Node, Epoch: ticket.Epoch, Host: host})
 }
 
+// Intends reports whether the ticket's node has an intent of that epoch.
+func (r *Record) Intends(ticket Ticket) bool { return slices.ContainsFunc(r.Intents, ticket.made) }
+
+// IntentHoldsLock reports whether the image is locked by an unlisted client that the ticket's intent accounts for.
+func (r *Record) IntentHoldsLock(ticket Ticket, users []entity.User) bool {
+	return slices.ContainsFunc(r.ForeignClients(users), func(u entity.User) bool {
+		return u.Locking && slices.ContainsFunc(r.intentsOf(u), ticket.made)
+	})
+}
+
+func (t Ticket) made(intent Intent) bool { return intent.Node == t.Node && intent.Epoch == t.Epoch }
+
 // Withdraw drops the node's intent of that epoch.
 func (r *Record) Withdraw(node string, epoch uint64) {
 	r.Intents = slices.DeleteFunc(r.Intents, func(i Intent) bool { return i.Node == node && i.Epoch == epoch })
