@@ -67,7 +67,7 @@ func (t Ticket) made(intent Intent) bool { return intent.Node == t.Node && inten
 
 // Withdraw drops the node's intent of that epoch.
 func (r *Record) Withdraw(node string, epoch uint64) {
-	r.Intents = slices.DeleteFunc(r.Intents, func(i Intent) bool { return i.Node == node && i.Epoch == epoch })
+	r.Intents = slices.DeleteFunc(r.Intents, Ticket{Node: node, Epoch: epoch}.made)
 }
 
 // Register makes client the one that may write, if nothing has happened to the
