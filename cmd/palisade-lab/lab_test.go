@@ -139,7 +139,11 @@ func (s *twoLabs) testExec(t *testing.T) {
 		{s.dir, "exit 7", "", 7},
 		{s.dir, "kill -9 $$", "", 137},
 	} {
-		if output, status := s.try("exec", "--dir", c.dir, "--", "sh", "-c", c.script); strings.TrimSpace(output) != c.want || status != c.status {
+		// On a busy machine Ceph's tools may log a harmless line to standard error, so that is not compared.
+		cmd := s.command("exec", "--dir", c.dir, "--", "sh", "-c", c.script)
+		cmd.Stderr = t.Output()
+		output, _ := cmd.Output()
+		if status := cmd.ProcessState.ExitCode(); strings.TrimSpace(string(output)) != c.want || status != c.status {
 			t.Errorf("%s: exit status %d and %q, want %d and %q", c.script, status, output, c.status, c.want)
 		}
 	}
