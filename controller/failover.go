@@ -32,7 +32,8 @@ func (f FailoverStorage) Release(ctx context.Context, handle, node, reason strin
 		if err != nil {
 			return volume.IgnoreNotFound(err)
 		}
-		return f.Service.fencer.Release(v, volume.NodeID(node, f.Instance), handle, reason)
+		err = f.Service.fencer.Release(v, volume.NodeID(node, f.Instance), handle, reason)
+		return volume.WithPlainNodeNames(err, f.Instance)
 	})
 }
 
@@ -87,6 +88,6 @@ func (f FailoverStorage) Problem(ctx context.Context, handle string) (string, er
 		for _, condition := range health {
 			messages = append(messages, condition.Message)
 		}
-		return strings.Join(messages, "; "), err
+		return volume.PlainNodeNames(strings.Join(messages, "; "), f.Instance), err
 	})
 }

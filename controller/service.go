@@ -36,7 +36,7 @@ type Config struct {
 	Limits        rbdbackend.Limits
 	// Observers hear of each refusal and fence. They must not block.
 	Observers []func(fencing.Event)
-	// OnWarning, which may be nil, hears of the parameters that are ignored. It must not block.
+	// OnWarning, which may be nil, hears of what is amiss in a request that succeeds. It must not block.
 	OnWarning func(Warning)
 }
 
@@ -55,6 +55,9 @@ type Service struct {
 	backend    backend.Backend
 	groups     *rbdbackend.Groups
 	onWarning  func(Warning)
+	claims     claimSums
+	// sizeChecks has the checks of new volumes run one at a time, so that they leave the sessions to fences.
+	sizeChecks sync.Mutex
 }
 
 // New returns a controller. Run does its background work.

@@ -22,6 +22,9 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateVolumeResponse, error) {
 		id, spec, err := s.backend.Create(session, order)
+		if err == nil {
+			go s.warnIfTooLarge(Warning{Name: order.Name, Parameters: req.GetParameters()}, id.Cluster, spec)
+		}
 		return &csi.CreateVolumeResponse{Volume: s.describe(id.String(), spec)}, err
 	})
 }
@@ -175,6 +178,9 @@ func (s *Service) ControllerExpandVolume(
 			return nil, err
 		}
 		size, err := s.backend.Expand(v, sizes)
+		if err == nil {
+			go s.warnIfGrownTooLarge(req.GetVolumeId())
+		}
 		// A block volume needs the node too: a loop device does not notice by itself.
 		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, err
 	}

@@ -7,8 +7,15 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Warning says that a request has parameters with no effect.
+// The reasons of warnings.
+const (
+	ParameterIgnored = "ParameterIgnored"
+	ExceedsPool      = "ExceedsPool"
+)
+
+// Warning says what is amiss in a request that succeeds.
 type Warning struct {
+	Reason string
 	// Name is the CSI name of the volume, snapshot or group snapshot that is being made.
 	Name string
 	// Parameters are that request's. The sidecars add those that name the PVC or the snapshot.
@@ -23,6 +30,7 @@ func (s *Service) warn(about Warning, source string, warnings volume.Warnings) {
 	if len(warnings) == 0 {
 		return
 	}
+	about.Reason = ParameterIgnored
 	about.Message = "in the " + source + ", " + strings.Join(warnings, "; ")
 	subject := slog.String("name", about.Name)
 	if about.Handle != "" {

@@ -48,6 +48,8 @@ type attachment struct {
 	GrowthFailure string `json:"growthFailure,omitempty"`
 	// Folder is the state folder that has the mapping's files, where that is not the current one.
 	Folder string `json:"folder,omitempty"`
+	// Title is empty if an older plugin staged the volume.
+	Title volume.Title `json:"title,omitzero"`
 }
 
 // target is where a pod has the volume.
@@ -58,6 +60,14 @@ type target struct {
 	Ready    bool   `json:"ready,omitempty"`
 	// Stale targets are still on an earlier mapping, which was fenced.
 	Stale bool `json:"stale,omitempty"`
+}
+
+// name is what messages call the volume.
+func (a *attachment) name() string {
+	if a.Title.Image == "" {
+		return a.Handle
+	}
+	return a.Title.String()
 }
 
 // mapsReadOnly reports whether the device itself refuses writes.

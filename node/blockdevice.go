@@ -46,7 +46,7 @@ func (b blockDevice) Unbind(lazy bool) error {
 			return err
 		}
 	}
-	return refuseInUse(b.a.Handle, b.removeReadOnlyView(lazy))
+	return refuseInUse(b.a.name(), b.removeReadOnlyView(lazy))
 }
 
 // viewPath is where the device is bound, to give its read-only view a backing file of a name of its own.

@@ -60,7 +60,7 @@ func (a *attachment) checkExpandCapability(capability *csi.VolumeCapability) err
 	asked, err := csiconv.ParseCapability(capability)
 	if err == nil && !a.hasForm(asked.Access) {
 		return volume.ErrInvalid.Errorf("volume_capability is (%s), and volume %s is staged as (%s)",
-			asked.Access, a.Handle, a.Access)
+			asked.Access, a.name(), a.Access)
 	}
 	return err
 }

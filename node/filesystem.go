@@ -118,6 +118,10 @@ func (f stagedFilesystem) Unmount(lazy bool) error {
 		return nil
 	}
 	f.thaw()
+	if !lazy {
+		release := f.o.holdTrims(f.a)
+		defer release()
+	}
 	return filesystem.Unmount(f.a.StagingPath, lazy)
 }
 

@@ -53,7 +53,7 @@ func (m *mapping) plan(v *state.Volume, options volume.NodeOptions, readOnly boo
 	if !readOnly {
 		// In a full pool the mapping would wait for the lock until it is killed, and then have to be fenced.
 		if err := v.CheckSpace(); err != nil {
-			return plan, fmt.Errorf("volume %s cannot be staged for writing: %w", m.o.handle, err)
+			return plan, fmt.Errorf("volume %s cannot be staged for writing: %w", m.a.name(), err)
 		}
 	}
 	if err := v.Image().PinSettings(); err != nil {
@@ -133,7 +133,7 @@ func (m *mapping) Unmap(force bool) (clean bool, err error) {
 	if errors.Is(err, blockdev.ErrInUse) && !force && a.Options.ForceUnmap {
 		clean, err = mapper.Unmap(a.Mapping, true)
 	}
-	return clean, refuseInUse(a.Handle, err)
+	return clean, refuseInUse(a.name(), err)
 }
 
 func (m *mapping) Health() volume.Health {

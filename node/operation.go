@@ -40,8 +40,9 @@ func (s *Service) operate(ctx context.Context, handle string, secrets ceph.Secre
 	go func() {
 		defer unlock()
 		op := s.newOperation(ctx, handle, secrets)
-		defer op.end()
-		done <- op.run(work)
+		err := op.run(work)
+		op.end() // before the answer, so that the caller's next call finds the secrets that this one brought
+		done <- err
 	}()
 	select {
 	case err := <-done:
@@ -102,10 +103,14 @@ func (o *operation) end() {
 func (o *operation) hasNoMapping() bool { return o.attached == nil || o.attached.Phase == phaseLost }
 
 func (s *Service) stillBusy(handle string) error {
+	name := handle
+	if a, _ := s.state.load(handle); a != nil {
+		name = a.name()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	message := fmt.Sprintf("node %q is still busy with volume %s (%s), and goes on: try again",
-		s.config.NodeID, handle, s.steps[handle])
+		s.config.NodeID, name, s.steps[handle])
 	if err := s.heartbeat.Check(); err != nil {
 		message += "; its heartbeat fails too: " + err.Error()
 	}

@@ -76,10 +76,10 @@ func (o publisher) checkAsStaged(path string, asked csiconv.Capability) error {
 		kind = volume.ErrExists
 	}
 	if !a.hasForm(asked.Access) {
-		return kind.Errorf("volume %s is staged as (%s), not as (%s)", o.handle, a.Access, asked.Access)
+		return kind.Errorf("volume %s is staged as (%s), not as (%s)", a.name(), a.Access, asked.Access)
 	}
 	if err := a.checkLabels(asked.MountFlags); err != nil {
-		return kind.Errorf("volume %s: %w", o.handle, err)
+		return kind.Errorf("volume %s: %w", a.name(), err)
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func (o stager) stageReader(rec *record.Record, request stageRequest) error {
 		return err
 	}
 	if o.hasNoMapping() { // else the read-only mapping could not be taken down
-		slog.Info("replaying the journal of a read-only volume", "volume", rec.Spec.String())
+		slog.Info("replaying the journal of a read-only volume", "volume", rec.Spec.ImagePath())
 		replay := request
 		replay.replay = true
 		err = o.whileAwaitingReplay(readerPatience, func() error { return o.stage(rec, replay) })

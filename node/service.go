@@ -30,6 +30,8 @@ type Config struct {
 	MaxVolumes int
 	// Mounter is the data path of volumes whose class leaves the choice open.
 	Mounter volume.Mounter
+	// TrimEvery is for volumes whose class leaves it open. Zero is weekly.
+	TrimEvery volume.TrimPeriod
 	// StateDir must survive restarts of the plugin, and should survive reboots.
 	StateDir   string
 	BootIDFile string
@@ -54,6 +56,8 @@ type Service struct {
 	stalls    stallMonitor
 	// locks gives each volume to one operation at a time.
 	locks keyed.Mutex
+	// trimming is held, by the name of a mapping, while a chunk of its filesystem is trimmed.
+	trimming keyed.Mutex
 
 	mu sync.Mutex
 	// steps holds what each volume's running operation is doing, by handle.
@@ -87,7 +91,7 @@ func newService(config Config, folder *stateDir, paths *dataPaths) *Service {
 	}
 }
 
-// Run sends heartbeats, watches the mappings and serves controllers until ctx ends.
+// Run sends heartbeats, watches the mappings, trims filesystems and serves controllers until ctx ends.
 // It clears away the stagings that an earlier plugin left half done.
 func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
@@ -102,8 +106,9 @@ func (s *Service) Run(ctx context.Context) {
 	group.Go(func() { noderequest.Serve(ctx, s.config.Ceph, s.config.NodeID, s.handleRequest) })
 	group.Go(func() { every(ctx, heartbeat.Interval, fenceWatcher{s}.round) })
 	group.Go(func() { every(ctx, tornDownInterval, tornDownReporter{s}.round) })
-	// Not waited for: checking a filesystem can block while Ceph is away.
+	// Not waited for: checking or trimming a filesystem can block while Ceph is away.
 	go every(ctx, healthInterval, (&healthReporter{Service: s}).round)
+	go every(ctx, trimLookInterval, (&trimmer{Service: s}).round)
 	s.heartbeat.Run(ctx)
 	group.Wait()
 }

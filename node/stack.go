@@ -12,7 +12,7 @@ import (
 func (o *operation) stackOf(a *attachment) *staging.Volume {
 	m := machine{o, a}
 	return &staging.Volume{
-		Name: o.handle, MappingName: a.Mapping, Access: a.Access, Replay: a.Replay,
+		Name: a.name(), MappingName: a.Mapping, Access: a.Access, Replay: a.Replay,
 		Unfinished: a.Phase == phaseStaging, Client: staging.Client{Ticket: a.Ticket, Address: a.Address},
 		Fencer: o.fencer, Ceph: o.ceph, State: stateFile(m), Mapping: &mapping{o: o, a: a},
 		Filesystem: stagedFilesystem(m), BlockDevice: blockDevice(m), Limits: ioLimits(m),
@@ -50,7 +50,7 @@ func (s stateFile) Forget() error {
 		return o.state.forget(o.handle)
 	}
 	o.attached = &attachment{
-		Handle: a.Handle, Phase: phaseLost, Promised: a.Promised, Fenced: a.Fenced,
+		Handle: a.Handle, Phase: phaseLost, Promised: a.Promised, Fenced: a.Fenced, Title: a.Title,
 		StagingPath: a.StagingPath, Access: a.Access, MountFlags: a.MountFlags, Targets: a.staleTargets(),
 	}
 	o.state.saveIfPossible(o.attached)
@@ -58,9 +58,9 @@ func (s stateFile) Forget() error {
 }
 
 // refuseInUse turns the error for a device that is still open into a refusal.
-func refuseInUse(handle string, err error) error {
+func refuseInUse(name string, err error) error {
 	if errors.Is(err, blockdev.ErrInUse) {
-		return volume.ErrRefused.Errorf("volume %s cannot be unmapped: %w", handle, err)
+		return volume.ErrRefused.Errorf("volume %s cannot be unmapped: %w", name, err)
 	}
 	return err
 }

@@ -97,6 +97,7 @@ func (o stager) stage(rec *record.Record, request stageRequest) error {
 	a := &attachment{
 		Handle: o.handle, Phase: phaseStaging, StagingPath: request.path, Access: request.Access,
 		MountFlags: request.MountFlags, Options: options, Mapping: datapath.NewName(), Replay: request.replay,
+		Title: rec.Spec.Title(),
 	}
 	if earlier := o.attached; earlier != nil {
 		a.Promised, a.Targets = earlier.Promised, earlier.Targets
@@ -106,21 +107,19 @@ func (o stager) stage(rec *record.Record, request stageRequest) error {
 			return err
 		}
 	}
-	stack := o.stackOf(a)
-	stack.Name = rec.Spec.String()
-	return stack.Stage()
+	return o.stackOf(a).Stage()
 }
 
 // removeEarlierStaging uses force only where a clean close is not possible.
 func (o stager) removeEarlierStaging(found inspection) error {
 	if found.broken != nil {
-		slog.Warn("staging afresh", "volume", found.rec.Spec.String(), "because", found.broken)
+		slog.Warn("staging afresh", "volume", found.rec.Spec.ImagePath(), "because", found.broken)
 		return o.tearDown(true)
 	}
 	if o.attached.Phase != phaseStaged {
 		return o.tearDown(false)
 	}
-	slog.Warn("staging afresh", "volume", found.rec.Spec.String(), "because", "its filesystem has stopped")
+	slog.Warn("staging afresh", "volume", found.rec.Spec.ImagePath(), "because", "its filesystem has stopped")
 	live, err := o.attached.liveTargets()
 	if err != nil {
 		return err

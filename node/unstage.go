@@ -76,7 +76,7 @@ func (o *operation) unstage() error {
 	}
 	if len(live) > 0 {
 		return volume.ErrRefused.Errorf("volume %s is still published at %s: unpublish it there first",
-			o.handle, live[0])
+			o.attached.name(), live[0])
 	}
 	return o.tearDown(false)
 }

@@ -11,10 +11,12 @@ import (
 	"os/user"
 
 	"golang.org/x/term"
+
+	"github.com/palisade-csi/palisade/internal/release"
 )
 
-// version is set by the linker.
-var version = "dev"
+// version can be replaced by the linker.
+var version = release.Version
 
 const usage = `Run Palisade's commands in its controller's pod.
 

@@ -91,13 +91,14 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	service := f.newController(ctx, controller.Config{
 		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits,
 		Observers: []func(fencing.Event){counts.Observe},
-	}, api, counts.FailoverObserver(), func() { stop(errSteppedDown) })
+	}, api, counts, func() { stop(errSteppedDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)
+	counts.WatchRoom(service.Room)
 	go service.Run(ctx)
 	err = driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Controller: service, HTTPAddress: f.httpAddress,
-		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept}, Metrics: counts.Handler(),
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept, f.namePlainly}, Metrics: counts.Handler(),
 		Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
 	if errors.Is(context.Cause(ctx), errSteppedDown) {

@@ -70,7 +70,7 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.instance, "instance", "",
 		"part of each node id, to tell apart Kubernetes clusters that share a Ceph")
 	flags.BoolVar(&f.kubernetes, "kubernetes", false, "use the Kubernetes API with the pod's service account: "+
-		"for Events, failover, --domain-labels and the default --instance")
+		"for Events, failover, snapshot schedules, --domain-labels and the default --instance")
 	flags.StringVar(&f.httpAddress, "http-address", "",
 		"address to serve /healthz, /readyz and /metrics on, as in :9818")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")

@@ -59,7 +59,7 @@ in Ceph, and exits with 7 if it finds a failure.`,
 				return err
 			}
 			doctor, err := a.Examine(cmd.Context(), scope)
-			return errors.Join(err, f.print(cmd, doctor))
+			return errors.Join(err, f.print(cmd, a, doctor))
 		},
 	}
 	flags := cmd.Flags()

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/palisade-csi/palisade/controller"
@@ -17,6 +19,8 @@ import (
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/kube"
 	"github.com/palisade-csi/palisade/internal/kube/failover"
+	"github.com/palisade-csi/palisade/internal/kube/schedule"
+	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -57,18 +61,31 @@ func retryAPI[T any](ctx context.Context, ask func(context.Context) (T, error)) 
 	}
 }
 
-// newController returns the controller service, with failover and Events around it where there is a client.
+// newController returns the controller service, with failover, schedules and Events around it where there is a client.
 func (f *controllerFlags) newController(
 	ctx context.Context, config controller.Config, client *kube.Client,
-	count func(failover.Outcome), stepDown func(),
+	counts *metrics.Metrics, stepDown func(),
 ) *controller.Service {
+	count := counts.FailoverObserver()
 	if client == nil {
+		counts.WatchSchedules(func() (working, failing int) { return 0, 0 })
 		return controller.New(config)
 	}
+	cluster := failover.Watch(ctx, client, f.driverName, slog.Default())
+	schedules := &schedule.Controller{
+		Driver: f.driverName, Snapshots: client, Record: cluster.Record, Log: slog.Default(),
+		Objects: func() (schedule.Objects, bool) {
+			all := cluster.Objects()
+			return schedule.Objects{Namespaces: all.Namespaces, Claims: all.PVCs, Volumes: all.Volumes}, all.APIWorks
+		},
+	}
+	counts.WatchSchedules(schedules.Count)
+	go schedules.Run(ctx)
+
 	watcher := failover.New(failover.Config{
 		Driver: f.driverName, PluginLabels: volume.Everywhere().Labels(f.driverName),
 		Enabled: f.failover, After: f.failoverAfter,
-		Cluster: failover.Watch(ctx, client, f.driverName, slog.Default()), Log: slog.Default(), Count: count,
+		Cluster: cluster, Log: slog.Default(), Count: count,
 		Pod: f.pod, StepDown: stepDown,
 	})
 	config.Observers = append(config.Observers, func(event fencing.Event) {
@@ -78,7 +95,7 @@ func (f *controllerFlags) newController(
 	config.OnWarning = func(warning controller.Warning) {
 		go watcher.RecordOnPVC(warning.Handle, kube.Event{
 			About:   kube.Requester(warning.Name, warning.Parameters),
-			Warning: true, Reason: "ParameterIgnored", Message: warning.Message,
+			Warning: true, Reason: warning.Reason, Message: warning.Message,
 		})
 	}
 	service := controller.New(config)
@@ -90,8 +107,21 @@ func (f *serverFlags) nodeName(id string) string {
 	return strings.TrimSuffix(id, volume.NodeID("", f.instance))
 }
 
+// namePlainly has a failed call name nodes as Kubernetes does, because its message becomes an Event.
+func (f *serverFlags) namePlainly(
+	ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (any, error) {
+	response, err := next(ctx, req)
+	if err != nil && f.kubernetes {
+		failure := status.Convert(err)
+		err = status.Error(failure.Code(), volume.PlainNodeNames(failure.Message(), f.instance))
+	}
+	return response, err
+}
+
 // eventOf returns the Event for a refusal or a fence. The caller fills in About.
 func (f *serverFlags) eventOf(event fencing.Event) kube.Event {
+	event.Message = volume.PlainNodeNames(event.Message, f.instance)
 	if event.Kind == fencing.Refused {
 		subject := event.Volume.String() + " " + event.Node
 		return kube.Event{Warning: true, Reason: "Refused", Message: event.Message, Subject: subject}

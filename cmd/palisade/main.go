@@ -12,10 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/palisade-csi/palisade/internal/datapath/fuse"
+	"github.com/palisade-csi/palisade/internal/release"
 )
 
-// version is set by the linker.
-var version = "dev"
+// version can be replaced by the linker.
+var version = release.Version
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -47,11 +48,24 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand(), preUninstallCommand(), selfTestCommand())
+	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand(), preUninstallCommand(), selfTestCommand(),
+		versionCommand())
 	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Commands for operators:"})
 	root.AddCommand(statusCommand(), whoCommand(), releaseCommand(), fenceCommand(), fencesCommand(),
 		forgetCommand(), undeleteCommand(), adoptCommand(), doctorCommand(), setupCommand(), moveStateCommand())
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print this program's version",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "palisade version", version)
+			return err
+		},
+	}
 }
 
 func mapperCommand() *cobra.Command {

@@ -142,10 +142,10 @@ func TestOnlyYesConfirms(t *testing.T) {
 func TestNoStepIsTakenInADryRunOrUnconfirmed(t *testing.T) {
 	plan := &admin.Plan{Steps: []*admin.Step{{Description: "fence it"}}}
 	cmd, stdout, _ := commandWithInput(t, "n\n")
-	if err := (&changeFlags{}).carryOut(cmd, nil, plan); !errors.Is(err, volume.ErrRefused) {
+	if err := (&changeFlags{}).carryOut(cmd, &admin.Admin{}, plan); !errors.Is(err, volume.ErrRefused) {
 		t.Errorf("got %v", err)
 	}
-	err := (&changeFlags{dryRun: true, yes: true}).carryOut(cmd, nil, plan)
+	err := (&changeFlags{dryRun: true, yes: true}).carryOut(cmd, &admin.Admin{}, plan)
 	if err != nil || !strings.HasSuffix(stdout.String(), "fence it\nThis is a dry run: nothing was changed.\n") {
 		t.Errorf("got %v and %q", err, stdout)
 	}

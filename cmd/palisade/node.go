@@ -20,10 +20,10 @@ import (
 
 type nodeFlags struct {
 	serverFlags
-	name, mounter, stateDir, bootIDFile string
-	registrationDir, hostCgroups        string
-	topology, domainLabels              []string
-	maxVolumes                          int
+	name, mounter, stateDir, bootIDFile     string
+	registrationDir, hostCgroups, trimEvery string
+	topology, domainLabels                  []string
+	maxVolumes                              int
 }
 
 func nodeCommand() *cobra.Command {
@@ -47,6 +47,8 @@ func nodeCommand() *cobra.Command {
 		"where the host's /sys/fs/cgroup is mounted, so that fuse mappers can leave the pod's cgroup and outlive it")
 	flags.StringVar(&f.mounter, "mounter", string(volume.AutoMounter),
 		"data path of classes that leave it open: auto, krbd or fuse")
+	flags.StringVar(&f.trimEvery, "trim-every", "7d",
+		"how often a filesystem is trimmed, unless its class has trimEvery; never for not at all")
 	flags.StringVar(&f.stateDir, "state-dir", "/var/lib/palisade", "folder for what must outlive the plugin")
 	flags.StringVar(&f.bootIDFile, "boot-id-file", "/proc/sys/kernel/random/boot_id",
 		"file whose content changes with each boot")
@@ -77,9 +79,10 @@ func (f *nodeFlags) config() (node.Config, error) {
 		}
 		config.Topology[domain] = value
 	}
-	var err error
-	config.Mounter, err = volume.ParseMounter("--mounter", f.mounter)
-	return config, cmp.Or(volume.CheckWord("--node-id", f.name), err)
+	var mounterErr, trimErr error
+	config.Mounter, mounterErr = volume.ParseMounter("--mounter", f.mounter)
+	config.TrimEvery, trimErr = volume.ParseTrimPeriod("--trim-every", f.trimEvery)
+	return config, cmp.Or(volume.CheckWord("--node-id", f.name), mounterErr, trimErr)
 }
 
 func (f *nodeFlags) run(ctx context.Context) error {
@@ -109,11 +112,12 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		return err
 	}
 	counts.WatchReady("node", service.Ready)
+	counts.WatchVolumeIO(service.EachVolumeIO)
 	go service.Run(ctx)
 	return driver.Server{
 		Name: f.driverName, Version: version, Ready: service.Ready, Node: service, HTTPAddress: f.httpAddress,
 		RegistrationDir: f.registrationDir, KubeletMounts: config.KubeletMounts,
-		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept},
+		Interceptors: []grpc.UnaryServerInterceptor{counts.Intercept, f.namePlainly},
 		Metrics:      counts.Handler(), Idle: ceph.ReturnMemory,
 	}.Serve(ctx, f.endpoint)
 }

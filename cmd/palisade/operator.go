@@ -169,16 +169,16 @@ func (f *operatorFlags) show(cmd *cobra.Command, look func(*admin.Admin) (fmt.St
 	}
 	report, err := look(a)
 	if err != nil {
-		return err
+		return volume.WithPlainNodeNames(err, a.Instance)
 	}
-	return f.print(cmd, report)
+	return f.print(cmd, a, report)
 }
 
-func (f *operatorFlags) print(cmd *cobra.Command, report fmt.Stringer) error {
+func (f *operatorFlags) print(cmd *cobra.Command, a *admin.Admin, report fmt.Stringer) error {
 	if f.output == "json" {
 		return printJSON(cmd, report)
 	}
-	_, err := io.WriteString(cmd.OutOrStdout(), report.String())
+	_, err := io.WriteString(cmd.OutOrStdout(), volume.PlainNodeNames(report.String(), a.Instance))
 	return err
 }
 

@@ -33,19 +33,20 @@ func (f *changeFlags) change(cmd *cobra.Command, makePlan func(*admin.Admin) (*a
 	}
 	defer a.Ceph.Close()
 	plan, err := makePlan(a)
-	if err != nil {
-		return err
+	if err == nil {
+		err = f.carryOut(cmd, a, plan)
 	}
-	return f.carryOut(cmd, a, plan)
+	return volume.WithPlainNodeNames(err, a.Instance)
 }
 
 // carryOut shows a plan, asks for confirmation, and applies it.
 func (f *changeFlags) carryOut(cmd *cobra.Command, a *admin.Admin, plan *admin.Plan) error {
-	say := func(text string) { _, _ = io.WriteString(cmd.OutOrStdout(), text) }
+	words := cmd.OutOrStdout()
 	// Keep standard output clean where it carries JSON or YAML.
 	if f.output == "json" || plan.PersistentVolume != nil || plan.Values != nil {
-		say = func(text string) { cmd.PrintErr(text) }
+		words = cmd.ErrOrStderr()
 	}
+	say := func(text string) { _, _ = io.WriteString(words, volume.PlainNodeNames(text, a.Instance)) }
 	say(plan.Preview())
 	if f.dryRun {
 		say("This is a dry run: nothing was changed.\n")

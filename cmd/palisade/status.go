@@ -23,8 +23,8 @@ func statusCommand() *cobra.Command {
 	var f statusFlags
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "List the volumes with their holders, and the nodes with their heartbeats",
-		Long: `List the volumes with their holders, and the nodes with their heartbeats.
+		Short: "List the volumes with their holders, the pools with their room, and the nodes",
+		Long: `List the volumes with their holders, the pools with their room, and the nodes.
 It shows the volumes of every namespace, unless --namespace is given.`,
 		Example: `  palisade status
   palisade status -n shop --unhealthy
@@ -51,7 +51,8 @@ func (f *statusFlags) run(cmd *cobra.Command) error {
 	}
 	status, err := f.look(cmd.Context(), *a)
 	if err == nil {
-		err = f.print(cmd, status)
+		a.Measure(cmd.Context(), status)
+		err = f.print(cmd, a, status)
 	}
 	if err != nil || !f.watch {
 		return err
@@ -89,10 +90,11 @@ func (f *statusFlags) follow(cmd *cobra.Command, a *admin.Admin, shown string) e
 			continue
 		}
 		shown = status.Gist()
+		a.Measure(ctx, status)
 		if f.output != "json" {
 			_, _ = io.WriteString(cmd.OutOrStdout(), "\n--- "+time.Now().UTC().Format(time.RFC3339)+"\n")
 		}
-		if err := f.print(cmd, status); err != nil {
+		if err := f.print(cmd, a, status); err != nil {
 			return err
 		}
 	}

@@ -7,7 +7,7 @@ instance: ""
 image:
   repository: localhost/palisade
   # Empty means the chart's appVersion.
-  tag: ""
+  tag: dev
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -40,7 +40,7 @@ lab:
   enabled: false
   image:
     repository: localhost/palisade-lab-ceph
-    tag: ""
+    tag: dev
   # The node that runs it. Empty means the node of an earlier install, or else the first that takes pods.
   node: ""
   # The monitor's address. Empty means that node's InternalIP.
@@ -85,6 +85,8 @@ node:
   kubeletDir: /var/lib/kubelet
   # auto, krbd or fuse.
   mounter: auto
+  # How often a mounted filesystem is trimmed, unless its class has trimEvery. "never" turns that off.
+  trimEvery: 7d
   # The host's kernel modules, from which the plugin loads rbd. Empty mounts none.
   modulesDir: /lib/modules
   # Mount volumes with their pod's SELinux label, so that the kubelet need not relabel each file. Set it where
@@ -127,6 +129,10 @@ snapshots:
   groups: auto
   # The name of the VolumeSnapshotClass, and of the VolumeGroupSnapshotClass.
   className: palisade
+  # Use those classes for snapshots that name none. "auto" does so unless this driver has another default class.
+  default: auto
+  # Let the controller make and prune the VolumeSnapshots that annotations ask for. See docs/backup.md.
+  schedules: true
 
 # The service that tells backup tools a snapshot's allocated and changed blocks. It needs the SnapshotMetadataService CRD.
 snapshotMetadata:
@@ -142,6 +148,10 @@ monitoring:
   alerts: true
   # Labels for both, by which your Prometheus selects them.
   labels: {}
+  # A ConfigMap with a Grafana dashboard. "auto" makes it along with the PodMonitor.
+  dashboard: auto
+  # The labels by which Grafana's sidecar finds that ConfigMap.
+  dashboardLabels: {grafana_dashboard: "1"}
 
 test:
   # How long "helm test" waits for its volume. Cleaning up may take a minute more, and Helm's own --timeout is 5m.

@@ -36,6 +36,8 @@ type Admin struct {
 
 	// FindStatePool and FindClusterID have Reach look for a setting of the driver's that no flag gave.
 	FindStatePool, FindClusterID bool
+	// Instance is set by Reach if every node has the same. Text for people then leaves it out of their ids.
+	Instance string
 }
 
 // ask runs one step of a command in a Ceph session.

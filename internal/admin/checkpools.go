@@ -72,5 +72,5 @@ func judgePool(name string, pools []ceph.PoolInfo, statePool string) Finding {
 		return finding(Warning, "pool "+name+" keeps one copy, so a lost disk loses its volumes",
 			"ceph osd pool set "+name+" size 3")
 	}
-	return finding(OK, "pool "+name+" is ready for RBD and has room", "")
+	return finding(OK, "pool "+name+" is ready for RBD", "")
 }

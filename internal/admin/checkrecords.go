@@ -63,7 +63,7 @@ func checkRecords(ctx context.Context, d *Doctor) error {
 	findings, err := forEach(ctx, d.Admin, entries, func(s *ceph.Session, e entry) ([]Finding, error) {
 		findings, err := checkVolume(s, e, d.seenNodes)
 		if err != nil && !errors.Is(err, ceph.Blocklisted) {
-			return append(findings, finding(Failure, fmt.Sprintf("%s: %v", e, err), "")), nil
+			return append(findings, finding(Failure, fmt.Sprintf("%s: %v", e.title(), err), "")), nil
 		}
 		return findings, err
 	})
@@ -106,11 +106,12 @@ func judgeVolume(examined Volume, e entry) (findings []Finding) {
 		if condition.Severity == volume.Degraded && condition.Reason != volume.ForeignClient {
 			level = Warning
 		}
-		findings = append(findings, finding(level, fmt.Sprintf("%s: %s", e, condition.Message), "palisade who "+e.ID))
+		message := fmt.Sprintf("%s: %s", e.title(), condition.Message)
+		findings = append(findings, finding(level, message, "palisade who "+e.ID))
 	}
 	for _, keeper := range examined.KeptFor {
 		if fix := fixOf(keeper, e); fix != "" {
-			message := fmt.Sprintf("%s: deleted data is kept for %s", e, keeper)
+			message := fmt.Sprintf("%s: deleted data is kept for %s", e.title(), keeper)
 			findings = append(findings, finding(Warning, message, fix))
 		}
 	}
@@ -139,7 +140,7 @@ func fixOf(keeper rbdbackend.Keeper, e entry) string {
 // judgeImage compares an image with its record. An empty name means that the image is in the trash.
 func judgeImage(e entry, name string, image rbd.Info) []Finding {
 	found := func(level Level, fix, format string, args ...any) []Finding {
-		return []Finding{finding(level, e.String()+" "+fmt.Sprintf(format, args...), fix)}
+		return []Finding{finding(level, e.title()+" "+fmt.Sprintf(format, args...), fix)}
 	}
 	spec, undelete := e.rec.Spec, "palisade undelete "+e.ID
 	staged := slices.ContainsFunc(e.rec.Holders, func(h record.Holder) bool { return h.Client != nil })

@@ -29,6 +29,7 @@ var checks = []check{
 	{name: "caps", run: checkCaps},
 	{name: "keys", run: checkKeyTypes},
 	{name: "pools", run: checkPools},
+	{name: "room", run: checkRoom, needsState: true},
 	{name: "nodes", run: checkNodes, needsState: true},
 	{name: "state", run: checkOtherState, needsState: true},
 	{name: "mapper", run: checkMapper},

@@ -89,11 +89,11 @@ func TestJudgeImage(t *testing.T) {
 	wantFinding(t, judgeImage(idle, "db", lockless), "")
 	wantFinding(t, judgeImage(trashed, "", sound), "")
 	wantFinding(t, judgeImage(trashed, "db", sound), Warning, "never purged", "palisade undelete")
-	wantFinding(t, judgeImage(idle, "", sound), Failure, "rbd/db is not deleted, but its image is in the trash")
+	wantFinding(t, judgeImage(idle, "", sound), Failure, "rbd/db (claim default/db) is not deleted, but its image is in the trash")
 	wantFinding(t, judgeImage(idle, "new", sound), Failure, "rbd rename rbd/new rbd/db")
 	wantFinding(t, judgeImage(staged, "db", lockless), Failure, "rbd feature enable rbd/db exclusive-lock")
-	wantFinding(t, judgeImage(idle, "db", sized(1<<20)), Failure, "rbd/db was shrunk from 1Gi to 1Mi")
-	wantFinding(t, judgeImage(idle, "db", sized(2<<30)), Warning, "rbd/db has 2Gi, and its record says 1Gi")
+	wantFinding(t, judgeImage(idle, "db", sized(1<<20)), Failure, "rbd/db (claim default/db) was shrunk from 1Gi to 1Mi")
+	wantFinding(t, judgeImage(idle, "db", sized(2<<30)), Warning, "rbd/db (claim default/db) has 2Gi, and its record says 1Gi")
 }
 
 func TestJudgeVolume(t *testing.T) {

@@ -71,7 +71,7 @@ func planNode(id string, nodes Nodes, entries []entry, reason string) nodePlan {
 	var unread []string
 	for _, e := range entries {
 		if e.rec == nil {
-			unread = append(unread, e.String())
+			unread = append(unread, e.title())
 			plan.Warnings = append(plan.Warnings, e.problem.Error())
 		}
 		if !e.heldBy(id) || slices.ContainsFunc(plan.held, e.sameImage) {
@@ -108,7 +108,7 @@ func (p nodePlan) forget(name string) (*Plan, error) {
 			func(s *ceph.Session) error { return unregister(s, p.node.row) })
 	}
 	for _, e := range p.held {
-		description := fmt.Sprintf("take node %q out of the record of volume %s", p.id, e)
+		description := fmt.Sprintf("take node %q out of the record of volume %s", p.id, e.title())
 		p.add(Step{Action: "unpublish", Volume: e.ID, Node: p.id, Description: description},
 			withFencer(e, func(f *fencing.Fencer, v *state.Volume) error { return f.Unpublish(v, p.id, "") }))
 	}

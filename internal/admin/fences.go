@@ -11,6 +11,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // BlocklistStatus says whether the blocklist holds a fence.
@@ -55,12 +56,14 @@ type Fence struct {
 // Ledger is every fence, newest first.
 type Ledger struct {
 	Fences []Fence `json:"fences"`
+
+	instance string
 }
 
 // Fences reads the ledger, and compares it with the blocklist.
 func (a *Admin) Fences(ctx context.Context) (*Ledger, error) {
 	fences, err := ask(ctx, a, func(s *ceph.Session) ([]Fence, error) { return readFences(s, anyFence) })
-	return &Ledger{Fences: fences}, err
+	return &Ledger{Fences: fences, instance: a.Instance}, err
 }
 
 func anyFence(Fence) bool { return true }
@@ -127,7 +130,7 @@ func (l *Ledger) String() string {
 	if len(l.Fences) == 0 {
 		out.line("No client has been fenced.")
 	}
-	out.fences(l.Fences)
+	out.fences(l.Fences, l.instance)
 	var problems []string
 	for _, f := range l.Fences {
 		if f.Problem != "" && !slices.Contains(problems, f.Problem) {
@@ -138,7 +141,7 @@ func (l *Ledger) String() string {
 	return out.String()
 }
 
-func (p *page) fences(fences []Fence) {
+func (p *page) fences(fences []Fence, instance string) {
 	var rows [][]string
 	for _, f := range fences {
 		status := string(f.Blocklist)
@@ -150,7 +153,8 @@ func (p *page) fences(fences []Fence) {
 			pruneAt = stamp(f.PruneAt)
 		}
 		rows = append(rows, []string{
-			stamp(f.Time), string(f.Client), f.Node, f.Volume, status, string(f.Proof), pruneAt, f.Reason,
+			stamp(f.Time), string(f.Client), plainName(f.Node, instance), f.Volume,
+			status, string(f.Proof), pruneAt, volume.PlainNodeNames(f.Reason, instance),
 		})
 	}
 	p.table([]string{"FENCED", "CLIENT", "NODE", "VOLUME", "BLOCKLIST", "PROOF", "PRUNE AT", "REASON"}, rows)

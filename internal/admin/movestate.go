@@ -157,7 +157,7 @@ func (m *stateMove) leaveOut(what string, cause error) {
 }
 
 func (m *stateMove) addVolume(e entry, run func(state.Move, *state.Volume) error) {
-	description := fmt.Sprintf("hand volume %s to pool %s", e.at, m.Ceph.StatePool)
+	description := fmt.Sprintf("hand volume %s to pool %s", e.title(), m.Ceph.StatePool)
 	m.add(Step{Action: "move-volume", Volume: e.at.String(), Description: description}, func(move state.Move) error {
 		v, err := e.open(move.Session)
 		if err != nil {
@@ -186,9 +186,11 @@ func (m *stateMove) planVolume(ctx context.Context, name string) error {
 	case e.problem != nil:
 		return e.problem
 	case len(e.rec.Holders) > 0 || !e.rec.Settled():
-		return volume.ErrRefused.Errorf("volume %s is attached, or being fenced: stop its pods before it moves", e)
+		return volume.ErrRefused.Errorf("volume %s is attached, or being fenced: stop its pods before it moves",
+			e.title())
 	case len(e.rec.Snapshots) > 0 || e.rec.Parent != nil:
-		return volume.ErrRefused.Errorf("volume %s has snapshots or a parent, so it moves only with all the state", e)
+		return volume.ErrRefused.Errorf("volume %s has snapshots or a parent, so it moves only with all the state",
+			e.title())
 	}
 	m.addVolume(e, func(move state.Move, v *state.Volume) error { return move.Volume(v, e.ID, e.rec) })
 	return nil

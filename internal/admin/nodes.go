@@ -132,6 +132,23 @@ func nodeName(id string) string {
 	return name
 }
 
+// plainName returns the name of a node of that instance, and the id of any other.
+func plainName(id, instance string) string {
+	return strings.TrimSuffix(id, volume.NodeID("", instance))
+}
+
+// onlyInstance returns the instance that all these nodes have, or "".
+func onlyInstance(ids []string) string {
+	if len(ids) == 0 {
+		return ""
+	}
+	_, instance, _ := strings.Cut(ids[0], "@")
+	if slices.ContainsFunc(ids, func(id string) bool { return id != volume.NodeID(nodeName(id), instance) }) {
+		return ""
+	}
+	return instance
+}
+
 // pickNode returns the one id among those known that is the name, or the name with an instance.
 func pickNode(known []string, name string) (string, error) {
 	if slices.Contains(known, name) {

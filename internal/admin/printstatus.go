@@ -28,13 +28,13 @@ func (s *Status) String() string {
 			since = append(since, ago(time.Since(holder.Since)))
 		}
 		volumes = append(volumes, []string{
-			v.String(), v.Claim, quantity(v.Size).String(),
+			v.String(), v.Claim, quantity(v.Size).String(), v.roughlyUsed(),
 			strings.Join(holders, ", "), strings.Join(since, ", "), v.healthSummary(),
 		})
 	}
 	for _, v := range s.Deleted {
 		deleted = append(deleted, []string{
-			v.String(), v.Claim, quantity(v.Size).String(), ago(time.Since(v.Deleted)), v.kept(),
+			v.String(), v.Claim, quantity(v.Size).String(), v.roughlyUsed(), ago(time.Since(v.Deleted)), v.kept(),
 		})
 	}
 	for _, node := range s.Nodes {
@@ -50,8 +50,9 @@ func (s *Status) String() string {
 	} else if len(volumes) == 0 {
 		out.line("There are no volumes.")
 	}
-	out.table([]string{"VOLUME", "CLAIM", "SIZE", "HOLDER", "SINCE", "HEALTH"}, volumes)
-	out.table([]string{"DELETED VOLUME", "CLAIM", "SIZE", "DELETED", "KEPT"}, deleted)
+	out.table([]string{"VOLUME", "CLAIM", "SIZE", "USED", "HOLDER", "SINCE", "HEALTH"}, volumes)
+	out.table([]string{"DELETED VOLUME", "CLAIM", "SIZE", "USED", "DELETED", "KEPT"}, deleted)
+	out.pools(s.Pools)
 	out.table([]string{"NODE", "HOST", "TOPOLOGY", "MOUNTER", "VOLUMES", "HEARTBEAT"}, nodes)
 	var kept []string
 	for _, v := range s.Volumes {

@@ -35,6 +35,8 @@ func (a *Admin) Reach(ctx context.Context) error {
 		return explainUnreachable(err)
 	}
 	a.Ceph.StatePool = pool
+	ids, _ := a.NodeNames(ctx) // without them, nodes are shown by their ids
+	a.Instance = onlyInstance(ids)
 	if !a.FindClusterID {
 		return nil
 	}

@@ -53,7 +53,7 @@ func holdersOn(e entry, node string) ([]record.Holder, error) {
 	id, err := pickNode(holderNodes(e), node)
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil, volume.ErrNotFound.Errorf(`node %.256q does not hold volume %s: "palisade who %s" says who does`,
-			node, e, e.Image)
+			node, e.title(), e.Image)
 	}
 	return filter(e.rec.Holders, func(h record.Holder) bool { return h.Node == id }), err
 }
@@ -76,7 +76,7 @@ func planRelease(e entry, holders []record.Holder, nodes Nodes, clients []Client
 	}
 	plan.concludeRelease(nodes)
 	if len(plan.Steps) == 0 && !e.rec.Settled() {
-		description := fmt.Sprintf("finish the fence that is under way on volume %s", e)
+		description := fmt.Sprintf("finish the fence that is under way on volume %s", e.title())
 		plan.add(Step{Action: "settle", Volume: e.ID, Description: description},
 			withFencer(e, func(f *fencing.Fencer, v *state.Volume) error { return f.Settle(v) }))
 		return plan, nil
@@ -114,10 +114,7 @@ func (p *Plan) release(e entry, holder record.Holder, nodes Nodes, reason string
 	details := holder.Describe(nodes.heartbeatOf(holder.Node))
 	step := Step{
 		Action: "release", Volume: e.ID, Node: holder.Node, Client: clientOf(holder),
-		Description: fmt.Sprintf("take volume %s from node %q (%s)", e, holder.Node, details),
-	}
-	if e.Claim != "" {
-		step.Description += "; its claim is " + e.Claim
+		Description: fmt.Sprintf("take volume %s from node %q (%s)", e.title(), holder.Node, details),
 	}
 	p.add(step, withFencer(e, func(f *fencing.Fencer, v *state.Volume) error {
 		rec, err := v.Load()
@@ -127,7 +124,7 @@ func (p *Plan) release(e entry, holder record.Holder, nodes Nodes, reason string
 		// The operator may have taken long to confirm, and agreed to fence only the grant that the plan showed.
 		if attachedSince(e.rec.Epoch, holder, rec) {
 			return volume.ErrBusy.Errorf(
-				"volume %s was attached anew after the plan was made, so nothing was fenced: look again", e)
+				"volume %s was attached anew after the plan was made, so nothing was fenced: look again", e.title())
 		}
 		return f.Release(v, holder.Node, holder.Handle, reason)
 	}))
@@ -175,7 +172,7 @@ func (a *Admin) ReleaseClient(ctx context.Context, name string, address entity.A
 		}
 		if !fence.Exists() {
 			return nil, volume.ErrNotFound.Errorf("client %s neither watches nor locks volume %s: "+
-				`"palisade who %s" lists those that do`, address, e, e.Image)
+				`"palisade who %s" lists those that do`, address, e.title(), e.Image)
 		}
 		plan := newPlan()
 		plan.Notes = []string{fmt.Sprintf("Client %s was fenced at %s.", address, stamp(fence.Value.Time))}
@@ -206,7 +203,7 @@ func planReleaseClient(e entry, client Client, reason string) (*Plan, error) {
 	plan.Warnings = []string{foreignWarning(client)}
 	target := record.Target{Client: record.Client{Address: address}, Reason: reason}
 	description := fmt.Sprintf("blocklist client %s on host %s, and break any lock that it has on volume %s",
-		address, address.Host(), e)
+		address, address.Host(), e.title())
 	plan.add(Step{Action: "release-client", Volume: e.ID, Client: address, Description: description},
 		withFencer(e, func(f *fencing.Fencer, v *state.Volume) error { return f.Condemn(v, target) }))
 	return plan, nil

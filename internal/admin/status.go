@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
+	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing"
@@ -23,16 +24,21 @@ type Status struct {
 	// Deleted are the volumes that undelete can bring back.
 	Deleted []Volume `json:"deleted"`
 	Nodes   Nodes    `json:"nodes"`
+	// Pools are set by Measure.
+	Pools []volume.PoolRoom `json:"pools,omitempty"`
 	// Problems say why volumes cannot be read, or may be missing from the lists.
 	Problems []string `json:"problems,omitempty"`
 
 	narrowed bool
+	claims   *catalog.Claims
 }
 
 // Volume is a volume, who holds it, and what is wrong with it.
 type Volume struct {
 	Names
-	Size    int64        `json:"size"`
+	Size int64 `json:"size"`
+	// Used is nil unless the volume has been measured.
+	Used    *int64       `json:"used,omitempty"`
 	Phase   record.Phase `json:"phase,omitempty"`
 	Holders []Holder     `json:"holders"`
 	// Health is empty if all is well.
@@ -43,6 +49,8 @@ type Volume struct {
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
 	// KeptFor is what else keeps a deleted volume's image, or any volume's deleted snapshots, in Ceph.
 	KeptFor []rbdbackend.Keeper `json:"keptFor,omitempty"`
+
+	at volume.ID
 }
 
 // Holder is a node that a volume is published to.
@@ -82,7 +90,7 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 		return nil, err
 	}
 	status := newStatus(volumes, nodes)
-	status.Problems = problemsOf(entries)
+	status.Problems, status.claims = problemsOf(entries), sumClaims(entries)
 	findings, err := otherState(ctx, a, len(entries) > 0, nodes)
 	if err != nil {
 		a.Warn("could not look for another state pool: " + err.Error())
@@ -151,7 +159,7 @@ func forEach[T any](
 
 // examine describes a volume, and asks Ceph about its health.
 func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
-	found := Volume{Names: e.Names, Holders: []Holder{}, Health: volume.Health{}}
+	found := Volume{Names: e.Names, Holders: []Holder{}, Health: volume.Health{}, at: e.at}
 	if e.rec == nil {
 		found.Health = state.Unreadable(e.problem)
 		return found, nil

@@ -30,12 +30,18 @@ func TestStatusTable(t *testing.T) {
 		old.Deleted, old.KeptUntil = since, time.Now().Add(time.Hour)
 		volumes := []Volume{db, old, shown("purged", record.Purging)}
 
-		got := newStatus(volumes, Nodes{liveNode("a@east"), silentNode("b@east")}).String()
-		const want = `VOLUME  CLAIM       SIZE  HOLDER           SINCE             HEALTH
-rbd/db  default/db  1Gi   a, b (released)  60s ago, 60s ago  PoolFull
+		volumes[0].Used = new(int64(300 << 20))
+		status := newStatus(volumes, Nodes{liveNode("a@east"), silentNode("b@east")})
+		status.Pools = []volume.PoolRoom{{Name: "rbd", Stored: 9 << 30, Available: 1 << 30, Claimed: 10 << 40}}
+		got := status.String()
+		const want = `VOLUME  CLAIM       SIZE  USED   HOLDER           SINCE             HEALTH
+rbd/db  default/db  1Gi   300Mi  a, b (released)  60s ago, 60s ago  PoolFull
 
-DELETED VOLUME  CLAIM        SIZE  DELETED  KEPT
-rbd/old         default/old  1Gi   60s ago  until 2000-01-01T01:00:00Z
+DELETED VOLUME  CLAIM        SIZE  USED  DELETED  KEPT
+rbd/old         default/old  1Gi   ?     60s ago  until 2000-01-01T01:00:00Z
+
+POOL  STORED  FREE  FULL           CLAIMED
+rbd   9Gi     1Gi   90% (filling)  10Ti (overcommitted)
 
 NODE  HOST  TOPOLOGY  MOUNTER  VOLUMES  HEARTBEAT
 a     -     -         fuse     1        0s ago

@@ -55,7 +55,8 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 		return nil, err
 	}
 	if options.AccessMode == corev1.ReadWriteMany && !e.rec.Spec.Shared {
-		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as", e)
+		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as",
+			e.title())
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
 		v, err := e.open(s)
@@ -75,10 +76,10 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 				"Its policy is Retain, so deleting that claim keeps the data."}
 		}
 		if inPlace && !e.deleted() {
-			plan.Warnings = []string{fmt.Sprintf("volume %s is not deleted", e)}
+			plan.Warnings = []string{fmt.Sprintf("volume %s is not deleted", e.title())}
 			return plan, nil
 		}
-		description := fmt.Sprintf("bring back volume %s from the trash as image %s/%s", e, e.Pool, image)
+		description := fmt.Sprintf("bring back volume %s from the trash as image %s/%s", e.title(), e.Pool, image)
 		if inPlace {
 			description = fmt.Sprintf("bring back volume %s, whose image is already out of the trash as %s/%s",
 				e, e.Pool, image)

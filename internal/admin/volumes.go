@@ -32,6 +32,14 @@ func (n Names) String() string {
 	return n.Pool + "/" + n.Image
 }
 
+// title names the volume in a message.
+func (n Names) title() string {
+	if n.Claim == "" {
+		return n.String()
+	}
+	return fmt.Sprintf("%s (claim %s)", n, n.Claim)
+}
+
 func (n Names) has(name string) bool {
 	return name != "" && slices.Contains([]string{n.ID, n.String(), n.Image, n.PV, n.Claim}, name)
 }

@@ -23,6 +23,8 @@ type Who struct {
 	// Fences are the latest few, newest first.
 	Fences []Fence  `json:"fences"`
 	Next   []string `json:"next"`
+
+	instance string
 }
 
 // Who finds out who uses a volume.
@@ -50,6 +52,10 @@ func (a *Admin) Who(ctx context.Context, name string) (*Who, error) {
 	if err != nil {
 		return nil, err
 	}
+	measuring, cancel := context.WithTimeout(ctx, measureTime)
+	defer cancel()
+	who.measure(measuring, a)
+	who.instance = a.Instance
 	who.Pods = a.podsOf(ctx, e.Claim)
 	who.Next = who.advise()
 	return who, nil
@@ -118,7 +124,7 @@ func (w *Who) String() string {
 	var out page
 	summary := [][]string{
 		{"Volume:", w.Names.String()}, {"Id:", w.ID}, {"PV:", w.PV}, {"Claim:", w.Claim},
-		{"Size:", quantity(w.Size).String()}, {"Health:", w.healthSummary()},
+		{"Size:", quantity(w.Size).String()}, {"Used:", w.roughlyUsed()}, {"Health:", w.healthSummary()},
 	}
 	if !w.Deleted.IsZero() {
 		summary = append(summary, []string{"Deleted:", stamp(w.Deleted) + ", kept " + w.kept()})
@@ -128,7 +134,8 @@ func (w *Who) String() string {
 	for _, h := range w.Holders {
 		since := fmt.Sprintf("%s (%s)", stamp(h.Since), ago(time.Since(h.Since)))
 		holders = append(holders, []string{
-			h.Node, string(h.State), since, string(h.Client), describeHeartbeat(h.heartbeat), h.Access.String(),
+			plainName(h.Node, w.instance), string(h.State), since, string(h.Client),
+			describeHeartbeat(h.heartbeat), h.Access.String(),
 		})
 	}
 	for _, pod := range w.Pods {
@@ -142,7 +149,7 @@ func (w *Who) String() string {
 		if c.Watching {
 			watch = "yes"
 		}
-		owner := strings.TrimSpace(string(c.Owner) + " " + c.Node)
+		owner := strings.TrimSpace(string(c.Owner) + " " + plainName(c.Node, w.instance))
 		clients = append(clients, []string{string(c.Address), c.Name, kind, owner, watch, c.LockID})
 	}
 	for _, condition := range w.Health {
@@ -154,7 +161,7 @@ func (w *Who) String() string {
 	out.table([]string{"HOLDER", "STATE", "SINCE", "CLIENT", "HEARTBEAT", "ACCESS"}, holders)
 	out.table([]string{"POD", "NODE", "PHASE"}, pods)
 	out.table([]string{"CLIENT", "NAME", "KIND", "OWNER", "WATCHING", "LOCK"}, clients)
-	out.fences(w.Fences)
+	out.fences(w.Fences, w.instance)
 	var keepers []string
 	for _, keeper := range w.KeptFor {
 		keepers = append(keepers, keeper.String())

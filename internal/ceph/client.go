@@ -62,7 +62,8 @@ type sharedConn struct {
 	turnsMu sync.Mutex
 	turns   map[int64]chan struct{}
 
-	full atomic.Pointer[fullPools]
+	full   atomic.Pointer[fullPools]
+	usages atomic.Pointer[poolUsages]
 
 	// announced is set once a maintenance connection's address is on record.
 	announceMu sync.Mutex

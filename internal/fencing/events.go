@@ -35,7 +35,7 @@ type Event struct {
 
 func (f *Fencer) report(event Event) {
 	if event.Kind == Fenced {
-		slog.Warn("fenced", "client", event.Client, "node", event.Node, "volume", event.Volume.String(),
+		slog.Warn("fenced", "client", event.Client, "node", event.Node, "volume", event.Volume.ImagePath(),
 			"reason", event.Message, "took", event.Took.Round(time.Millisecond))
 	}
 	for _, observe := range f.Observers {

@@ -35,7 +35,7 @@ func (f *Fencer) settle(v Volume, rec *record.Record) error {
 	targets := rec.Targets()
 	var fenced []entity.Address
 	for _, target := range targets {
-		status, err := block(v, target, rec.Spec.String())
+		status, err := block(v, target, rec.Spec.ImagePath())
 		switch {
 		case err != nil:
 		case status == record.ListedBriefly:

@@ -95,7 +95,7 @@ func (f *Fencer) EvictIfAbandoned(leased Leased, lease Lease) (evicted bool, _ e
 	}
 	started := f.now()
 	target := record.Target{Client: record.Client{Address: lease.Owner}, Reason: eviction.Reason}
-	if _, err := block(eviction.Image, target, eviction.Spec.String()); err != nil {
+	if _, err := block(eviction.Image, target, eviction.Spec.ImagePath()); err != nil {
 		return false, err
 	}
 	if err := cutOff(eviction.Image, lease.Owner); err != nil {

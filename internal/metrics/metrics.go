@@ -21,7 +21,7 @@ import (
 // buckets, in seconds, range from one read of a record to the longest call that the sidecars wait for.
 var buckets = []float64{0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120}
 
-// Metrics are those of one process. No series is labelled by volume, as there may be very many.
+// Metrics are those of one process. Only a node labels series by volume, as a controller has very many.
 type Metrics struct {
 	registry  *prometheus.Registry
 	calls     *prometheus.HistogramVec
@@ -112,14 +112,20 @@ func (m *Metrics) WatchReady(component string, ready func() error) {
 
 // WatchHeartbeats reports the age of each node's heartbeat.
 func (m *Metrics) WatchHeartbeats(ages func() map[string]time.Duration) {
-	description := prometheus.NewDesc("palisade_node_heartbeat_age_seconds",
-		"Time since this controller saw the node's last heartbeat.", []string{"node"}, nil)
-	m.registry.MustRegister(prometheus.CollectorFunc(func(samples chan<- prometheus.Metric) {
-		for node, age := range ages() {
-			sample, err := prometheus.NewConstMetric(description, prometheus.GaugeValue, age.Seconds(), node)
-			if err == nil {
-				samples <- sample
-			}
+	age := gauge("palisade_node_heartbeat_age_seconds", "Time since this controller saw the node's last heartbeat.", "node")
+	m.collect(func(samples chan<- prometheus.Metric) {
+		for node, since := range ages() {
+			age.send(samples, since.Seconds(), node)
 		}
-	}))
+	})
+}
+
+// WatchSchedules reports how many claims have a snapshot schedule that works, and how many have one that fails.
+func (m *Metrics) WatchSchedules(count func() (working, failing int)) {
+	schedules := gauge("palisade_snapshot_schedules", "Claims that have a snapshot schedule.", "state")
+	m.collect(func(samples chan<- prometheus.Metric) {
+		working, failing := count()
+		schedules.send(samples, float64(working), "working")
+		schedules.send(samples, float64(failing), "failing")
+	})
 }

@@ -200,7 +200,7 @@ func RBDPools(link *ceph.Link) (pools []*ceph.Pool, _ error) {
 func (v *Volume) refuse(rec *record.Record, other, own ceph.PoolRef) error {
 	if v.Session.Client().NotesRefusals {
 		if err := Refusals.Put(v.Session, v.ID.String(), Refusal{Time: time.Now().UTC()}); err != nil {
-			slog.Warn("could not note a refused volume", "volume", rec.Spec.String(), "error", err)
+			slog.Warn("could not note a refused volume", "volume", rec.Spec.ImagePath(), "error", err)
 		}
 	}
 	where := other.String()

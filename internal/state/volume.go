@@ -135,7 +135,7 @@ func (v *Volume) Save(rec *record.Record) error {
 		failpoint.Reach("holder.removed")
 		// A holding that stays behind is found out by the next unpublish, or when its node reaches the limit.
 		if err := Holdings.Remove(v.Session, HoldingKey(holder.Node, holder.Handle)); err != nil {
-			slog.Warn("could not unlist a holding", "node", holder.Node, "volume", rec.Spec.String(), "error", err)
+			slog.Warn("could not unlist a holding", "node", holder.Node, "volume", rec.Spec.ImagePath(), "error", err)
 		}
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -164,19 +163,13 @@ func (c Class) ImageFeatures(shared bool) []string {
 }
 
 func retention(into *time.Duration) setter {
-	const longest = 3650
-	return func(name, value string) (err error) {
-		text := strings.ToLower(strings.ReplaceAll(value, " ", ""))
-		*into, err = time.ParseDuration(text)
-		if count, inDays := strings.CutSuffix(text, "d"); inDays {
-			var days uint64
-			days, err = strconv.ParseUint(count, 10, 12)
-			*into = time.Duration(days) * 24 * time.Hour
-		}
-		if err != nil || *into < 0 || *into > longest*24*time.Hour {
+	return func(name, value string) error {
+		duration, ok := parseDuration(value)
+		if !ok {
 			return ErrInvalid.Errorf("%s is %.32q: allowed are durations such as 30m, 24h or 7d, up to %dd",
-				name, value, longest)
+				name, value, longestDays)
 		}
+		*into = duration
 		return nil
 	}
 }

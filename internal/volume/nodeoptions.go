@@ -37,6 +37,7 @@ type NodeOptions struct {
 	MapOptions       []string    `json:"mapOptions,omitempty"`
 	ForceUnmap       bool        `json:"forceUnmap,omitempty"`
 	MkfsOptions      string      `json:"mkfsOptions,omitempty"`
+	TrimEvery        TrimPeriod  `json:"trimEvery,omitempty"`
 }
 
 // DefaultNodeOptions returns the options of a class that sets none.
@@ -71,6 +72,10 @@ func (o *NodeOptions) setters() map[string]setter {
 		"mkfsOptions": func(_, value string) error {
 			o.MkfsOptions = strings.Join(strings.Fields(value), " ")
 			_, err := MkfsArguments("", value)
+			return err
+		},
+		"trimEvery": func(name, value string) (err error) {
+			o.TrimEvery, err = ParseTrimPeriod(name, value)
 			return err
 		},
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 )
 
@@ -93,6 +94,23 @@ func ParseBool(name, value string) (bool, error) {
 		return false, nil
 	}
 	return false, ErrInvalid.Errorf("%s is %.32q: allowed are true and false", name, value)
+}
+
+const (
+	day         = 24 * time.Hour
+	longestDays = 3650
+)
+
+// parseDuration reads Go's durations, and whole days such as 7d.
+func parseDuration(value string) (_ time.Duration, ok bool) {
+	text := strings.ToLower(strings.ReplaceAll(value, " ", ""))
+	duration, err := time.ParseDuration(text)
+	if count, inDays := strings.CutSuffix(text, "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(count, 10, 12)
+		duration = time.Duration(days) * day
+	}
+	return duration, err == nil && duration >= 0 && duration <= longestDays*day
 }
 
 func word(into *string) setter {

@@ -1,6 +1,9 @@
 package volume
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Content says whether a volume may be formatted.
 type Content string
@@ -44,8 +47,28 @@ type Source struct {
 	Volume   string `json:"volume,omitempty"`
 }
 
-// String names the volume for people.
-func (s Spec) String() string { return s.Pool + "/" + s.Image }
+// Title is what people know a volume by.
+type Title struct {
+	Pool  string `json:"pool"`
+	Image string `json:"image"`
+	Claim Claim  `json:"claim,omitzero"`
+}
+
+func (t Title) String() string {
+	if t.Claim.Name == "" {
+		return t.Pool + "/" + t.Image
+	}
+	return fmt.Sprintf("%s/%s (claim %s/%s)", t.Pool, t.Image, t.Claim.Namespace, t.Claim.Name)
+}
+
+// Title returns the volume's names.
+func (s Spec) Title() Title { return Title{Pool: s.Pool, Image: s.Image, Claim: s.Claim} }
+
+// String names the volume in a message.
+func (s Spec) String() string { return s.Title().String() }
+
+// ImagePath returns POOL/IMAGE, which names the volume in the ledger and in logs.
+func (s Spec) ImagePath() string { return s.Pool + "/" + s.Image }
 
 // Inherited reports whether somebody else created the image: ceph-csi, or the author of a static PV.
 func (s Spec) Inherited() bool { return s.Name == "" }

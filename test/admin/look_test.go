@@ -123,7 +123,7 @@ func TestWhoAsksKubernetes(t *testing.T) {
 	server.Close()
 	// That could be a pod's name.
 	palisade(t, "release", "original", "-n", "shop", "--yes", kubeconfig).want(notFound, "without Kubernetes")
-	palisade(t, "release", "pvc/original", "-n", "shop", "--dry-run", kubeconfig).want(0, "its claim is shop/original")
+	palisade(t, "release", "pvc/original", "-n", "shop", "--dry-run", kubeconfig).want(0, "(claim shop/original)")
 	palisade(t, "who", "shop/original", kubeconfig).want(0, "without Kubernetes", v.ID())
 }
 

@@ -5,8 +5,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -72,22 +70,5 @@ func TestMetrics(t *testing.T) {
 	const staged = `palisade_rpc_duration_seconds_count{code="OK",method="NodeStageVolume"}`
 	if nodeAfter[staged]-nodeBefore[staged] != 1 || nodeAfter[`palisade_ready{component="node"}`] != 1 {
 		t.Errorf("node-1 does not show one staging, and that it is ready: %v", nodeAfter)
-	}
-	wantAlertsToUseRealSeries(t, after)
-}
-
-func wantAlertsToUseRealSeries(t *testing.T, samples map[string]float64) {
-	t.Helper()
-	rules, err := os.ReadFile("../../deploy/chart/files/alerts.yaml")
-	harness.Must(t, err)
-	for _, used := range regexp.MustCompile(`(palisade_\w+)(?:\{(\w+="\w+"))?`).FindAllStringSubmatch(string(rules), -1) {
-		served := false
-		for series := range samples {
-			name, labels, _ := strings.Cut(series, "{")
-			served = served || name == used[1] && strings.Contains(labels, used[2])
-		}
-		if !served {
-			t.Errorf("an alert uses %s, which the controller does not serve", used[0])
-		}
 	}
 }

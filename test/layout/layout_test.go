@@ -29,7 +29,7 @@ var rows = [][]string{
 	{"internal/fencing"},
 	{"internal/ceph"},
 	{"internal/host"},
-	{"internal/volume", "internal/stopwatch", "internal/keyed", "internal/failpoint"},
+	{"internal/volume", "internal/stopwatch", "internal/keyed", "internal/failpoint", "internal/release"},
 }
 
 // beside are the folders that the driver never imports.

@@ -65,3 +65,41 @@ groups:
         annotations:
           summary: Pods were moved off a failed node.
           description: '"palisade fences" says which node, and why.'
+
+      - alert: PalisadePoolFilling
+        expr: >-
+          max by (ceph_cluster, pool) (palisade_pool_available_bytes
+          <= 0.2 * (palisade_pool_stored_bytes + palisade_pool_available_bytes))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} is 80% full, with {{ $value | humanize1024 }}B free.
+          description: Add disks, or delete volumes and snapshots. "palisade status" shows what each volume uses.
+
+      - alert: PalisadePoolAlmostFull
+        expr: >-
+          max by (ceph_cluster, pool) (palisade_pool_available_bytes
+          <= 0.05 * (palisade_pool_stored_bytes + palisade_pool_available_bytes))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Pool {{ $labels.pool }} has {{ $value | humanize1024 }}B free. Once it is full, all its volumes' writes wait.
+          description: Add disks, or delete volumes and snapshots. "palisade status" shows what each volume uses.
+
+      - alert: PalisadePoolOvercommitted
+        expr: >-
+          max by (ceph_cluster, pool) (palisade_pool_claimed_bytes
+          / (palisade_pool_stored_bytes + palisade_pool_available_bytes)) > 3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The volumes in pool {{ $labels.pool }} add up to {{ $value | printf "%.0f" }} times what it can hold.
+          description: Add disks before they fill up. A ResourceQuota on requests.storage limits what a namespace can claim.
+
+      - alert: PalisadeSnapshotScheduleFailing
+        expr: max(palisade_snapshot_schedules{state="failing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The snapshot schedules of {{ $value }} claims fail.
+          description: Their Events, SnapshotScheduleFailed and BadAnnotation, say why.

@@ -32,6 +32,29 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- if and (include "palisade.snapshots" .) (or (eq $enabled "true") (and (eq $enabled "auto") $served)) }}true{{ end }}
 {{- end }}
 
+{{/*
+Takes (list $ GROUP KIND), and gives the annotation that makes the chart's class of that kind the default.
+Each driver has a default of its own, and with two, every snapshot that names no class fails.
+*/}}
+{{- define "palisade.defaultSnapshotClass" -}}
+{{- $values := (first .).Values }}
+{{- $annotation := printf "%s.storage.kubernetes.io/is-default-class" (index . 1) }}
+{{- $version := printf "%s.storage.k8s.io/v1" (index . 1) }}
+{{- $wanted := toString $values.snapshots.default }}
+{{- if and (ne $wanted "true") ((first .).Capabilities.APIVersions.Has $version) }}
+  {{- range (lookup $version (last .) "" "").items }}
+    {{- $isDefault := eq (dig "metadata" "annotations" $annotation "" .) "true" }}
+    {{- if and $isDefault (eq .driver $values.driverName) (ne .metadata.name $values.snapshots.className) }}
+      {{- $wanted = "false" }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if ne $wanted "false" }}
+  annotations:
+    {{ $annotation }}: "true"
+{{- end }}
+{{- end }}
+
 {{- define "palisade.metadataSecret" -}}
 {{ .Values.snapshotMetadata.tlsSecret | default (printf "%s-snapshot-metadata" (include "palisade.name" .)) }}
 {{- end }}

@@ -33,6 +33,7 @@ apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
   name: {{ .Values.snapshots.className }}
+  {{- include "palisade.defaultSnapshotClass" (list . "snapshot" "VolumeSnapshotClass") }}
 driver: {{ .Values.driverName }}
 deletionPolicy: Delete
 {{- end }}
@@ -42,6 +43,7 @@ apiVersion: groupsnapshot.storage.k8s.io/v1
 kind: VolumeGroupSnapshotClass
 metadata:
   name: {{ .Values.snapshots.className }}
+  {{- include "palisade.defaultSnapshotClass" (list . "groupsnapshot" "VolumeGroupSnapshotClass") }}
 driver: {{ .Values.driverName }}
 deletionPolicy: Delete
 {{- end }}

@@ -1,5 +1,6 @@
 {{- $enabled := toString .Values.monitoring.enabled }}
-{{- if or (eq $enabled "true") (and (eq $enabled "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1")) }}
+{{- $monitored := or (eq $enabled "true") (and (eq $enabled "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1")) }}
+{{- if $monitored }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -24,4 +25,16 @@ metadata:
 spec:
   {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
+{{- end }}
+{{- $dashboard := toString .Values.monitoring.dashboard }}
+{{- if or (eq $dashboard "true") (and $monitored (ne $dashboard "false")) }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "palisade.metadata" (list . "dashboard") | nindent 2 }}
+    {{- .Values.monitoring.dashboardLabels | default (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  palisade.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
 {{- end }}

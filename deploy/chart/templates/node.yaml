@@ -34,6 +34,10 @@ spec:
             - --host-cgroups=/host/cgroup
             - --http-address=:{{ .Values.node.httpPort }}
             - --mounter={{ .Values.node.mounter }}
+            {{- /* An image of an earlier release does not know this flag, so the default is left out. */}}
+            {{- if not (has (toString .Values.node.trimEvery) (list "7d" "<nil>")) }}
+            - --trim-every={{ .Values.node.trimEvery }}
+            {{- end }}
             - --domain-labels={{ join "," .Values.domainLabels }}
             {{- include "palisade.commonArgs" . | nindent 12 }}
             {{- range .Values.node.extraArgs }}

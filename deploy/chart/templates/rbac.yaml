@@ -3,6 +3,9 @@
 {{- $wanted := dict "controller" "controller" "provisioner" "controller" "attacher" "controller" "resizer" "controller" "node" "node" }}
 {{- if .Values.failover.enabled }}{{ $_ := set $wanted "failover" "controller" }}{{ end }}
 {{- if include "palisade.snapshots" . }}{{ $_ := set $wanted "snapshotter" "controller" }}{{ end }}
+{{- if and (include "palisade.snapshots" .) (ne (toString .Values.snapshots.schedules) "false") }}
+  {{- $_ := set $wanted "schedules" "controller" }}
+{{- end }}
 {{- if include "palisade.groupSnapshots" . }}{{ $_ := set $wanted "group-snapshotter" "controller" }}{{ end }}
 {{- if .Values.snapshotMetadata.enabled }}{{ $_ := set $wanted "snapshot-metadata" "controller" }}{{ end }}
 {{- if .Values.rbac.readSecrets }}{{ $_ := set $wanted "secrets" "controller" }}{{ end }}

@@ -81,7 +81,8 @@ func (*Backend) Capacity(s *ceph.Session, cluster string, placement volume.Place
 	if err != nil {
 		return 0, err
 	}
-	return pool.Available()
+	usage, err := pool.Usage()
+	return usage.Available, err
 }
 
 // Create makes an image that is empty, or a clone.

@@ -62,7 +62,7 @@ func (f flattener) flatten(v *state.Volume, maintenance *ceph.Pool) error {
 		if err := f.scheduleParent(v, rec); err != nil {
 			return err
 		}
-		slog.Info("flattened", "volume", rec.Spec.String())
+		slog.Info("flattened", "volume", rec.Spec.ImagePath())
 	}
 	_, err = fencing.Apply(v, func(rec *record.Record) { rec.EndFlatten(wanted) })
 	return err

@@ -102,7 +102,7 @@ func foreignKeepers(v *state.Volume, rec *record.Record) (keepers []Keeper, _ er
 // nameOf returns the id itself for an image that has no record, or whose record cannot be read.
 func nameOf(beside *state.Volume, id volume.ID) string {
 	if _, rec, _ := state.Lookup(beside.Session, id); rec != nil {
-		return rec.Spec.String()
+		return rec.Spec.ImagePath()
 	}
 	return id.String()
 }

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,10 +19,13 @@ type Volume struct {
 }
 
 func (v Volume) String() string {
-	if v.PV == nil {
+	switch {
+	case v.PV == nil:
 		return v.Handle
+	case v.PV.Spec.ClaimRef == nil:
+		return v.PV.Name
 	}
-	return v.PV.Name
+	return fmt.Sprintf("%s (claim %s/%s)", v.PV.Name, v.PV.Spec.ClaimRef.Namespace, v.PV.Spec.ClaimRef.Name)
 }
 
 // pool names the volume's cluster and pool. One pool can be slow or down while the others work.

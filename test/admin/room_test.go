@@ -1,0 +1,70 @@
+package admin_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/palisade-csi/palisade/internal/admin"
+	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/internal/volume"
+	"github.com/palisade-csi/palisade/test/harness"
+)
+
+func TestStatusShowsWhatVolumesUse(t *testing.T) {
+	t.Parallel()
+	// A ReadWriteMany image has no object map.
+	for _, shown := range []*harness.Volume{
+		env.Create(t, harness.Claim{Size: 2048 * harness.MiB, Capability: harness.Block(harness.RWO)}),
+		env.Create(t, harness.Claim{Size: 2048 * harness.MiB, Capability: harness.Block(harness.RWX)}),
+	} {
+		pod := shown.Attach(node1)
+		for _, slot := range []int{0, 1, 1500} {
+			pod.Fill(slot)
+		}
+		status := report[admin.Status](t, "status")
+		i := slices.IndexFunc(status.Volumes, func(v admin.Volume) bool { return v.ID == shown.ID() })
+		if used := status.Volumes[i].Used; used == nil || *used < 3*64<<10 || *used > 8*harness.MiB {
+			t.Errorf("%s has two objects, and its status is %+v", shown.Image(), status.Volumes[i])
+		}
+		pod.Fill(2) // looking has not taken the writer's lock
+		palisade(t, "who", imageName(shown)).want(0, "Used:").wantNo("Used:    ?")
+	}
+}
+
+// Not in parallel: the doctor needs every record to be sound.
+func TestAPoolThatIsFillingAndOvercommitted(t *testing.T) {
+	const pool, quota = "rbd-b", 16 * harness.MiB
+	env.Run(t, "ceph", "osd", "pool", "set-quota", pool, "max_bytes", fmt.Sprint(quota))
+	t.Cleanup(func() { env.Run(t, "ceph", "osd", "pool", "set-quota", pool, "max_bytes", "0") })
+	claim := claimed("roomy")
+	claim.Parameters["dataPool"] = pool
+	v := env.Create(t, claim)
+	pod := v.Attach(node1)
+	for slot := range 14 {
+		harness.Must(t, pod.Write(slot, harness.Random(harness.SlotSize)))
+	}
+
+	harness.Eventually(t, "the pool to fill", func() error {
+		pools := report[admin.Status](t, "status").Pools
+		if !slices.ContainsFunc(pools, func(p volume.PoolRoom) bool {
+			return p.Name == pool && p.Stored >= 14*harness.MiB && p.Size() == quota && p.Claimed == 64*harness.MiB
+		}) {
+			return fmt.Errorf("the pools are %+v", pools)
+		}
+		return nil
+	})
+	palisade(t, "status").want(0, "87% (filling)", "64Mi (overcommitted)")
+	palisade(t, "doctor").want(0, "pool rbd-b is 87% full", "the volumes in pool rbd-b add up to 64Mi, and it can hold 16Mi")
+
+	harness.Must(t, v.Expand(128*harness.MiB))
+	harness.Eventually(t, "a warning that the volume is too large", func() error {
+		log, err := os.ReadFile(env.LogPath(lab.Controller))
+		if want := "(claim shop/roomy) has 128Mi, and pool rbd-b has only"; err == nil && !strings.Contains(string(log), want) {
+			return fmt.Errorf("the controller's log lacks %q", want)
+		}
+		return err
+	})
+}
