@@ -37,8 +37,9 @@ ENV PATH=/usr/local/go/bin:$PATH GOPATH=/go GOTOOLCHAIN=local
 FROM toolchain AS build
 WORKDIR /src
 COPY . .
-ARG VERSION=dev
-RUN go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=${VERSION}" -o /palisade ./cmd/palisade
+# Empty leaves the version that the source has.
+ARG VERSION=
+RUN go build -trimpath -buildvcs=false -ldflags "-s -w ${VERSION:+-X main.version=$VERSION}" -o /palisade ./cmd/palisade
 
 FROM runtime AS driver
 COPY --from=build /palisade /usr/local/bin/palisade

@@ -5,8 +5,10 @@ PREFIX    ?= /usr/local
 # "make image" builds $(IMAGE):$(TAG) and $(IMAGE)-lab-ceph:$(TAG).
 IMAGE     ?= localhost/palisade
 TAG       ?= dev
-# "make dist" writes dist/palisade-$(VERSION)-linux-ARCH.tar.gz.
-VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# "make dist" writes dist/palisade-$(VERSION)-linux-ARCH.tar.gz. Its chart names the images $(IMAGE):$(VERSION).
+VERSION   ?= $(SOURCE_VERSION)
+# Where "make publish" puts the chart.
+CHARTS    ?= oci://$(dir $(IMAGE))charts
 # Extra flags for go test, such as TESTFLAGS='-v -run Takeover'.
 # They go after the packages, as go test passes all that follows a suite's own flag on to the suite.
 TESTFLAGS ?=
@@ -31,14 +33,16 @@ ROUNDS    ?= 10
 PARTS     ?=
 
 # Suites with targets of their own are left out of "make test". This order starts the long suites first.
-PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout)(/|$$)' | sort -r)
+PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout|install)(/|$$)' | sort -r)
 # For "make unit".
 UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
 # For "make test-kernel", "make test-ceph18" and "make test-ceph20".
 # Any suite that starts a lab can be named, such as ./test/storage.
 SUITES   ?= ./sanity ./test/fencing
 # These tests of test/e2e start clusters of their own, and have their own targets.
-E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd
+E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour
+
+SOURCE_VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/release/release.go)
 
 GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
@@ -48,7 +52,7 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: test-ceph18 test-ceph20 test-model test-life chaos fuzz bench
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
-.PHONY: deps-kubernetes deps-e2e help unit
+.PHONY: deps-kubernetes deps-e2e help unit push dist-images dist-chart checksums check-version publish test-install test-first-hour
 .NOTPARALLEL:
 
 build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
@@ -63,10 +67,25 @@ install: build ## copy them to PREFIX/bin
 
 dist: deps-build ## write a release archive to dist/
 	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/release/ ./cmd/...
-	GO='$(GO)' scripts/dist '$(VERSION)'
+	GO='$(GO)' scripts/dist '$(VERSION)' '$(IMAGE)'
 
 dist-plugin: ## write the archives of kubectl-palisade, for Linux, macOS and Windows, to dist/
 	GO='$(GO)' scripts/dist-plugin '$(VERSION)'
+
+dist-chart: ## write the chart's package to dist/
+	scripts/dist-chart '$(VERSION)' '$(IMAGE)'
+
+dist-images: ## write the images for this machine's architecture to dist/images/
+	scripts/dist-images '$(VERSION)'
+
+checksums: ## write dist/SHA256SUMS
+	cd dist && sha256sum *.tar.gz *.tgz >SHA256SUMS
+
+check-version: ## fail unless VERSION is the one in the source
+	@test '$(VERSION)' = '$(SOURCE_VERSION)' || { echo 'VERSION is $(VERSION), and the source says $(SOURCE_VERSION)' >&2; exit 1; }
+
+publish: ## push the images in dist/images/ as IMAGE:VERSION, and the chart's package to CHARTS
+	scripts/publish '$(VERSION)' '$(IMAGE)' '$(CHARTS)'
 
 demo: deps-lab build ## show a fence on a lab of its own
 	@scripts/as-root bin/palisade-lab demo
@@ -78,6 +97,7 @@ unit: deps-build ## all tests that need neither root nor Ceph
 
 # A run that is narrowed with TESTFLAGS or PACKAGES leaves the model out.
 test: deps-lab test-bin $(if $(TESTFLAGS)$(filter-out file,$(origin PACKAGES)),,test-model) ## unit tests, the exhaustive check, and the suites on real Ceph with fuse
+	@scripts/install-packages prometheus
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -race $(PACKAGES) $(TESTFLAGS)
 
 # The exhaustive check. It has one thread, so the race detector would only slow it.
@@ -141,6 +161,13 @@ test-failover: deps-kubernetes ## the long failover tests
 	$(GO_TEST) -tags e2e -v -run TestNoFalseFailover ./test/e2e $(TESTFLAGS)
 	$(GO_TEST) -tags e2e -v -run TestNoDeadEnd ./test/e2e $(TESTFLAGS)
 
+test-first-hour: deps-kubernetes ## the commands of docs/first-hour.md, as they are written
+	scripts/as-root test/e2e/prepare.sh guide
+	$(GO_TEST) -tags e2e -v -run TestFirstHour ./test/e2e $(TESTFLAGS)
+
+test-install: deps-lab ## the demo, installed from the archive and from a git URL
+	$(GO_TEST) -v ./test/install $(TESTFLAGS)
+
 test-upgrade: deps-kubernetes ## from the last release to this code, under writers
 	scripts/as-root test/e2e/prepare.sh released
 	$(GO_TEST) -tags e2e -v -run 'TestFromTheRelease|TestImageNeedsCeph20' ./test/e2e $(TESTFLAGS)
@@ -158,16 +185,20 @@ bench-failover: deps-kubernetes ## the failover times of docs/failover.md
 image: ## build the container images
 	scripts/build-images '$(IMAGE)' '$(TAG)'
 
+push: image ## build them, and push them to the registry in IMAGE
+	scripts/build-images '$(IMAGE)' '$(TAG)' push
+
 manifests: ## write the plain manifest from the chart
 	test/e2e/prepare.sh kubernetes
 	deploy/manifests/generate >deploy/manifests/palisade.yaml
 
-lint: deps-build ## go vet, golangci-lint and the layout test
+lint: deps-build ## go vet, golangci-lint, actionlint and the layout test
 	$(GO) vet -trimpath -tags failpoints,e2e ./...
 	scripts/golangci-lint run --build-tags failpoints,e2e
 	@# The one package that has a file which those tags leave out.
 	$(GO) vet -trimpath ./internal/failpoint
 	scripts/golangci-lint run ./internal/failpoint
+	scripts/actionlint
 	$(GO) test -trimpath -count=1 ./test/layout
 
 # The module of Kubernetes' own storage tests. It is apart from lint because it must first compile Kubernetes.

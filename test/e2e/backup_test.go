@@ -17,7 +17,7 @@ func (s *suite) groupSnapshot(t *testing.T) {
 	s.awaitLines(t, "ordered", 2)
 
 	s.createManifest(t, `{apiVersion: groupsnapshot.storage.k8s.io/v1, kind: VolumeGroupSnapshot, metadata: {name: ordered},
-		spec: {volumeGroupSnapshotClassName: palisade, source: {selector: {matchLabels: {e2e/group: ordered}}}}}`)
+		spec: {source: {selector: {matchLabels: {e2e/group: ordered}}}}}`)
 	s.kubectl(t, "wait", "volumegroupsnapshot/ordered", "--for=jsonpath={.status.readyToUse}=true", "--timeout="+patience.String())
 	_, atMost := s.countLines(t, "ordered")
 	s.awaitLines(t, "ordered", atMost+3) // Neither volume is left paused.

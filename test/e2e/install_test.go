@@ -47,6 +47,7 @@ func (s *suite) upgrade(t *testing.T) {
 		}
 	}
 	calm(t)
+	s.otherDefaultSnapshotClass(t)
 }
 
 func (s *suite) installSnapshotController(t *testing.T) {

@@ -24,8 +24,8 @@ var templates = template.Must(template.ParseFiles("testdata/objects.yaml", "test
 type object interface{ template() string }
 
 type claim struct {
-	Name, Class, Attributes, Access, Source string
-	Block, Lasting                          bool
+	Name, Class, Attributes, Access, Source, Size string
+	Block, Lasting                                bool
 }
 
 type pod struct {

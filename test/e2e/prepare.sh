@@ -2,7 +2,7 @@
 # Installs and builds what the Kubernetes suite runs, with no image registry. Every step is cached.
 #
 #   prepare.sh            what "make test-e2e" needs
-#   prepare.sh STEP...    some of: packages kubernetes sidecars workload plugin images released upstream
+#   prepare.sh STEP...    some of: packages kubernetes sidecars workload plugin images released upstream guide build_settings
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -115,17 +115,24 @@ export_image() {
   store push -q "$2" "docker-archive:$cache/images/$1.tar:$2"
 }
 
+# build_settings [SUITE] prints the environment in which "make image" needs no registry.
+build_settings() {
+  echo "BASE_IMAGE=localhost/debian:${1:-forky}"
+  echo GO_IMAGE=localhost/go:host
+  echo "GOMODCACHE=$(go env GOMODCACHE)"
+  # Buildah leaves a mount behind, hence the namespace.
+  echo "ENGINE=unshare --mount buildah --root $cache/buildah --runroot $cache/buildah-run build --layers" \
+    "--isolation chroot --pull-never --volume $(go env GOMODCACHE):/go/pkg/mod --volume $(go env GOCACHE):/root/.cache/go-build"
+}
+
 # build_images SOURCE SUITE TAG SUFFIX is "make image" in the folder SOURCE, on the stand-in base images and with this
 # machine's Go caches. It writes the archives palisadeSUFFIX and palisade-lab-cephSUFFIX.
 build_images() {
-  local name
+  local name settings
   base_images "$2"
   go list -C "$1" -deps ./cmd/palisade >/dev/null # downloads the modules
-  # Buildah leaves a mount behind, hence the namespace.
-  BASE_IMAGE=localhost/debian:$2 GO_IMAGE=localhost/go:host \
-    ENGINE="unshare --mount buildah --root $cache/buildah --runroot $cache/buildah-run build --layers --isolation chroot --pull-never
-      --volume $(go env GOMODCACHE):/go/pkg/mod --volume $(go env GOCACHE):/root/.cache/go-build" \
-    "$1/scripts/build-images" localhost/palisade "$3" >"$cache/images$4.log" 2>&1 ||
+  mapfile -t settings < <(build_settings "$2")
+  env "${settings[@]}" "$1/scripts/build-images" localhost/palisade "$3" >"$cache/images$4.log" 2>&1 ||
     { tail -n 30 "$cache/images$4.log" >&2; die "the Dockerfile did not build"; }
   for name in palisade palisade-lab-ceph; do
     once "$name$4" "$(store images -q --no-trunc "localhost/$name:$3")" export_image "$name$4" "localhost/$name:$3"
@@ -144,10 +151,23 @@ build_released() {
   build_images "$cache/released" trixie released -released
 }
 
+# What the first-hour guide takes for granted: a registry, and PostgreSQL's image, for which Debian's package stands in.
+guide() {
+  scripts/install-packages docker-registry prometheus
+  base_images forky
+  once postgres 1 build_postgres
+}
+build_postgres() {
+  unshare --mount buildah --root "$cache/buildah" --runroot "$cache/buildah-run" build --isolation chroot --pull-never \
+    --tag docker.io/library/postgres:18 test/e2e/testdata/postgres >"$cache/postgres.log" 2>&1 ||
+    die "the stand-in for PostgreSQL's image did not build: see $cache/postgres.log"
+  export_image postgres docker.io/library/postgres:18
+}
+
 if (($#)); then
   for step; do
     case $step in
-      packages | kubernetes | sidecars | workload | plugin | images | released | upstream) "$step" ;;
+      packages | kubernetes | sidecars | workload | plugin | images | released | upstream | guide | build_settings) "$step" ;;
       *) die "no step is called $step" ;;
     esac
   done

@@ -105,7 +105,14 @@ func cacheDir(t *testing.T) string {
 	return cmp.Or(os.Getenv("PALISADE_E2E_CACHE"), filepath.Join(userCache, "palisade", "e2e"))
 }
 
+// newSuite starts a cluster whose nodes have the images that the chart will place on them.
 func newSuite(t *testing.T) *suite {
+	ofController := []string{"palisade", "csi-provisioner", "csi-attacher", "csi-resizer", "csi-snapshotter"}
+	return newSuiteWith(t, []string{"palisade", "palisade-lab-ceph", "snapshot-controller"}, ofController, ofController)
+}
+
+// newSuiteWith starts a cluster, and loads images into each of its three nodes.
+func newSuiteWith(t *testing.T, images ...[]string) *suite {
 	s := &suite{cache: cacheDir(t)}
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
@@ -136,11 +143,8 @@ func newSuite(t *testing.T) *suite {
 	const zone, controller = "topology.kubernetes.io/zone=", ",e2e/controller=true"
 	s.nodes = []*cluster.Host{s.NewNode(zone + "a"), s.NewNode(zone + "a" + controller), s.NewNode(zone + "b" + controller)}
 	var joins errgroup.Group
-	joins.Go(func() error { return s.nodes[0].Join("palisade", "palisade-lab-ceph", "snapshot-controller") })
-	for _, node := range s.nodes[1:] {
-		joins.Go(func() error {
-			return node.Join("palisade", "csi-provisioner", "csi-attacher", "csi-resizer", "csi-snapshotter")
-		})
+	for i, node := range s.nodes {
+		joins.Go(func() error { return node.Join(images[i]...) })
 	}
 	must(t, joins.Wait())
 	t.Logf("the cluster started in %.0f s", time.Since(start).Seconds())

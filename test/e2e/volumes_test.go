@@ -29,6 +29,9 @@ func (s *suite) volumes(t *testing.T) {
 		"AttributesClass":    s.attributesClass,
 		"IgnoredParameters":  s.ignoredParameters,
 		"DoctorReadsClasses": s.doctorReadsClasses,
+		"Trimming":           s.trimming,
+		"Schedule":           s.schedule,
+		"ClaimExceedsPool":   s.claimExceedsPool,
 		"Commands":           s.commands,
 		"Plugin":             s.plugin,
 		"Examples":           s.examples,
@@ -102,7 +105,7 @@ func (s *suite) moveToLateNode(t *testing.T) {
 func (s *suite) snapshot(t *testing.T, name, claim string) string {
 	t.Helper()
 	s.createManifest(t, `{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: `+name+`},
-		spec: {volumeSnapshotClassName: palisade, source: {persistentVolumeClaimName: `+claim+`}}}`)
+		spec: {source: {persistentVolumeClaimName: `+claim+`}}}`)
 	s.kubectl(t, "wait", "volumesnapshot/"+name, "--for=jsonpath={.status.readyToUse}=true", "--timeout="+patience.String())
 	return "{apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: " + name + "}"
 }
@@ -172,9 +175,9 @@ func (s *suite) onePod(t *testing.T) {
 func (s *suite) exclusiveClass(t *testing.T) {
 	node := s.run(t, pod{Name: "first", Claim: "exclusive"}, claim{Name: "exclusive", Class: "palisade-exclusive"})
 	s.create(t, pod{Name: "second", Claim: "exclusive", Node: node})
-	s.awaitEvent(t, "Pod/second", "FailedMount", "still being used by", "default/first")
+	s.awaitEvent(t, "Pod/second", "FailedMount", `still being used by node "`+node+`"`, "default/first")
 	for _, object := range []string{"PersistentVolumeClaim/exclusive", "Node/" + node} {
-		s.awaitEvent(t, object, "Refused", "still being used by")
+		s.awaitEvent(t, object, "Refused", `(claim default/exclusive) is still being used by node "`+node+`"`)
 	}
 	s.expectPending(t, "second")
 	s.kubectl(t, "delete", "pod", "first")
@@ -186,7 +189,7 @@ func (s *suite) commands(t *testing.T) {
 	node := s.run(t, pod{Name: "regretted", Claim: "regretted"}, claim{Name: "regretted", Class: "retained"})
 	s.shell(t, "regretted", "echo kept >/data/file")
 	s.expectPalisade(t, "status", true, "default/regretted", node)
-	s.expectPalisade(t, "who default/regretted", true, "holder "+node)
+	s.expectPalisade(t, "who default/regretted", true, "holder "+node+" ")
 
 	name := s.kubectl(t, "get", "pvc/regretted", "-o", "jsonpath={.spec.volumeName}")
 	s.kubectl(t, "delete", "pod/regretted", "pvc/regretted")

@@ -25,6 +25,9 @@ const (
 	patience           = 3 * time.Minute
 )
 
+// Registry is an address of the test's own, from which nodes pull images without TLS if a test serves any there.
+const Registry = "10.77.0.254:5000"
+
 func address(host int) string    { return fmt.Sprintf("10.77.0.%d", host) }
 func podNetwork(node int) string { return fmt.Sprintf("10.78.%d.0/24", node) }
 func apiServer() string          { return "https://" + address(controlPlaneNumber) + ":6443" }
@@ -87,6 +90,14 @@ func (c *Cluster) Close() error {
 		errs = append(errs, h.Kill())
 	}
 	return errors.Join(append(errs, unix.Unmount(c.path("fusectl"), unix.MNT_DETACH), os.RemoveAll(c.Dir))...)
+}
+
+// RouteToPods lets the test's own programs reach the pods.
+func (c *Cluster) RouteToPods() (err error) {
+	for number := 1; number <= maxNodes; number++ {
+		err = errors.Join(err, ip("route", "add", podNetwork(number), "via", address(number)))
+	}
+	return err
 }
 
 // Hosts returns every host, the control plane first.

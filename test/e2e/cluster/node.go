@@ -38,7 +38,7 @@ func (h *Host) load(images []string) error {
 		unix.Getrlimit(unix.RLIMIT_NOFILE, &files),
 		os.MkdirAll(h.Path("/var/lib/cni.d"), 0o755),
 		os.WriteFile(h.Path("/var/lib/cni.d/pods.conflist"), fmt.Appendf(nil, cniConfig, podNetwork(h.number)), 0o600),
-		os.WriteFile(h.Path("/var/lib/containerd.toml"), []byte(containerdConfig), 0o600),
+		os.WriteFile(h.Path("/var/lib/containerd.toml"), fmt.Appendf(nil, containerdConfig, Registry), 0o600),
 		os.WriteFile(h.Path("/var/lib/kubelet.yaml"), fmt.Appendf(nil, kubeletConfig, h.cluster.path("crt"), files.Max), 0o600),
 	)
 	if err != nil {
@@ -80,6 +80,7 @@ sandbox_image = "localhost/workload:e2e"
 restrict_oom_score_adj = true # root may lack CAP_SYS_RESOURCE
 disable_hugetlb_controller = true
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "/var/lib/cni.d" }
+registry.mirrors."%[1]s".endpoint = ["http://%[1]s"]
 `
 
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1

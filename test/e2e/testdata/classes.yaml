@@ -39,3 +39,9 @@ kind: VolumeAttributesClass
 metadata: {name: slow}
 driverName: palisade.rbd.csi
 parameters: {maxWriteIops: "10"}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: trimmed}
+provisioner: palisade.rbd.csi
+parameters: {pool: rbd, trimEvery: 5s}

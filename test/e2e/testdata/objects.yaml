@@ -6,7 +6,7 @@ kind: PersistentVolumeClaim
 metadata: {name: {{.Name}}{{if not .Lasting}}, labels: {e2e/brief: "true"}{{end}}}
 spec:
   accessModes: [{{or .Access "ReadWriteOnce"}}]
-  resources: {requests: {storage: 320Mi}}
+  resources: {requests: {storage: {{or .Size "320Mi"}}}}
   {{with .Class}}storageClassName: {{.}}{{end}}
   {{with .Attributes}}volumeAttributesClassName: {{.}}{{end}}
   {{if .Block}}volumeMode: Block{{end}}
