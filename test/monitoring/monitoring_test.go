@@ -3,6 +3,7 @@ package monitoring_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -86,11 +87,12 @@ func (w *watchedLab) refusalsAndFences(t *testing.T) {
 
 	weak, err := w.NewKey(h.Context(t), "weak", "allow r", lab.OSDCaps(lab.Pools()...))
 	h.Must(t, err)
-	cannotFence := *held
-	cannotFence.Secrets = map[string]string{"userID": weak.UserID, "userKey": weak.UserKey}
+	strong, err := w.Key(lab.Controller)
+	h.Must(t, errors.Join(err, w.SetKey(lab.Controller, weak)))
 	for _, alert := range []string{"PalisadeFenceUnconfirmed", "PalisadeCallsFailing"} {
-		w.provoke(t, alert, func() { h.WantCode(t, cannotFence.Unpublish(node1), codes.PermissionDenied) })
+		w.provoke(t, alert, func() { h.WantCode(t, held.Unpublish(node1), codes.PermissionDenied) })
 	}
+	h.Must(t, w.SetKey(lab.Controller, strong))
 
 	w.wantQuiet(t, "PalisadeFencesSlow")
 	reached, resume := w.PauseAt(t, lab.Controller, "fence.unlocked")

@@ -117,9 +117,11 @@ func TestATrimHoldsUpNothingAndStaysOnItsVolume(t *testing.T) {
 	t.Parallel()
 	node := ownNode(t)
 	v := env.Create(t, trimmedEvery("5s", "ext4"))
+	first := v.Attach(node1)
+	data := first.Fill(0)
+	first.Detach()
 	reached, resume := env.PauseAt(t, node, "trim.chunk")
-	pod := v.Attach(node)
-	data := pod.Fill(0)
+	v.Attach(node)
 	reached()
 
 	h.Must(t, v.Unpublish(node))
