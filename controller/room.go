@@ -61,13 +61,10 @@ func (s *Service) Room() []volume.PoolRoom {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), roomTimeout)
 	defer cancel()
-	rooms, _ := ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) ([]volume.PoolRoom, error) {
-		rooms, err := claims.Room(session)
-		if err != nil {
-			slog.Debug("could not read how full every pool is", "error", err)
-		}
-		return rooms, nil
-	})
+	rooms, err := claims.Room(ctx, s.ceph)
+	if err != nil {
+		slog.Debug("could not read how full every pool is", "error", err)
+	}
 	return rooms
 }
 

@@ -78,7 +78,7 @@ func (a *attachment) trimPeriod(ofNode volume.TrimPeriod) volume.TrimPeriod {
 // trimIfDue returns the volume's next turn. The last trim is noted in Ceph, so a turn that passes while the volume is
 // not mounted is made up for on whichever node has it next.
 func (t *trimmer) trimIfDue(ctx context.Context, a *attachment, period volume.TrimPeriod) (time.Time, error) {
-	last, err := t.inCeph(ctx, a, (*state.Volume).Trimmed)
+	last, err := askCeph(ctx, t, a, (*state.Volume).Trimmed)
 	if err != nil {
 		return last, err
 	}
@@ -87,19 +87,33 @@ func (t *trimmer) trimIfDue(ctx context.Context, a *attachment, period volume.Tr
 		if turn := period.TurnAfter(last, a.Handle); turn.After(now) {
 			return turn, nil
 		}
-		if err := t.trim(ctx, a); err != nil {
+		spared, err := t.spares(ctx, a)
+		if err == nil && !spared {
+			err = t.trim(ctx, a)
+		}
+		if err != nil {
 			return last, err
 		}
 	}
-	return t.inCeph(ctx, a, func(v *state.Volume) (time.Time, error) {
+	return askCeph(ctx, t, a, func(v *state.Volume) (time.Time, error) {
 		now := time.Now()
 		return period.TurnAfter(now, a.Handle), v.SetTrimmed(now)
 	})
 }
 
-func (t *trimmer) inCeph(
-	ctx context.Context, a *attachment, work func(*state.Volume) (time.Time, error),
-) (time.Time, error) {
+// spares reports whether the volume is a clone on fuse whose class does not ask for trims.
+// Librbd would make an empty object for each one that is discarded, to hide the source's.
+func (t *trimmer) spares(ctx context.Context, a *attachment) (bool, error) {
+	if a.Mounter != volume.FUSE || a.Options.TrimEvery != 0 {
+		return false, nil
+	}
+	return askCeph(ctx, t, a, func(v *state.Volume) (bool, error) {
+		info, err := v.Image().Info()
+		return info.Parent != nil, err
+	})
+}
+
+func askCeph[T any](ctx context.Context, t *trimmer, a *attachment, work func(*state.Volume) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
 	return inCeph(ctx, t.newOperation(ctx, a.Handle, nil).ceph, work)

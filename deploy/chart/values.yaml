@@ -6,7 +6,7 @@ instance: ""
 
 image:
   repository: localhost/palisade
-  # Empty means the chart's appVersion.
+  # "make image" builds dev. The chart of a release has its version here.
   tag: dev
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []

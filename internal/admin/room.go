@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -75,15 +74,9 @@ func roomOf(ctx context.Context, a *Admin, claims *catalog.Claims) ([]volume.Poo
 		return nil, err
 	}
 	claims.Include(catalog.PoolName{Cluster: home.ID, Pool: a.Ceph.StatePool})
-	type answer struct {
-		rooms   []volume.PoolRoom
-		missing error
-	}
-	got, err := ask(ctx, a, func(s *ceph.Session) (answer, error) {
-		rooms, missing := claims.Room(s)
-		return answer{rooms, missing}, nil
-	})
-	return got.rooms, errors.Join(err, got.missing)
+	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
+	defer cancel()
+	return claims.Room(ctx, a.Ceph)
 }
 
 func checkRoom(ctx context.Context, d *Doctor) error {

@@ -2,10 +2,12 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -60,31 +62,57 @@ func SumClaims(s *ceph.Session) (*Claims, error) {
 	return claims, err
 }
 
+// measured is a pool's room as one entry of the cluster file sees it.
+type measured struct {
+	ref  ceph.PoolRef
+	room volume.PoolRoom
+}
+
 // Room asks Ceph how full the pools are. With an error, it returns those that it has figures for.
-func (c *Claims) Room(s *ceph.Session) (rooms []volume.PoolRoom, _ error) {
-	names := slices.SortedFunc(maps.Keys(c.bytes), func(a, b PoolName) int {
-		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.Pool, b.Pool))
-	})
-	// Several entries of the cluster file can be one Ceph, with a RADOS namespace each.
-	position := map[ceph.PoolRef]int{}
-	failed := map[string]error{}
-	for _, name := range names {
-		if errors.Is(failed[name.Cluster], volume.ErrUnavailable) {
-			continue // its other pools would each wait as long
+// Each cluster has a session of its own, so that a silent one does not use up the time of the others.
+func (c *Claims) Room(ctx context.Context, client *ceph.Client) ([]volume.PoolRoom, error) {
+	pools := map[string][]string{}
+	for name := range c.bytes {
+		pools[name.Cluster] = append(pools[name.Cluster], name.Pool)
+	}
+	clusters := slices.Sorted(maps.Keys(pools))
+	found, failures := make([][]measured, len(clusters)), make([]error, len(clusters))
+	var asking sync.WaitGroup
+	for i, cluster := range clusters {
+		asking.Go(func() { found[i], failures[i] = c.measure(ctx, client, cluster, pools[cluster]) })
+	}
+	asking.Wait()
+	return merge(slices.Concat(found...)), errors.Join(failures...)
+}
+
+func (c *Claims) measure(ctx context.Context, client *ceph.Client, cluster string, pools []string) ([]measured, error) {
+	slices.Sort(pools)
+	return ceph.Run(ctx, client, nil, func(s *ceph.Session) (found []measured, failure error) {
+		for _, pool := range pools {
+			name := PoolName{cluster, pool}
+			ref, room, err := roomIn(s, name)
+			if room.Claimed = c.bytes[name]; err == nil {
+				found = append(found, measured{ref, room})
+			} else if failure = err; errors.Is(err, volume.ErrUnavailable) {
+				break // its other pools would each wait as long
+			}
 		}
-		ref, room, err := roomIn(s, name)
-		if err != nil {
-			failed[name.Cluster] = err
+		return found, failure
+	})
+}
+
+// merge lists each pool once. Several entries of the cluster file can be one Ceph, with a RADOS namespace each.
+func merge(all []measured) (rooms []volume.PoolRoom) {
+	position := map[ceph.PoolRef]int{}
+	for _, m := range all {
+		if i, listed := position[m.ref]; listed {
+			rooms[i].Claimed += min(m.room.Claimed, math.MaxInt64-rooms[i].Claimed)
 			continue
 		}
-		if _, listed := position[ref]; !listed {
-			position[ref] = len(rooms)
-			rooms = append(rooms, room)
-		}
-		claimed := &rooms[position[ref]].Claimed
-		*claimed += min(c.bytes[name], math.MaxInt64-*claimed)
+		position[m.ref] = len(rooms)
+		rooms = append(rooms, m.room)
 	}
-	return rooms, errors.Join(slices.Collect(maps.Values(failed))...)
+	return rooms
 }
 
 // RoomIn returns how full one pool is, without its claims.

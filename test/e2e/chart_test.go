@@ -61,6 +61,8 @@ func TestChartValues(t *testing.T) {
 		{"--set=node.trimEvery=never" + monitors, "--trim-every=never", false},
 		{"--set=node.trimEvery=false" + monitors, "--trim-every=false", false},
 		{"--set=node.trimEvery=null" + monitors, "--mounter=auto\n            - --domain-labels", false},
+		{"--set=node.trimEvery=1h30m" + monitors, "--trim-every=1h30m", false},
+		{"--set=image.tag=" + monitors, "localhost/palisade:dev", false},
 		{"--set=node.trimEvery=7" + monitors, "/node/trimEvery", true},
 		{"", "set exactly one of", true},
 		{"--set=lab.enabled=true" + monitors, "set lab.node and lab.address", true},

@@ -105,11 +105,48 @@ func TestAMissedTrimIsMadeUpFor(t *testing.T) {
 	awaitFreed(t, v, before, size)
 }
 
+func TestACloneOnFuseIsTrimmedOnlyIfItsClassAsks(t *testing.T) {
+	t.Parallel()
+	node := ownNode(t, "--trim-every=5s")
+	claim := h.Claim{Size: 256 * h.MiB, Capability: h.Filesystem(h.RWO, "ext4")}
+	source := env.Create(t, claim)
+	source.Attach(node).Detach()
+	claim.FromVolume = source.ID()
+	clone := env.Create(t, claim)
+	// used counts the empty objects that a trim leaves.
+	used := func() int64 {
+		type image struct {
+			Used int64 `json:"used_size"`
+		}
+		return h.Query[struct{ Images []image }](t, env, "rbd", "du", clone.Image()).Images[0].Used
+	}
+	where, object := clone.RecordObject()
+	awaitTurn := func() {
+		rados := append([]string{"rados"}, where...)
+		pod := clone.Attach(node)
+		defer pod.Detach()
+		env.Run(t, append(rados, "setomapval", object, "trimmed", "2026-01-01T00:00:00Z")...)
+		h.Eventually(t, "the clone's turn", func() error {
+			if note := env.Run(t, append(rados, "getomapval", object, "trimmed", "/dev/stdout")...); strings.Contains(note, "2026-01-01T") {
+				return errors.New("its note is as it was")
+			}
+			return nil
+		})
+	}
+	if awaitTurn(); used() > claim.Size/4 {
+		t.Errorf("the clone uses %d MiB after its turn", used()/h.MiB)
+	}
+	clone.VolumeContext["trimEvery"] = "5s"
+	if awaitTurn(); used() < claim.Size/2 {
+		t.Errorf("with trimEvery, the clone uses %d MiB: it was not trimmed, or no longer needs to be spared", used()/h.MiB)
+	}
+}
+
 // ownNode starts a node plugin whose failpoints no other test reaches.
-func ownNode(t *testing.T) string {
+func ownNode(t *testing.T, args ...string) string {
 	t.Helper()
 	node := h.Name("trimmer")
-	env.Extra(t, lab.Driver{Name: node, Node: true})
+	env.Extra(t, lab.Driver{Name: node, Node: true, Args: args})
 	return node
 }
 

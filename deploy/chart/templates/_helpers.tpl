@@ -17,7 +17,7 @@ labels:
 {{- end }}
 
 {{- define "palisade.image" -}}
-image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+image: {{ .Values.image.repository }}:{{ .Values.image.tag | default "dev" }}
 imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- end }}
 

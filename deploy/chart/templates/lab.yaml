@@ -57,7 +57,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: ceph
-          image: {{ $lab.image.repository }}:{{ $lab.image.tag | default .Chart.AppVersion }}
+          image: {{ $lab.image.repository }}:{{ $lab.image.tag | default "dev" }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           command: [bash, /script/lab-ceph.sh]
           env:

@@ -7,7 +7,7 @@ import (
 
 // index is what one round looks up in the cluster.
 type index struct {
-	// claims are those that are bound to a volume of the driver's, and not being deleted.
+	// claims are those that are bound to a volume of the driver's.
 	claims     []*corev1.PersistentVolumeClaim
 	namespaces map[string]*corev1.Namespace
 	// restoring holds the snapshots that an unbound claim is to be restored from.
@@ -25,7 +25,7 @@ func newIndex(objects Objects, driver string) index {
 	}
 	for _, claim := range objects.Claims {
 		if claim.Status.Phase == corev1.ClaimBound {
-			if ours[claim.Spec.VolumeName] && claim.DeletionTimestamp == nil {
+			if ours[claim.Spec.VolumeName] {
 				x.claims = append(x.claims, claim)
 			}
 			continue

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,9 @@ type run struct {
 
 // advance calls the API server only if the claim has something to do.
 func (r run) advance(ctx context.Context, wanted settings) {
+	if r.since.After(r.now) { // the clock has been set back
+		r.since, r.lookAt, r.notBefore = r.now, r.now, time.Time{}
+	}
 	if wanted == r.settings && !r.hasWork() {
 		return
 	}
@@ -63,10 +67,15 @@ func (r run) reconcile(ctx context.Context) error {
 	if err != nil {
 		return explain("list the claim's snapshots", err)
 	}
-	own := seriesOf(r.claim, snapshots)
+	own := seriesOf(r.claim, snapshots, r.now)
+	if r.claim.DeletionTimestamp != nil {
+		// Kubernetes keeps a claim for as long as a snapshot of it is not ready.
+		r.lookAt, r.failing = r.notBefore, false
+		return r.prune(ctx, slices.DeleteFunc(own, func(m member) bool { return !m.failed() }))
+	}
 	r.resume(own)
 	// A failure to prune must not stop new snapshots.
-	pruneErr := r.prune(ctx, own)
+	pruneErr := r.prune(ctx, own.surplus(r.policy.keep))
 	due := r.policy.turns.due(r.since, r.now)
 	if !due {
 		r.notBefore = time.Time{}
@@ -97,14 +106,8 @@ func (r run) reconcile(ctx context.Context) error {
 // resume goes on from the newest snapshot. At the first look that can be long ago, as after an outage of every
 // controller, and the last turn since then is made up for.
 func (r run) resume(own series) {
-	for _, m := range own {
-		// A turn in the future is from a wrong clock, and must not hold up the schedule.
-		if !m.turn.After(r.now) {
-			if !r.listed || m.turn.After(r.since) {
-				r.since = m.turn
-			}
-			break
-		}
+	if len(own) > 0 && (!r.listed || own[0].turn.After(r.since)) {
+		r.since = own[0].turn
 	}
 	r.listed = true
 }
@@ -122,8 +125,8 @@ func (r run) create(ctx context.Context) error {
 	return nil
 }
 
-func (r run) prune(ctx context.Context, own series) error {
-	for _, m := range own.surplus(r.policy.keep) {
+func (r run) prune(ctx context.Context, unwanted series) error {
+	for _, m := range unwanted {
 		// A snapshot that is being deleted cannot be restored, and that claim would wait for good.
 		if r.index.restoring[types.NamespacedName{Namespace: m.Namespace, Name: m.Name}] {
 			r.lookAt = r.now.Add(retryInterval)

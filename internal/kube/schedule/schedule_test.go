@@ -267,6 +267,7 @@ func TestABadAnnotationChangesNothing(t *testing.T) {
 		{ScheduleAnnotation, "daily", "expected exactly 5 fields"},
 		{ScheduleAnnotation, "0 0 3 * * *", "expected exactly 5 fields"},
 		{ScheduleAnnotation, "61 * * * *", "above maximum"},
+		{ScheduleAnnotation, ", * * * *", "a field is empty"},
 		{ScheduleAnnotation, "0 0 31 2 *", "never comes"},
 		{ScheduleAnnotation, "TZ=Europe/Oslo", "allowed are cron lines"},
 		{ScheduleAnnotation, "TZ=Mars 0 3 * * *", "Mars"},
@@ -282,6 +283,22 @@ func TestABadAnnotationChangesNothing(t *testing.T) {
 		w.pass(time.Hour)
 		w.want("11", "12")
 		w.wantFailure("BadAnnotation", c.phrase)
+	}
+}
+
+func TestLocalTimesAcrossAChangeOfTheClocks(t *testing.T) {
+	turns, err := parseTurns("CRON_TZ=Europe/Oslo 30 2 * * *")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for after, want := range map[string]string{
+		"2027-03-27 01:30:00": "2027-03-29 00:30:00",
+		"2027-10-31 00:30:00": "2027-10-31 01:30:00",
+	} {
+		turn, _ := time.Parse(time.DateTime, after)
+		if got := turns.Next(turn).UTC().Format(time.DateTime); got != want {
+			t.Errorf("the turn after %s is %s, want %s", after, got, want)
+		}
 	}
 }
 
@@ -308,4 +325,28 @@ func TestLinesAsPeopleWriteThem(t *testing.T) {
 			t.Errorf("the last turn of %s was %s, want %s", line, got, want)
 		}
 	}
+}
+
+func TestGoesOnAfterAClockThatWasAhead(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		w := newWorld(t, "@hourly", "1")
+		right := w.now
+		w.now = right.Add(10 * time.Hour)
+		w.pass(time.Hour)
+		if w.now = right; restart {
+			w.restart()
+		}
+		w.pass(2 * time.Hour)
+		w.want("21", "12")
+	}
+}
+
+func TestAFailedSnapshotDoesNotHoldUpItsClaimsDeletion(t *testing.T) {
+	w := newWorld(t, "@hourly", "2")
+	w.pass(time.Hour)
+	w.snapshotter = refuse
+	w.pass(time.Hour)
+	w.claim.DeletionTimestamp = &metav1.Time{}
+	w.pass(2 * time.Hour)
+	w.want("11")
 }

@@ -62,13 +62,14 @@ func snapshotFor(claim *corev1.PersistentVolumeClaim, turn time.Time, class stri
 }
 
 // seriesOf picks the schedule's own snapshots. The label alone is not enough, as a copy of a manifest has it too.
-func seriesOf(claim *corev1.PersistentVolumeClaim, snapshots []kube.Snapshot) (own series) {
+// A turn in the future is from a wrong clock. Its snapshot is left alone, and must not push out the newer ones.
+func seriesOf(claim *corev1.PersistentVolumeClaim, snapshots []kube.Snapshot, now time.Time) (own series) {
 	prefix, suffix := nameParts(claim)
 	for _, snapshot := range snapshots {
 		turn, err := time.Parse(turnLayout, strings.TrimSuffix(strings.TrimPrefix(snapshot.Name, prefix), suffix))
 		isOurs := err == nil && snapshot.Name == snapshotFor(claim, turn, "").Name &&
 			snapshot.Labels[ClaimLabel] == string(claim.UID) && snapshot.Spec.Source.Claim == claim.Name
-		if isOurs && snapshot.DeletionTimestamp == nil {
+		if isOurs && snapshot.DeletionTimestamp == nil && !turn.After(now) {
 			own = append(own, member{snapshot, turn})
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // for CRON_TZ=, whatever the image has
@@ -28,6 +29,10 @@ func parseTurns(line string) (turns, error) {
 	zone := "TZ=UTC"
 	if len(fields) > 0 && zonePrefixes.MatchString(fields[0]) {
 		zone, fields = fields[0], fields[1:]
+	}
+	// The library accepts such a field, and then searches five years for a match, a minute at a time.
+	if slices.ContainsFunc(fields, func(field string) bool { return strings.Trim(field, ",") == "" }) {
+		return turns{}, errors.New("a field is empty")
 	}
 	if len(fields) == 5 {
 		fields[4] = toSunday.ReplaceAllString(sunday.ReplaceAllString(fields[4], "${1}0$2"), "$1$2-6,0$3")
