@@ -161,7 +161,7 @@ func (r reader) run(cue string, phrases ...string) {
 	*r.blocks = (*r.blocks)[1:]
 	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
 	defer cancel()
-	shell := exec.CommandContext(ctx, "bash", "-eac", `. "$VARIABLES"; `+block+`export -p >"$VARIABLES"`)
+	shell := exec.CommandContext(ctx, "bash", "-ec", `set -a; . "$VARIABLES"; `+block+`export -p >"$VARIABLES"`)
 	shell.Dir, shell.Env, shell.WaitDelay = "../..", r.env, longWait
 	out, err := shell.CombinedOutput()
 	t.Logf("%s%s", block, out[max(0, len(out)-4000):])
