@@ -26,7 +26,10 @@ func TestStatusAndWho(t *testing.T) {
 	v.Attach(node1).Fill(0)
 
 	table := palisade(t, "status").want(0).stdout
-	for _, row := range []string{v.Image() + ` +shop/orders +64Mi +node-1 +\S+ ago +ok`, `node-2 +10\.0\.0\.102 +hostname=node-2,zone=a +\w+ +\d+ +\ds ago`} {
+	for _, row := range []string{
+		v.Image() + ` +shop/orders +64Mi +\S+ +node-1 +\S+ ago +ok`,
+		`node-2 +10\.0\.0\.102 +hostname=node-2,zone=a +\w+ +\d+ +\ds ago`,
+	} {
 		if !regexp.MustCompile(`(?m)^` + row + `$`).MatchString(table) {
 			t.Errorf("status has no row %s", row)
 		}

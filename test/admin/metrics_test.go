@@ -14,7 +14,7 @@ import (
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
-const controllerHost, node1Host = "10.0.0.11", "10.0.0.101"
+const clientHost, controllerHost, node1Host = "10.0.0.2", "10.0.0.11", "10.0.0.101"
 
 // scrape returns a driver's samples, by name and labels as it prints them.
 func scrape(t *testing.T, host string) map[string]float64 {

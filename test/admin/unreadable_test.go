@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -69,8 +70,8 @@ func TestAClusterThatIsDownLeavesTheRestListed(t *testing.T) {
 	const form = `[{"clusterID":"near","monitors":["10.0.0.1"],"rbd":{"radosNamespace":"two-clusters"}},
 		{"clusterID":"unused","monitors":[]},
 		{"clusterID":"far","monitors":[%q],"rbd":{"radosNamespace":"two-clusters"}}]`
-	up := "--cluster-file=" + readableByAll(t, fmt.Sprintf(form, "10.0.0.1"))
-	env.Extra(t, lab.Driver{Name: "two-clusters", Args: []string{up, "--http-address="}})
+	file := readableByAll(t, fmt.Sprintf(form, "10.0.0.1"))
+	env.Extra(t, lab.Driver{Name: "two-clusters", Args: []string{"--cluster-file=" + file}})
 	create := func(cluster string) *harness.Volume {
 		class := map[string]string{"clusterID": cluster}
 		return env.Create(t, harness.Claim{Controller: "two-clusters", Parameters: class})
@@ -81,4 +82,21 @@ func TestAClusterThatIsDownLeavesTheRestListed(t *testing.T) {
 	palisade(t, "status", down).want(0, near.Image(), far.ID(), farToo.ID(), "CephUnreachable", `cluster "far"`)
 	palisade(t, "doctor", down).want(unwell, `cluster "far"`, "can fence, and write to rbd", "cannot be reached",
 		`"unused" has no monitors`)
+
+	// Both clusters are one Ceph, so their pool is listed once, under the first name.
+	const claimed = `palisade_pool_claimed_bytes{ceph_cluster="%s",pool="rbd"}`
+	harness.Eventually(t, "all three volumes to be counted", func() error {
+		if got := scrape(t, clientHost)[fmt.Sprintf(claimed, "far")]; got != 3*64*float64(harness.MiB) {
+			return fmt.Errorf("%.0f bytes are claimed", got)
+		}
+		return nil
+	})
+	harness.Must(t, os.WriteFile(file, fmt.Appendf(nil, form, "10.0.0.1:6790"), 0))
+	defer func() { harness.Must(t, os.WriteFile(file, fmt.Appendf(nil, form, "10.0.0.1"), 0)) }()
+	harness.Eventually(t, "the metrics to have the cluster that answers", func() error {
+		if got := scrape(t, clientHost)[fmt.Sprintf(claimed, "near")]; got != 64*float64(harness.MiB) {
+			return fmt.Errorf("%.0f bytes are claimed", got)
+		}
+		return nil
+	})
 }
