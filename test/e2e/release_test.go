@@ -58,7 +58,7 @@ func (u *releaseUpgrade) installRelease(t *testing.T) {
 	}
 	u.run(t, pod{Name: "source", Claim: "source", Node: u.nodes[0].Name}, claim{Name: "source"})
 	u.shell(t, "source", "echo first >/data/file; sync -f /data")
-	u.oldSnapshot = u.snapshot(t, "old", "source")
+	u.oldSnapshot = u.snapshotOfClass(t, "old", "source", "palisade") // the release has no default class
 	u.shell(t, "source", "echo second >/data/file; sync -f /data")
 	u.gatherOn(t, u.holder)
 	if u.oldMappers = mappers(t, u.holder); len(u.oldMappers) != len(u.writers) {

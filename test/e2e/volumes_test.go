@@ -104,8 +104,13 @@ func (s *suite) moveToLateNode(t *testing.T) {
 // snapshot takes a snapshot of a claim, and returns it as the source for a new claim.
 func (s *suite) snapshot(t *testing.T, name, claim string) string {
 	t.Helper()
+	return s.snapshotOfClass(t, name, claim, "null")
+}
+
+func (s *suite) snapshotOfClass(t *testing.T, name, claim, class string) string {
+	t.Helper()
 	s.createManifest(t, `{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: `+name+`},
-		spec: {source: {persistentVolumeClaimName: `+claim+`}}}`)
+		spec: {volumeSnapshotClassName: `+class+`, source: {persistentVolumeClaimName: `+claim+`}}}`)
 	s.kubectl(t, "wait", "volumesnapshot/"+name, "--for=jsonpath={.status.readyToUse}=true", "--timeout="+patience.String())
 	return "{apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: " + name + "}"
 }

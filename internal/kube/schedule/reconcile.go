@@ -71,7 +71,8 @@ func (r run) reconcile(ctx context.Context) error {
 	if r.claim.DeletionTimestamp != nil {
 		// Kubernetes keeps a claim for as long as a snapshot of it is not ready.
 		r.lookAt, r.failing = r.notBefore, false
-		return r.prune(ctx, slices.DeleteFunc(own, func(m member) bool { return !m.failed() }))
+		mayBeTaken := func(m member) bool { return !m.failed() || r.now.Sub(m.CreationTimestamp.Time) <= errorAfter }
+		return r.prune(ctx, slices.DeleteFunc(own, mayBeTaken))
 	}
 	r.resume(own)
 	// A failure to prune must not stop new snapshots.

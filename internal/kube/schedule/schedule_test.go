@@ -345,8 +345,10 @@ func TestAFailedSnapshotDoesNotHoldUpItsClaimsDeletion(t *testing.T) {
 	w := newWorld(t, "@hourly", "2")
 	w.pass(time.Hour)
 	w.snapshotter = refuse
-	w.pass(time.Hour)
+	w.pass(30*time.Minute + roundInterval)
 	w.claim.DeletionTimestamp = &metav1.Time{}
+	w.pass(errorAfter)
+	w.want("11", "12") // its error may yet pass
 	w.pass(2 * time.Hour)
 	w.want("11")
 }
