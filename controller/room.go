@@ -102,6 +102,9 @@ func (s *Service) warnIfGrownTooLarge(handle string) {
 	defer cancel()
 	grown, err := ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (catalog.Entry, error) {
 		v, rec, err := catalog.Read(session, handle)
+		if err == nil {
+			v.Pool.Link.ForgetSpace()
+		}
 		return catalog.Entry{Volume: v, Record: rec}, err
 	})
 	if err == nil {

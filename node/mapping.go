@@ -52,6 +52,7 @@ func (m *mapping) Plan() (fencing.Staging, error) {
 func (m *mapping) plan(v *state.Volume, options volume.NodeOptions, readOnly bool) (plan mapPlan, err error) {
 	if !readOnly {
 		// In a full pool the mapping would wait for the lock until it is killed, and then have to be fenced.
+		v.Pool.Link.ForgetSpace()
 		if err := v.CheckSpace(); err != nil {
 			return plan, fmt.Errorf("volume %s cannot be staged for writing: %w", m.a.name(), err)
 		}

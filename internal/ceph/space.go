@@ -15,6 +15,12 @@ type fullPools struct {
 	read    time.Time
 }
 
+// ForgetSpace makes the next FullPools and RecentUsage ask the monitors, for a caller that acts on the answer once.
+func (l *Link) ForgetSpace() {
+	l.full.Store(nil)
+	l.usages.Store(nil)
+}
+
 // FullPools returns, by name, whether each full pool is at its quota.
 func (l *Link) FullPools() (map[string]bool, error) {
 	if last := l.full.Load(); last != nil && time.Since(last.read) < fullPoolsLifetime {

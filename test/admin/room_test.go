@@ -37,6 +37,7 @@ func TestStatusShowsWhatVolumesUse(t *testing.T) {
 // Not in parallel: the doctor needs every record to be sound.
 func TestAPoolThatIsFillingAndOvercommitted(t *testing.T) {
 	const pool, quota = "rbd-b", 16 * harness.MiB
+	blockVolume(t) // the controller now has figures from before the quota
 	env.Run(t, "ceph", "osd", "pool", "set-quota", pool, "max_bytes", fmt.Sprint(quota))
 	t.Cleanup(func() { env.Run(t, "ceph", "osd", "pool", "set-quota", pool, "max_bytes", "0") })
 	claim := claimed("roomy")
