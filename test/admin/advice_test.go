@@ -161,9 +161,6 @@ func TestAdviceOnAForeignClient(t *testing.T) {
 }
 
 func TestAdviceOnALockThatCameBeforeTheMap(t *testing.T) {
-	if env.Options.Mounter != lab.KRBD {
-		t.Skip("only krbd takes the lock as it maps")
-	}
 	v, data := written(t) // not in parallel, as it pauses every staging on a node
 	harness.Must(t, v.Publish(node2))
 	reached, resume := env.PauseAt(t, node2, "stage.begun")
@@ -173,7 +170,12 @@ func TestAdviceOnALockThatCameBeforeTheMap(t *testing.T) {
 	env.Run(t, "rbd", "lock", "add", v.Image(), "backup-job")
 	resume()
 
-	who := commandIn(t, refusal(t, <-staged, codes.FailedPrecondition, "another client holds its lock"))
+	who := []string{"who", imageName(v)}
+	if env.Options.Mounter == lab.KRBD {
+		who = commandIn(t, refusal(t, <-staged, codes.FailedPrecondition, "another client holds its lock"))
+	} else { // librbd waits for the lock until the mapper is ended
+		harness.WantCode(t, <-staged, codes.Unavailable, "the holder of the image's lock")
+	}
 	_, next, _ := strings.Cut(palisade(t, who...).want(0, v.Locks()[0].Address).stdout, "Next:")
 	_, next, _ = strings.Cut(next, "is not Palisade's") // the line before it is about the node that waits
 	follow(t, next)
@@ -231,16 +233,17 @@ func TestAdviceOnAHolderThatDoesNotAnswer(t *testing.T) {
 }
 
 func TestAdviceOnAHolderThatWillNotLendTheLock(t *testing.T) {
-	if env.Options.Mounter != lab.KRBD {
-		t.Skip("only krbd has the map option exclusive")
-	}
 	t.Parallel()
 	v := env.Create(t, harness.Claim{
 		Capability: harness.Block(harness.RWO), Parameters: map[string]string{"mapOptions": "exclusive"},
 	})
 	pod := v.Attach(node1)
 	data := pod.Fill(0)
-	harness.WantCode(t, v.Expand(128*harness.MiB), codes.FailedPrecondition, "will not lend the lock", "stop its pod")
+	if env.Options.Mounter == lab.KRBD {
+		harness.WantCode(t, v.Expand(128*harness.MiB), codes.FailedPrecondition, "will not lend the lock", "stop its pod")
+	} else { // the mapper grows the image itself
+		harness.Must(t, v.Expand(128*harness.MiB))
+	}
 	pod.Detach()
 	harness.Must(t, v.Expand(128*harness.MiB))
 	v.TakeSnapshot()
