@@ -91,11 +91,15 @@ func (c *Claims) measure(ctx context.Context, client *ceph.Client, cluster strin
 		for _, pool := range pools {
 			name := PoolName{cluster, pool}
 			ref, room, err := roomIn(s, name)
-			if room.Claimed = c.bytes[name]; err == nil {
-				found = append(found, measured{ref, room})
-			} else if failure = err; errors.Is(err, volume.ErrUnavailable) {
-				break // its other pools would each wait as long
+			if errors.Is(err, volume.ErrUnavailable) {
+				return found, err // its other pools would each wait as long
 			}
+			if err != nil {
+				failure = err
+				continue
+			}
+			room.Claimed = c.bytes[name]
+			found = append(found, measured{ref, room})
 		}
 		return found, failure
 	})
