@@ -156,8 +156,7 @@ func wantFenced(t *testing.T, pod *harness.Pod) {
 // setRecord stores a volume's record behind the driver's back.
 func setRecord(t *testing.T, v *harness.Volume, text string) {
 	t.Helper()
-	where, object := v.RecordObject()
-	env.Run(t, slices.Concat([]string{"rados"}, where, []string{"setomapval", object, "record", text})...)
+	v.OnRecordObject("setomapval", "record", text)
 }
 
 func encode(t *testing.T, rec *record.Record) string {

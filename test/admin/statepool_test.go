@@ -2,7 +2,6 @@ package admin_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -55,14 +54,8 @@ func (s site) create(controller lab.Driver) *harness.Volume {
 	return env.Create(s.t, harness.Claim{Controller: controller.Name, Capability: harness.Block(harness.RWO)})
 }
 
-func onRecordObject(t *testing.T, v *harness.Volume, verb string, args ...string) string {
-	t.Helper()
-	where, object := v.RecordObject()
-	return env.Run(t, slices.Concat([]string{"rados"}, where, []string{verb, object}, args)...)
-}
-
 // unmark leaves a volume as the first release stored it.
-func unmark(t *testing.T, v *harness.Volume) { onRecordObject(t, v, "rmomapkey", "state-pool") }
+func unmark(v *harness.Volume) { v.OnRecordObject("rmomapkey", "state-pool") }
 
 func via(v *harness.Volume, controller lab.Driver) *harness.Volume {
 	other := *v
@@ -81,7 +74,7 @@ func TestASecondStatePoolIsRefusedUntilTheStateIsMoved(t *testing.T) {
 	s := newSite(t)
 	controller, node := s.add("controller", "rbd-a"), s.add("node", "rbd-a")
 	inUse, old, fenced := s.create(controller), s.create(controller), s.create(controller)
-	unmark(t, old)
+	unmark(old)
 	pod := inUse.Attach(node.Name)
 	fenced.Attach(node.Name)
 	fencedClient := clientOn(fenced, node.Name)
@@ -130,7 +123,7 @@ func TestASecondStatePoolIsRefusedUntilTheStateIsMoved(t *testing.T) {
 		t.Fatalf("after the move, the pod reads %.20q", got)
 	}
 	harness.Must(t, old.Publish(node.Name))
-	if mark := onRecordObject(t, old, "getomapval", "state-pool", "/dev/stdout"); !strings.Contains(mark, `"rbd-b"`) {
+	if mark := old.OnRecordObject("getomapval", "state-pool", "/dev/stdout"); !strings.Contains(mark, `"rbd-b"`) {
 		t.Fatalf("after its first change, the old volume's mark is %q", mark)
 	}
 }
@@ -141,8 +134,8 @@ func TestTwoInstallationsShareAPool(t *testing.T) {
 	first, second := s.add("controller", "rbd-a"), s.add("controller", "rbd-b")
 	node := s.add("node", "rbd-b")
 	mine, theirs, attached := s.create(first), s.create(second), s.create(second)
-	unmark(t, mine)
-	unmark(t, theirs)
+	unmark(mine)
+	unmark(theirs)
 	harness.Must(t, mine.Expand(128*harness.MiB))
 	harness.Must(t, theirs.Publish(node.Name))
 	s.palisade("rbd-a", "doctor").want(0).wantNo("statePool")
@@ -150,7 +143,7 @@ func TestTwoInstallationsShareAPool(t *testing.T) {
 
 	// The first release let a driver attach a volume that only another state pool lists. That one keeps it.
 	harness.Must(t, attached.Publish(node.Name))
-	unmark(t, attached)
+	unmark(attached)
 	where, _ := attached.RecordObject()
 	namespace := where[len(where)-1]
 	env.Run(t, "rados", "-p", "rbd-b", "-N", namespace, "rmomapkey", "palisade.volumes", attached.ID())
@@ -180,7 +173,7 @@ func TestAVolumeThatTwoInstallationsHaveAttachedCanBeDetached(t *testing.T) {
 	firstNode, secondNode := s.add("node", "rbd-a"), s.add("node", "rbd-b")
 	v := env.Create(t, harness.Claim{Controller: first.Name, Capability: harness.Block(harness.RWX)})
 	harness.Must(t, v.Publish(firstNode.Name))
-	unmark(t, v)
+	unmark(v)
 	where, _ := v.RecordObject()
 	env.Run(t, "rados", "-p", "rbd-b", "-N", where[len(where)-1], "setomapval", "palisade.volumes", v.ID(), "{}")
 	harness.Must(t, via(v, second).Publish(secondNode.Name))

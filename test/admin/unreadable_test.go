@@ -83,20 +83,18 @@ func TestAClusterThatIsDownLeavesTheRestListed(t *testing.T) {
 	palisade(t, "doctor", down).want(unwell, `cluster "far"`, "can fence, and write to rbd", "cannot be reached",
 		`"unused" has no monitors`)
 
+	awaitClaimed := func(cluster string, want int64) {
+		series := fmt.Sprintf(`palisade_pool_claimed_bytes{ceph_cluster=%q,pool="rbd"}`, cluster)
+		harness.Eventually(t, series, func() error {
+			if got := scrape(t, clientHost)[series]; got != float64(want) {
+				return fmt.Errorf("%.0f bytes are claimed, want %d", got, want)
+			}
+			return nil
+		})
+	}
 	// Both clusters are one Ceph, so their pool is listed once, under the first name.
-	const claimed = `palisade_pool_claimed_bytes{ceph_cluster="%s",pool="rbd"}`
-	harness.Eventually(t, "all three volumes to be counted", func() error {
-		if got := scrape(t, clientHost)[fmt.Sprintf(claimed, "far")]; got != 3*64*float64(harness.MiB) {
-			return fmt.Errorf("%.0f bytes are claimed", got)
-		}
-		return nil
-	})
+	awaitClaimed("far", 3*64*harness.MiB)
 	harness.Must(t, os.WriteFile(file, fmt.Appendf(nil, form, "10.0.0.1:6790"), 0))
 	defer func() { harness.Must(t, os.WriteFile(file, fmt.Appendf(nil, form, "10.0.0.1"), 0)) }()
-	harness.Eventually(t, "the metrics to have the cluster that answers", func() error {
-		if got := scrape(t, clientHost)[fmt.Sprintf(claimed, "near")]; got != 64*float64(harness.MiB) {
-			return fmt.Errorf("%.0f bytes are claimed", got)
-		}
-		return nil
-	})
+	awaitClaimed("near", 64*harness.MiB)
 }

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,11 +58,17 @@ func (v *Volume) RecordObject() (where []string, object string) {
 	return []string{"--pool", v.GetVolumeContext()["pool"], "--namespace", id.Namespace}, "palisade.volume." + id.Image
 }
 
+// OnRecordObject runs a command of rados on the object that has the volume's record.
+func (v *Volume) OnRecordObject(verb string, args ...string) string {
+	v.t.Helper()
+	where, object := v.RecordObject()
+	return v.env.Run(v.t, slices.Concat([]string{"rados"}, where, []string{verb, object}, args)...)
+}
+
 // Record reads the volume's record with rados.
 func (v *Volume) Record() *record.Record {
 	v.t.Helper()
-	where, object := v.RecordObject()
-	output := v.env.Run(v.t, append(append([]string{"rados"}, where...), "getomapval", object, "record", "/dev/stdout")...)
+	output := v.OnRecordObject("getomapval", "record", "/dev/stdout")
 	rec, err := record.Decode(output[strings.IndexByte(output, '{') : strings.LastIndexByte(output, '}')+1])
 	Must(v.t, err)
 	return rec

@@ -89,16 +89,12 @@ func TestAMissedTrimIsMadeUpFor(t *testing.T) {
 		t.Fatalf("with trimEvery: never, the image went from %d to %d bytes", before, now)
 	}
 
-	where, object := v.RecordObject()
-	rados := func(arguments ...string) string {
-		return env.Run(t, append(append([]string{"rados"}, where...), arguments...)...)
-	}
-	rados("setomapval", object, "trimmed", "2026-01-01T00:00:00.5Z")
+	v.OnRecordObject("setomapval", "trimmed", "2026-01-01T00:00:00.5Z")
 	v.VolumeContext["trimEvery"] = "5s"
 	reached, resume := env.PauseAt(t, node, "trim.chunk")
 	v.Attach(node)
 	reached()
-	if note := rados("getomapval", object, "trimmed", "/dev/stdout"); !strings.Contains(note, "2026-01-01T") {
+	if note := v.OnRecordObject("getomapval", "trimmed", "/dev/stdout"); !strings.Contains(note, "2026-01-01T") {
 		t.Errorf("the first look did not trim, but began the count anew: %s", note)
 	}
 	resume()
@@ -120,14 +116,12 @@ func TestACloneOnFuseIsTrimmedOnlyIfItsClassAsks(t *testing.T) {
 		}
 		return h.Query[struct{ Images []image }](t, env, "rbd", "du", clone.Image()).Images[0].Used
 	}
-	where, object := clone.RecordObject()
 	awaitTurn := func() {
-		rados := append([]string{"rados"}, where...)
 		pod := clone.Attach(node)
 		defer pod.Detach()
-		env.Run(t, append(rados, "setomapval", object, "trimmed", "2026-01-01T00:00:00Z")...)
+		clone.OnRecordObject("setomapval", "trimmed", "2026-01-01T00:00:00Z")
 		h.Eventually(t, "the clone's turn", func() error {
-			if note := env.Run(t, append(rados, "getomapval", object, "trimmed", "/dev/stdout")...); strings.Contains(note, "2026-01-01T") {
+			if strings.Contains(clone.OnRecordObject("getomapval", "trimmed", "/dev/stdout"), "2026-01-01T") {
 				return errors.New("its note is as it was")
 			}
 			return nil
