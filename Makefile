@@ -209,10 +209,10 @@ clean: ## remove bin/ and dist/
 	rm -rf bin dist
 
 deps-build:
-	@scripts/install-packages gcc libc6-dev librados-dev librbd-dev
+	@scripts/install-packages gcc libc6-dev librados-dev librbd-dev libcephfs-dev
 
 deps-lab: deps-build
-	@scripts/install-packages ceph-mon ceph-mgr ceph-osd ceph-common iproute2 util-linux e2fsprogs xfsprogs kmod
+	@scripts/install-packages ceph-mon ceph-mgr ceph-osd ceph-mds ceph-fuse ceph-common iproute2 util-linux e2fsprogs xfsprogs kmod
 
 deps-guests:
 	@scripts/install-packages qemu-system-x86 busybox-static cpio xz-utils zstd

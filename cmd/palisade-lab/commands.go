@@ -54,8 +54,10 @@ func upCommand() *cobra.Command {
 	flags.IntVar(&o.Monitors, "monitors", 1, "number of monitors")
 	flags.IntVar(&o.Replicas, "replicas", 1, "copies in each pool")
 	flags.IntVar(&o.OSDs, "osds", 0, "number of OSDs (default: one for each replica)")
+	flags.BoolVar(&o.CephFS, "cephfs", false, "add an MDS and the CephFS filesystem "+lab.Filesystem)
+	flags.IntVar(&o.MDS, "mds", 0, "number of metadata servers, of which one is active; implies --cephfs (default: 1 with it)")
 	flags.StringVar(&o.Mounter, "mounter", lab.Fuse, "data path: fuse or krbd")
-	flags.BoolVar(&o.Guests, "guests", false, "make nodes QEMU guests (implied by krbd where the host has no rbd module)")
+	flags.BoolVar(&o.Guests, "guests", false, "make nodes QEMU guests (implied by krbd where the host has no rbd module, or with --cephfs)")
 	flags.StringSliceVar(&o.Kernels, "kernel", nil,
 		"make nodes guests with this Linux: 5.10, 6.1, 6.12 or 7; several go to the nodes in turn")
 	flags.BoolVar(&o.IPv6Only, "ipv6-only", false, "bind Ceph to IPv6 alone")

@@ -28,6 +28,7 @@ type controllerFlags struct {
 	failover      bool
 	failoverAfter time.Duration
 	pod           string
+	filesystem    string
 	limits        rbdbackend.Limits
 }
 
@@ -48,6 +49,8 @@ func controllerCommand() *cobra.Command {
 		"the shortest silence of a node that can count as its failure")
 	flags.StringVar(&f.pod, "pod", "",
 		"with --kubernetes, this pod as NAMESPACE/NAME: it exits if it loses Ceph while another replica is ready")
+	flags.StringVar(&f.filesystem, "shared-filesystem", "",
+		"CephFS filesystem that serves the ReadWriteMany filesystem claims of block classes")
 	flags.IntVar(&f.limits.MaxSnapshots, "max-snapshots", 450, "most snapshots of one volume")
 	flags.IntVar(&f.limits.MaxCloneDepth, "max-clone-depth", 8, "number of ancestors at which a clone is flattened")
 	return cmd

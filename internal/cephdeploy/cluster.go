@@ -1,4 +1,4 @@
-// Package cephdeploy makes a new Ceph cluster with Ceph's own programs: its keys, monitors, OSDs, manager and pools.
+// Package cephdeploy makes a new Ceph cluster with Ceph's own programs: its keys, daemons, pools and filesystem.
 // The caller decides where those programs run, and keeps the daemons running.
 package cephdeploy
 

@@ -54,7 +54,7 @@ type Keyring struct{ strings.Builder }
 func NewKeyring(keyType KeyType, osds int) *Keyring {
 	ring := &Keyring{}
 	ring.Add("mon.", keyType, Caps{"mon": "allow *"})
-	ring.Add("mgr."+managerID, keyType, Caps{"mon": "allow profile mgr", "osd": "allow *"})
+	ring.Add("mgr."+managerID, keyType, Caps{"mon": "allow profile mgr", "osd": "allow *", "mds": "allow *"})
 	osdCaps := Caps{"mon": "allow profile osd", "mgr": "allow profile osd", "osd": "allow *"}
 	for id := range osds {
 		ring.Add(fmt.Sprintf("osd.%d", id), keyType, osdCaps)
@@ -64,7 +64,7 @@ func NewKeyring(keyType KeyType, osds int) *Keyring {
 
 // AddAdmin adds client.admin, which a Host needs for its commands, and returns its key.
 func (k *Keyring) AddAdmin(keyType KeyType) string {
-	return k.Add("client.admin", keyType, Caps{"mon": "allow *", "mgr": "allow *", "osd": "allow *"})
+	return k.Add("client.admin", keyType, Caps{"mon": "allow *", "mgr": "allow *", "osd": "allow *", "mds": "allow *"})
 }
 
 // Add adds an entity, such as client.palisade, and returns its key.

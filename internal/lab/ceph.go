@@ -15,10 +15,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/cephdeploy"
 )
 
-const (
-	mgr     = "mgr"
-	osdSize = 100 << 30
-)
+const osdSize = 100 << 30
 
 // cephSettings ends in the section of client.admin.
 //
@@ -116,7 +113,7 @@ func (l *Lab) createPools(ctx context.Context) error {
 	if err := l.awaitOSDsIfSeveral(ctx); err != nil {
 		return err
 	}
-	if err := l.startCephDaemon(ctx, mgr); err != nil {
+	if err := l.startCephDaemon(ctx, Manager); err != nil {
 		return err
 	}
 	inits, initCtx := errgroup.WithContext(ctx)
@@ -126,6 +123,9 @@ func (l *Lab) createPools(ctx context.Context) error {
 			return err
 		}
 		inits.Go(func() error { return l.ceph().InitRBDPool(initCtx, pool) })
+	}
+	if l.Options.CephFS {
+		inits.Go(func() error { return l.createFilesystem(initCtx) })
 	}
 	return inits.Wait()
 }
@@ -145,7 +145,7 @@ func (l *Lab) awaitOSDsIfSeveral(ctx context.Context) error {
 // watchCeph reports a daemon that exits, since the commands that wait for it would wait for ever.
 func (l *Lab) watchCeph(ctx context.Context, fail func(error)) {
 	for ctx.Err() == nil {
-		for _, name := range append(l.cephDaemons(), mgr) {
+		for _, name := range l.cephDaemons() {
 			if p := l.daemon(name); p.Started != 0 && !p.Alive() {
 				fail(l.withLog(name, fmt.Errorf("%s exited", name)))
 			}
@@ -154,8 +154,9 @@ func (l *Lab) watchCeph(ctx context.Context, fail func(error)) {
 	}
 }
 
-// cephDaemons lists the monitors, then the OSDs.
-func (l *Lab) cephDaemons() []string { return slices.Concat(l.MonitorNames(), l.OSDNames()) }
+func (l *Lab) cephDaemons() []string {
+	return slices.Concat(l.MonitorNames(), l.OSDNames(), l.MDSNames(), []string{Manager})
+}
 
 func (l *Lab) startCephDaemon(ctx context.Context, name string) error {
 	argv := l.ceph().ManagerCommand()
@@ -163,6 +164,8 @@ func (l *Lab) startCephDaemon(ctx context.Context, name string) error {
 		argv = l.ceph().MonitorCommand(monitorID(name))
 	} else if id := slices.Index(l.OSDNames(), name); id >= 0 {
 		argv = l.ceph().OSDCommand(id)
+	} else if slices.Contains(l.MDSNames(), name) {
+		argv = l.ceph().MDSCommand(mdsID(name))
 	}
 	return l.startDaemon(ctx, l.cephHostOf(name), name, argv...)
 }

@@ -63,7 +63,7 @@ var driverName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}$`)
 // StartDriver returns once the driver answers, whether or not it has reached Ceph: see AwaitReady.
 // A stopped driver can be started again under the same name, and finds its state.
 func (l *Lab) StartDriver(ctx context.Context, d Driver) error {
-	reserved := slices.Concat(l.hosts(), l.OSDNames(), []string{Mon, mgr, switchHost, watchdog, "bin", "netns", "pids"})
+	reserved := slices.Concat(l.hosts(), l.cephDaemons(), []string{switchHost, watchdog, "bin", "netns", "pids"})
 	if !driverName.MatchString(d.Name) || slices.Contains(reserved, d.Name) || l.daemon(d.Name).Alive() {
 		return fmt.Errorf("driver name %q is taken, or does not match %s", d.Name, driverName)
 	}
@@ -166,6 +166,9 @@ func (l *Lab) controllerCommand(name string, env []string) []string {
 		})
 	if l.Options.TakeoverAfter > 0 {
 		argv = append(argv, "--takeover-after="+l.Options.TakeoverAfter.String())
+	}
+	if l.Options.CephFS {
+		argv = append(argv, "--shared-filesystem="+Filesystem)
 	}
 	return slices.Concat(argv, l.Options.DriverArgs, l.Options.ControllerArgs)
 }

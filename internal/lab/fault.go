@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,7 +48,7 @@ func (l *Lab) Targets() []string {
 	return slices.Concat(l.NodeNames(), l.ControllerNames(), l.cephDaemons())
 }
 
-// Fault breaks or mends a node, a controller, a monitor or an OSD, and returns once that has taken effect.
+// Fault breaks or mends a node, a controller or a Ceph daemon, and returns once that has taken effect.
 func (l *Lab) Fault(ctx context.Context, kind FaultKind, target string) error {
 	if !slices.Contains(FaultKinds(), kind) {
 		return fmt.Errorf("unknown fault %q: use freeze, thaw, cut, heal, kill or restart", kind)
@@ -120,7 +121,7 @@ func (l *Lab) freezable(host string) []proc.Process {
 		return []proc.Process{l.daemon(machineOf(host))}
 	}
 	return slices.DeleteFunc(proc.InNamespace(l.namespace(host)), func(p proc.Process) bool {
-		return p.Executable() != l.path("bin", "palisade")
+		return p.Executable() != l.path("bin", "palisade") && filepath.Base(p.Executable()) != "ceph-fuse"
 	})
 }
 
@@ -181,7 +182,7 @@ func (l *Lab) restartDriver(ctx context.Context, name string) error {
 func (l *Lab) faultCeph(ctx context.Context, kind FaultKind, name string) error {
 	if kind == Cut || kind == Heal {
 		if l.cephHostOf(name) == CephHost {
-			return errors.New("the OSDs and a lone monitor share one address: freeze it, or cut a node or controller")
+			return errors.New("Ceph's daemons share one address, but for several monitors: freeze it, or cut a node or controller")
 		}
 		return l.setCut(ctx, name, kind == Cut)
 	}
@@ -196,11 +197,23 @@ func (l *Lab) faultCeph(ctx context.Context, kind FaultKind, name string) error 
 	case Kill:
 		return proc.Kill(ctx, l.daemon(name))
 	default:
-		if l.isMonitor(name) {
-			return l.restartMonitor(ctx, name)
-		}
-		return l.restartOSD(ctx, name)
+		return l.restartCephDaemon(ctx, name)
 	}
+}
+
+func (l *Lab) restartCephDaemon(ctx context.Context, name string) error {
+	switch {
+	case l.isMonitor(name):
+		return l.restartMonitor(ctx, name)
+	case slices.Contains(l.MDSNames(), name):
+		return l.restartMDS(ctx, name)
+	case name == Manager:
+		if err := l.replaceCephDaemon(ctx, name); err != nil || !l.cephCanServe() {
+			return err
+		}
+		return l.awaitVolumesModule(ctx)
+	}
+	return l.restartOSD(ctx, name)
 }
 
 func (l *Lab) replaceCephDaemon(ctx context.Context, name string) error {

@@ -49,9 +49,11 @@ func (l *Lab) SetKey(name string, key Key) error {
 	return err
 }
 
-// NewKey creates a Ceph user with these caps. Its key is of the cluster's default type, even with AESKeys.
-func (l *Lab) NewKey(ctx context.Context, userID, monCaps, osdCaps string) (Key, error) {
-	text, err := l.Output(ctx, "ceph", "auth", "get-or-create-key", "client."+userID, "mon", monCaps, "osd", osdCaps, "--format=json")
+// NewKey creates a Ceph user with these caps. More are pairs of a service and its caps.
+// Its key is of the cluster's default type, even with AESKeys.
+func (l *Lab) NewKey(ctx context.Context, userID, monCaps, osdCaps string, more ...string) (Key, error) {
+	argv := []string{"ceph", "--format=json", "auth", "get-or-create-key", "client." + userID, "mon", monCaps, "osd", osdCaps}
+	text, err := l.Output(ctx, append(argv, more...)...)
 	if err != nil {
 		return Key{}, err
 	}
@@ -77,8 +79,14 @@ func (l *Lab) createKeys(ctx context.Context) (adminKey string, err error) {
 	ring := cephdeploy.NewKeyring(keyType, l.Options.OSDs)
 	adminKey = ring.AddAdmin(keyType)
 	err = l.createHome(ClientHost, 0, Key{"admin", adminKey})
-	caps := cephdeploy.Caps{"mon": MonCaps, "osd": OSDCaps(Pools()...)}
+	for _, name := range l.MDSNames() {
+		ring.AddMDS(mdsID(name), keyType)
+	}
 	for user, drivers := range map[string][]string{ControllerUser: l.ControllerNames(), NodeUser: l.NodeNames()} {
+		caps := cephdeploy.Caps{"mon": MonCaps, "osd": OSDCaps(Pools()...)}
+		if l.Options.CephFS {
+			addFilesystemCaps(caps, user == ControllerUser)
+		}
 		key := Key{user, ring.Add("client."+user, driverKeyType, caps)}
 		for _, name := range drivers {
 			err = errors.Join(err, l.createDriverHome(name, user == ControllerUser, key))

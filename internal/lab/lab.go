@@ -22,7 +22,8 @@ const ClusterID = "lab"
 const (
 	Controller = "controller"
 	Mon        = "mon"
-	// CephHost runs the manager, the OSDs and a lone monitor.
+	Manager    = "mgr"
+	// CephHost runs the manager, the OSDs, the metadata servers and a lone monitor.
 	CephHost = "ceph"
 	// ClientHost runs Command, Do and, by default, StartDriver.
 	ClientHost = "client"

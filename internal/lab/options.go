@@ -32,6 +32,10 @@ type Options struct {
 	Replicas    int // of every pool; default 1
 	OSDs        int // default: one for each replica
 
+	// CephFS adds the filesystem Filesystem, which serves the ReadWriteMany filesystem claims of every class.
+	CephFS bool
+	// MDS is the number of its metadata servers, by default 1. It implies CephFS.
+	MDS int
 	// Mounter is Fuse (the default) or KRBD.
 	Mounter string
 	// Guests makes each node a QEMU guest. KRBD implies it where the host has no rbd module.
@@ -82,6 +86,9 @@ func (o *Options) setDefaults() {
 	o.Nodes, o.Controllers = cmp.Or(o.Nodes, 3), cmp.Or(o.Controllers, 1)
 	o.Monitors, o.Replicas = cmp.Or(o.Monitors, 1), cmp.Or(o.Replicas, 1)
 	o.OSDs = cmp.Or(o.OSDs, o.Replicas)
+	if o.CephFS = o.CephFS || o.MDS != 0; o.CephFS {
+		o.MDS = cmp.Or(o.MDS, 1)
+	}
 	o.Guests = o.Guests || len(o.Kernels) > 0
 	o.Mounter = cmp.Or(o.Mounter, Fuse)
 	if o.Progress == nil {
@@ -92,6 +99,9 @@ func (o *Options) setDefaults() {
 func (o *Options) complete() error {
 	o.setDefaults()
 	if err := checkCount("replicas", o.Replicas, 8); err != nil {
+		return err
+	}
+	if err := checkCount("mds", o.MDS, 4); o.CephFS && err != nil {
 		return err
 	}
 	for _, kernel := range o.Kernels {

@@ -20,12 +20,15 @@ func (o *Options) preflight(ctx context.Context) (programs []string, err error) 
 		return nil, errors.New("the lab needs root, for network namespaces, mounts and loop devices: use sudo")
 	}
 	if o.Mounter == KRBD && !o.Guests {
-		o.Guests = !available(ctx, "/sys/bus/rbd", "rbd")
+		o.Guests = !available(ctx, "/sys/bus/rbd", "rbd") || o.CephFS // a kernel mount could not be powered off here
 	}
 	packageOf := map[string]string{
 		"ceph-mon": "ceph-mon", "ceph-mgr": "ceph-mgr", "ceph-osd": "ceph-osd", "monmaptool": "ceph-base",
 		"ceph": "ceph-common", "rados": "ceph-common", "rbd": "ceph-common", "ceph-authtool": "ceph-common",
 		"ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux", "mkfs.ext4": "e2fsprogs",
+	}
+	if o.CephFS {
+		maps.Copy(packageOf, map[string]string{"ceph-mds": "ceph-mds", "ceph-fuse": "ceph-fuse"})
 	}
 	if o.Guests {
 		maps.Copy(packageOf, map[string]string{

@@ -105,6 +105,7 @@ func (l *Lab) start(ctx context.Context, programs []string) error {
 	l.Options.Progress("starting " + strings.Join(drivers, ", "))
 	services, ctx := errgroup.WithContext(ctx)
 	services.Go(func() error { return l.awaitHealthy(ctx) })
+	services.Go(func() error { return l.awaitVolumesModule(ctx) })
 	for _, name := range drivers {
 		services.Go(func() error {
 			if err := l.startDriver(ctx, name); err != nil {

@@ -1,0 +1,100 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/cephdeploy"
+)
+
+// Filesystem is the CephFS filesystem of a lab with Options.CephFS.
+const Filesystem = "shared"
+
+const (
+	filesystem = cephdeploy.Filesystem(Filesystem)
+	mdsPrefix  = "mds-"
+)
+
+// MDSName names a metadata server, counting from 0: mds-a, mds-b…
+func MDSName(n int) string { return mdsPrefix + string(rune('a'+n)) }
+
+// MDSNames lists the metadata servers. One is active, and the others stand by.
+func (l *Lab) MDSNames() []string { return names(0, l.Options.MDS, MDSName) }
+
+func mdsID(name string) string { return strings.TrimPrefix(name, mdsPrefix) }
+
+// addFilesystemCaps adds the least that a driver needs to use the filesystem. Only controllers command its daemons.
+func addFilesystemCaps(caps cephdeploy.Caps, controller bool) {
+	caps["mon"] += ", allow r"
+	caps["osd"] += ", allow rw pool=" + filesystem.MetadataPool() + " namespace=csi"
+	if controller {
+		caps["mds"], caps["mgr"] = "allow *", "allow rw"
+	} else {
+		caps["mds"] = "allow rw"
+		caps["osd"] += ", allow rw tag cephfs data=" + Filesystem
+	}
+}
+
+func (l *Lab) createFilesystem(ctx context.Context) error {
+	for _, name := range l.MDSNames() {
+		if err := l.startCephDaemon(ctx, name); err != nil {
+			return err
+		}
+	}
+	if err := l.ceph().CreateFilesystem(ctx, filesystem); err != nil {
+		return err
+	}
+	_, err := l.ActiveMDS(ctx)
+	return err
+}
+
+// ActiveMDS waits until a running metadata server is active, and returns its name.
+func (l *Lab) ActiveMDS(ctx context.Context) (name string, _ error) {
+	err := l.pollMDS(ctx, "an active MDS", func(server cephdeploy.MDS) bool {
+		name = mdsPrefix + server.ID
+		return server.Active() && l.running(name)
+	})
+	return name, err
+}
+
+func (l *Lab) pollMDS(ctx context.Context, what string, found func(cephdeploy.MDS) bool) error {
+	return poll(ctx, what, func() (bool, error) {
+		servers, err := l.ceph().MetadataServers(ctx)
+		if slices.ContainsFunc(servers, found) {
+			return true, nil
+		}
+		time.Sleep(200 * time.Millisecond)
+		return false, err
+	})
+}
+
+// restartMDS returns once the monitors know the new process, as a standby or in any other state.
+func (l *Lab) restartMDS(ctx context.Context, name string) error {
+	if !l.quorumPossible() {
+		return errors.New("an MDS cannot start without a quorum of monitors: thaw, heal or restart them first")
+	}
+	before, err := l.ceph().MetadataServers(ctx)
+	if err != nil {
+		return err
+	}
+	if err := l.replaceCephDaemon(ctx, name); err != nil {
+		return err
+	}
+	return l.withLog(name, l.pollMDS(ctx, name, func(server cephdeploy.MDS) bool {
+		isOld := slices.ContainsFunc(before, func(old cephdeploy.MDS) bool { return old.GID == server.GID })
+		return server.ID == mdsID(name) && !isOld
+	}))
+}
+
+// awaitVolumesModule waits for the part of the manager that makes subvolumes.
+func (l *Lab) awaitVolumesModule(ctx context.Context) error {
+	if !l.Options.CephFS {
+		return nil
+	}
+	return l.withLog(Manager, poll(ctx, "the manager's volumes module", func() (bool, error) {
+		return l.ceph().ServesVolumes(ctx), nil
+	}))
+}
