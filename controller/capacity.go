@@ -4,32 +4,36 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/volume"
-	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
 // GetCapacity returns the free space, within its quota, of the class's pool for that topology.
 func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
-	parameters := map[string]string{"pool": s.ceph.StatePool} // for a request that names none
+	parameters := map[string]string{}
+	if !volume.NamesFilesystem(req.GetParameters()) {
+		parameters["pool"] = s.ceph.StatePool // for a request that names none
+	}
 	maps.Copy(parameters, req.GetParameters())
 	class, err := volume.ParseClass(parameters)
 	if err != nil {
 		return nil, err
 	}
+	class, supported := s.classForCapacity(class, req.GetVolumeCapabilities())
 	placements, err := s.placements(class, req.GetAccessibleTopology())
-	if errors.Is(err, volume.ErrExhausted) || !supported(req.GetVolumeCapabilities()) {
+	if errors.Is(err, volume.ErrExhausted) || !supported {
 		return &csi.GetCapacityResponse{}, nil
 	}
 	return ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (*csi.GetCapacityResponse, error) {
 		// Pools may share their disks, so the roomiest counts, not the sum.
 		response := &csi.GetCapacityResponse{MinimumVolumeSize: wrapperspb.Int64(volume.MinSize)}
 		for _, placement := range placements {
-			available, err := s.backend.Capacity(session, class.ClusterID, placement)
+			available, err := s.backends.For(class.Backing).Capacity(session, class, placement)
 			if err != nil {
 				return nil, err
 			}
@@ -50,15 +54,19 @@ func (s *Service) placements(class volume.Class, topology *csi.Topology) ([]volu
 	return []volume.Placement{{Pool: class.Pool, DataPool: class.DataPool}}, nil
 }
 
-// supported ignores capabilities with no access mode, which is what external-provisioner sends.
-func supported(capabilities []*csi.VolumeCapability) bool {
-	for _, capability := range capabilities {
-		if capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_UNKNOWN {
-			continue
-		}
-		if _, err := csiconv.ParseCapability(capability); err != nil {
-			return false
-		}
+// classForCapacity is classFor. It ignores capabilities with no access mode, which is what external-provisioner sends.
+func (s *Service) classForCapacity(
+	class volume.Class, capabilities []*csi.VolumeCapability,
+) (_ volume.Class, supported bool) {
+	capabilities = slices.DeleteFunc(slices.Clone(capabilities), func(c *csi.VolumeCapability) bool {
+		return c.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_UNKNOWN
+	})
+	if len(capabilities) == 0 {
+		return class, true
 	}
-	return true
+	asked, err := parseCapabilities(capabilities)
+	if err == nil {
+		class, err = s.classFor(class, asked, volume.Source{})
+	}
+	return class, err == nil
 }

@@ -46,6 +46,10 @@ func (s *Service) CreateVolumeGroupSnapshot(
 			if err != nil {
 				return nil, err
 			}
+			if v.ID.OnCephFS() {
+				return nil, volume.ErrInvalid.Errorf("volume %s is on CephFS, whose writers cannot all be stopped at "+
+					"one moment: leave it out of the group, and snapshot it alone", handle)
+			}
 			volumes = append(volumes, v)
 		}
 		group, err := s.groups.Create(session, req.GetName(), volumes, class)

@@ -112,7 +112,7 @@ func (b *orderTaker) Create(_ *ceph.Session, order backend.Order) (volume.ID, vo
 	return id, volume.Spec{Size: 4096, Source: order.Source, Topology: order.Topologies[0]}, err
 }
 
-func (*orderTaker) Capacity(_ *ceph.Session, _ string, placement volume.Placement) (int64, error) {
+func (*orderTaker) Capacity(_ *ceph.Session, _ volume.Class, placement volume.Placement) (int64, error) {
 	return int64(len(placement.Pool)), nil
 }
 
@@ -124,7 +124,7 @@ func TestCreateVolumePassesOnItsOrderAndWarnsOfWhatItIgnores(t *testing.T) {
 	var warnings []Warning
 	taker := &orderTaker{}
 	s := New(Config{DriverName: driverName, Ceph: ceph.NewClient(ceph.Config{}), OnWarning: func(w Warning) { warnings = append(warnings, w) }})
-	s.backend = taker
+	s.backends.RBD = taker
 	made, err := s.CreateVolume(t.Context(), createRequest(func(r *csi.CreateVolumeRequest) {
 		r.VolumeCapabilities = slices.Concat(capability(oneWriter, "xfs"), capability(manyWrite, ""))
 		r.Parameters["reclaimPolicy"] = "true"

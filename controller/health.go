@@ -6,6 +6,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	cephfsbackend "github.com/palisade-csi/palisade/internal/backend/cephfs"
 	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -63,5 +64,9 @@ func (s *Service) examine(v *state.Volume, readErr error) (volume.Health, error)
 	case readErr != nil:
 		return nil, readErr
 	}
-	return s.fencer.Examine(v)
+	health, err := s.fencer.Examine(v)
+	if err == nil && v.ID.OnCephFS() {
+		health.Merge(cephfsbackend.Examine(v))
+	}
+	return health, err
 }

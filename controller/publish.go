@@ -38,11 +38,15 @@ func (s *Service) ControllerPublishVolume(
 		if err != nil {
 			return nil, err
 		}
+		request := request
+		if v.ID.OnCephFS() {
+			request.Access.Filesystem = "" // the sidecars send ext4 by default
+		}
 		holder, err := s.fencer.Publish(v, request, func(rec *record.Record) error {
 			if err := admit(session, rec, request); err != nil {
 				return err
 			}
-			return s.backend.CheckGrant(v, rec, request.Access)
+			return s.backends.Of(v).CheckGrant(v, rec, request.Access)
 		})
 		if err != nil {
 			return nil, err
@@ -55,7 +59,7 @@ func (s *Service) ControllerPublishVolume(
 		if err := granted(); err != nil {
 			return nil, err
 		}
-		err = s.backend.PrepareGrant(v, holder)
+		err = s.backends.Of(v).PrepareGrant(v, holder)
 		publishContext := map[string]string{"epoch": strconv.FormatUint(holder.Epoch, 10)}
 		return &csi.ControllerPublishVolumeResponse{PublishContext: publishContext}, err
 	}

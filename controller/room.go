@@ -75,7 +75,7 @@ func (s *Service) warnIfTooLarge(about Warning, cluster string, spec volume.Spec
 	defer cancel()
 	s.sizeChecks.Lock()
 	defer s.sizeChecks.Unlock()
-	pool := catalog.PoolName{Cluster: cluster, Pool: cmp.Or(spec.Layout.DataPool, spec.Pool)}
+	pool := catalog.PoolName{Cluster: cluster, Pool: cmp.Or(spec.DataPool(), spec.Pool)}
 	room, err := ceph.Run(ctx, s.ceph, nil, func(session *ceph.Session) (volume.PoolRoom, error) {
 		return catalog.RoomIn(session, pool)
 	})
@@ -84,7 +84,7 @@ func (s *Service) warnIfTooLarge(about Warning, cluster string, spec volume.Spec
 	if about.Handle != "" {
 		limit = room.Size()
 	}
-	if err != nil || spec.Size <= limit {
+	if err != nil || spec.Size <= limit || spec.IsView() {
 		return
 	}
 	about.Reason = ExceedsPool

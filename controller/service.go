@@ -11,6 +11,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/palisade-csi/palisade/internal/backend"
+	cephfsbackend "github.com/palisade-csi/palisade/internal/backend/cephfs"
 	rbdbackend "github.com/palisade-csi/palisade/internal/backend/rbd"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
@@ -34,6 +35,8 @@ type Config struct {
 	Ceph          *ceph.Client
 	TakeoverAfter time.Duration
 	Limits        rbdbackend.Limits
+	// SharedFilesystem, if set, serves the ReadWriteMany filesystem claims of block classes.
+	SharedFilesystem string
 	// Observers hear of each refusal and fence. They must not block.
 	Observers []func(fencing.Event)
 	// OnWarning, which may be nil, hears of what is amiss in a request that succeeds. It must not block.
@@ -46,16 +49,17 @@ type Service struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedSnapshotMetadataServer
-	driverName string
-	ceph       *ceph.Client
-	monitor    *heartbeat.Monitor
-	fencer     *fencing.Fencer
-	leases     *lease.Keeper
-	jobs       *jobs.Queue
-	backend    backend.Backend
-	groups     *rbdbackend.Groups
-	onWarning  func(Warning)
-	claims     claimSums
+	driverName       string
+	sharedFilesystem string
+	ceph             *ceph.Client
+	monitor          *heartbeat.Monitor
+	fencer           *fencing.Fencer
+	leases           *lease.Keeper
+	jobs             *jobs.Queue
+	backends         backend.Kinds
+	groups           *rbdbackend.Groups
+	onWarning        func(Warning)
+	claims           claimSums
 	// sizeChecks has the checks of new volumes run one at a time, so that they leave the sessions to fences.
 	sizeChecks sync.Mutex
 }
@@ -72,19 +76,20 @@ func New(config Config) *Service {
 	block := rbdbackend.New(rbdbackend.Config{Fencer: fencer, Leases: leases, Jobs: queue, Limits: config.Limits})
 	return &Service{
 		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, fencer: fencer, leases: leases, jobs: queue,
-		backend: block, groups: block.Groups, onWarning: config.OnWarning,
+		backends: backend.Kinds{RBD: block, CephFS: cephfsbackend.New(fencer, queue)}, groups: block.Groups,
+		sharedFilesystem: config.SharedFilesystem, onWarning: config.OnWarning,
 	}
 }
 
 func (s *Service) deleter() cephcsi.Deleter {
-	return cephcsi.Deleter{Fencer: s.fencer, Backend: s.backend}
+	return cephcsi.Deleter{Fencer: s.fencer, Backends: s.backends}
 }
 
 // Run watches heartbeats, keeps fences on the blocklist until they are due, and reclaims space, until ctx ends.
 func (s *Service) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { s.monitor.Run(ctx) })
-	group.Go(func() { s.jobs.Run(ctx, s.backend.Reconcile) })
+	group.Go(func() { s.jobs.Run(ctx, s.backends.Reconcile) })
 	group.Go(func() { s.leases.Sweep(ctx) })
 	group.Go(func() { s.keepFences(ctx) })
 	group.Go(func() { s.keepTablesBounded(ctx) })

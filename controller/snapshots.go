@@ -14,7 +14,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume/csiconv"
 )
 
-// CreateSnapshot takes an RBD snapshot, which is ready at once. A snapshot of a volume in use is crash-consistent.
+// CreateSnapshot takes a snapshot, which is ready at once. That of an image in use is crash-consistent.
 func (s *Service) CreateSnapshot(
 	ctx context.Context, req *csi.CreateSnapshotRequest,
 ) (*csi.CreateSnapshotResponse, error) {
@@ -29,7 +29,7 @@ func (s *Service) CreateSnapshot(
 		if err != nil {
 			return nil, err
 		}
-		snapshot, err := s.backend.CreateSnapshot(v, req.GetName(), class)
+		snapshot, err := s.backends.Of(v).CreateSnapshot(v, req.GetName(), class)
 		if err != nil {
 			return nil, err
 		}

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"path"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -20,8 +21,12 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	if err != nil {
 		return nil, err
 	}
-	return ceph.Run(ctx, s.ceph, req.GetSecrets(), func(session *ceph.Session) (*csi.CreateVolumeResponse, error) {
-		id, spec, err := s.backend.Create(session, order)
+	secrets := req.GetSecrets()
+	if order.Class.Backing == volume.SharedFilesystem {
+		secrets = nil // they are for RBD, and would not open a source on CephFS either
+	}
+	return ceph.Run(ctx, s.ceph, secrets, func(session *ceph.Session) (*csi.CreateVolumeResponse, error) {
+		id, spec, err := s.backends.For(order.Class.Backing).Create(session, order)
 		if err == nil {
 			go s.warnIfTooLarge(Warning{Name: order.Name, Parameters: req.GetParameters()}, id.Cluster, spec)
 		}
@@ -34,7 +39,7 @@ func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error
 		Name: req.GetName(), Sizes: csiconv.SizeRange(req.GetCapacityRange()), Mutable: req.GetMutableParameters(),
 		Sources: catalog.Sources{},
 	}
-	accesses, accessErr := parseCapabilities(req.GetVolumeCapabilities())
+	capabilities, accessErr := parseCapabilities(req.GetVolumeCapabilities())
 	var classErr, sourceErr error
 	order.Class, classErr = volume.ParseClass(req.GetParameters())
 	order.Source, sourceErr = parseSource(req.GetVolumeContentSource())
@@ -43,13 +48,16 @@ func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error
 	if err != nil {
 		return order, err
 	}
-	for _, access := range accesses {
+	if order.Class, err = s.classFor(order.Class, capabilities, order.Source); err != nil {
+		return order, err
+	}
+	order.ReadOnly = true
+	for _, capability := range capabilities {
+		access := capability.Access
 		order.Shared = order.Shared || access.Mode == volume.MultiNodeWriter
-		if access.Filesystem == volume.XFS {
+		order.ReadOnly = order.ReadOnly && access.ReadOnly
+		if access.Filesystem == volume.XFS && order.Class.Backing == volume.RBD {
 			order.MinSize = volume.MinXFSSize
-		}
-		if err := order.Class.Allows(access); err != nil {
-			return order, err
 		}
 	}
 	for _, option := range []string{"exclusive", "lock_on_read"} {
@@ -68,19 +76,39 @@ func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error
 	return order, nil
 }
 
-func parseCapabilities(capabilities []*csi.VolumeCapability) ([]volume.Access, error) {
+// classFor returns the class that serves those capabilities, or refuses them.
+// That is the shared filesystem for a claim of a block class which only CephFS can serve.
+func (s *Service) classFor(
+	class volume.Class, capabilities []csiconv.Capability, source volume.Source,
+) (_ volume.Class, err error) {
+	needsCephFS := func(c csiconv.Capability) bool {
+		readsSharedFiles := c.Access.Mode == volume.MultiNodeReader && !c.Access.Block && source.OnCephFS()
+		return c.Access.SharesFiles() || readsSharedFiles
+	}
+	if class.Backing == volume.RBD && s.sharedFilesystem != "" && slices.ContainsFunc(capabilities, needsCephFS) {
+		class, err = class.OnSharedFilesystem(s.sharedFilesystem)
+	}
+	for _, capability := range capabilities {
+		err = cmp.Or(err, class.Allows(capability.Access))
+		if err == nil && class.Backing != volume.RBD {
+			_, err = volume.SortClientOptions(capability.MountFlags, class.Node)
+		}
+	}
+	return class, err
+}
+
+func parseCapabilities(capabilities []*csi.VolumeCapability) (parsed []csiconv.Capability, _ error) {
 	if len(capabilities) == 0 {
 		return nil, volume.Missing("volume_capabilities")
 	}
-	accesses := make([]volume.Access, len(capabilities))
-	for i, capability := range capabilities {
-		parsed, err := csiconv.ParseCapability(capability)
+	for _, capability := range capabilities {
+		each, err := csiconv.ParseCapability(capability)
 		if err != nil {
 			return nil, err
 		}
-		accesses[i] = parsed.Access
+		parsed = append(parsed, each)
 	}
-	return accesses, nil
+	return parsed, nil
 }
 
 func parseSource(content *csi.VolumeContentSource) (volume.Source, error) {
@@ -96,6 +124,12 @@ func (s *Service) describe(handle string, spec volume.Spec) *csi.Volume {
 		VolumeId: handle, CapacityBytes: spec.Size,
 		VolumeContext:      map[string]string{"pool": spec.Pool, "imageName": spec.Image},
 		AccessibleTopology: []*csi.Topology{{Segments: spec.Topology.Labels(s.driverName)}},
+	}
+	if spec.OnCephFS() {
+		described.VolumeContext = map[string]string{
+			"fsName": spec.Pool, "subvolumeName": spec.Image,
+			"subvolumePath": path.Join(spec.Subvolume.Path, spec.Subvolume.SnapshotPath),
+		}
 	}
 	switch {
 	case spec.Source.Snapshot != "":
@@ -149,9 +183,9 @@ func (s *Service) ValidateVolumeCapabilities(
 }
 
 func checkSupported(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec) error {
-	accesses, err := parseCapabilities(req.GetVolumeCapabilities())
-	for _, access := range accesses {
-		err = cmp.Or(err, spec.Allows(access))
+	capabilities, err := parseCapabilities(req.GetVolumeCapabilities())
+	for _, capability := range capabilities {
+		err = cmp.Or(err, spec.Allows(capability.Access))
 	}
 	if len(req.GetParameters()) > 0 {
 		_, classErr := volume.ParseClass(req.GetParameters())
@@ -161,7 +195,7 @@ func checkSupported(req *csi.ValidateVolumeCapabilitiesRequest, spec volume.Spec
 	return cmp.Or(err, mutableErr)
 }
 
-// ControllerExpandVolume grows a volume's image, in use or not.
+// ControllerExpandVolume grows a volume's image or quota, in use or not.
 func (s *Service) ControllerExpandVolume(
 	ctx context.Context, req *csi.ControllerExpandVolumeRequest,
 ) (*csi.ControllerExpandVolumeResponse, error) {
@@ -177,12 +211,12 @@ func (s *Service) ControllerExpandVolume(
 		if err != nil {
 			return nil, err
 		}
-		size, err := s.backend.Expand(v, sizes)
+		size, err := s.backends.Of(v).Expand(v, sizes)
 		if err == nil {
 			go s.warnIfGrownTooLarge(req.GetVolumeId())
 		}
 		// A block volume needs the node too: a loop device does not notice by itself.
-		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, err
+		return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: !v.ID.OnCephFS()}, err
 	}
 	return ceph.Run(ctx, s.ceph, req.GetSecrets(), work)
 }
@@ -201,7 +235,7 @@ func (s *Service) ControllerModifyVolume(
 		if err != nil {
 			return err
 		}
-		return s.backend.Modify(v, req.GetMutableParameters())
+		return s.backends.Of(v).Modify(v, req.GetMutableParameters())
 	}
 	return &csi.ControllerModifyVolumeResponse{}, ceph.Do(ctx, s.ceph, req.GetSecrets(), work)
 }

@@ -50,7 +50,27 @@ type attachment struct {
 	Folder string `json:"folder,omitempty"`
 	// Title is empty if an older plugin staged the volume.
 	Title volume.Title `json:"title,omitzero"`
+	// CephFS is set for a subvolume, which has no device. Its mapping is the mount at StagingPath.
+	CephFS *cephFSMount `json:"cephFS,omitempty"`
 }
+
+// cephFSMount is what the node knows of a subvolume's mount.
+type cephFSMount struct {
+	// Mounted is zero until the mount is there.
+	Mounted filesystem.Mounted `json:"mounted,omitzero"`
+	// Folder is what pods get of it, where that is not its root.
+	Folder string `json:"folder,omitempty"`
+	// BindFlags are for each pod's mount.
+	BindFlags []string `json:"bindFlags,omitempty"`
+}
+
+// isMapped reports whether the staging has come as far as a device, or a mount of CephFS.
+func (a *attachment) isMapped() bool {
+	return a.Device != "" || a.CephFS != nil && a.CephFS.Mounted != filesystem.Mounted{}
+}
+
+// hasOwnFilesystem reports whether this node runs an ext4 or XFS on the volume.
+func (a *attachment) hasOwnFilesystem() bool { return !a.Access.Block && a.CephFS == nil }
 
 // target is where a pod has the volume.
 type target struct {
@@ -93,6 +113,9 @@ func (a *attachment) filesystemStopped() bool {
 		return false
 	}
 	mounts, err := filesystem.ReadMounts()
+	if a.CephFS != nil { // a client cannot be mounted a second time
+		return err == nil && mounts.At(a.StagingPath) != a.CephFS.Mounted
+	}
 	return err == nil && mounts.Stopped(a.Device, a.writable())
 }
 

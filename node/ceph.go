@@ -60,7 +60,23 @@ func (c *cephAccess) do(ctx context.Context, work func(fencing.Volume) error) er
 	return err
 }
 
-func (c *cephAccess) WithinDeadline(work func(fencing.Volume) error) error { return c.do(c.ctx, work) }
+func (c *cephAccess) WithinDeadline(work func(fencing.Volume) error) error {
+	_, err := inCeph(c.ctx, c, func(v *state.Volume) (struct{}, error) {
+		if !v.ID.OnCephFS() {
+			return struct{}{}, work(v)
+		}
+		for {
+			err := work(withoutFencing{v})
+			if !errors.Is(err, errControllersFence) {
+				return struct{}{}, err
+			}
+			if err := awaitControllersFence(v); err != nil {
+				return struct{}{}, err
+			}
+		}
+	})
+	return err
+}
 
 func (c *cephAccess) Regardless(work func(fencing.Volume) error) error {
 	ctx, cancel := c.detached(recordTimeout)

@@ -75,14 +75,12 @@ func (o *operation) expand(required int64) (int64, error) {
 	case found.broken != nil:
 		return 0, volume.ErrRefused.Errorf("volume %s cannot grow on this node: %w", found.rec.Spec, found.broken)
 	}
+	if a.CephFS != nil { // its client follows the quota by itself
+		return found.rec.Spec.Size, checkGrown(found.rec.Spec, found.rec.Spec.Size, required)
+	}
 	o.step("growing the device")
 	size, err := o.growDevice(found.rec.Spec.Size)
-	if err == nil && size < required {
-		err = volume.ErrOutOfRange.Errorf(
-			"capacity_range asks for %d bytes, and volume %s has %d: ControllerExpandVolume must grow it first",
-			required, found.rec.Spec, size)
-	}
-	if err != nil {
+	if err := cmp.Or(err, checkGrown(found.rec.Spec, size, required)); err != nil {
 		return 0, err
 	}
 	if a.Access.Block {
@@ -93,6 +91,15 @@ func (o *operation) expand(required int64) (int64, error) {
 		return size, err
 	}
 	return size, stagedFilesystem{o, a}.growInUse(superblock, size)
+}
+
+func checkGrown(spec volume.Spec, size, required int64) error {
+	if size < required {
+		return volume.ErrOutOfRange.Errorf(
+			"capacity_range asks for %d bytes, and volume %s has %d: ControllerExpandVolume must grow it first",
+			required, spec, size)
+	}
+	return nil
 }
 
 func (o *operation) growDevice(expected int64) (int64, error) {

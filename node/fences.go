@@ -18,7 +18,7 @@ type fenceWatcher struct{ *Service }
 
 func (s fenceWatcher) round(ctx context.Context) {
 	mapped := slices.DeleteFunc(s.state.attachments(), func(a *attachment) bool {
-		return a.Device == "" || s.paths.check(a) != nil // then it can never write again
+		return !s.paths.mayWrite(a)
 	})
 	if len(mapped) == 0 || failpoint.Without("teardown") {
 		return
@@ -59,7 +59,7 @@ func (s fenceWatcher) endFenced(ctx context.Context, fenced *attachment) {
 	var err error
 	if fenced.Mounter == volume.FUSE {
 		// This takes no lock: the operation that has it may be waiting for this mapper.
-		err = s.paths.fuseIn(s.paths.folderOf(fenced)).CutOff(fenced.Mapping)
+		err = s.paths.mapperDir(fenced).CutOff()
 	} else {
 		turn, cancel := context.WithTimeout(ctx, heartbeat.Interval)
 		defer cancel()

@@ -21,7 +21,7 @@ import (
 const adviseRestart = ": restart its pod"
 
 // cephReasons are the conditions that only Ceph shows, and that matter to a node.
-var cephReasons = []volume.Reason{volume.ForeignClient, volume.ImageMissing, volume.PoolFull}
+var cephReasons = []volume.Reason{volume.ForeignClient, volume.ImageMissing, volume.PoolFull, volume.MDSUnavailable}
 
 var errStaleTarget = errors.New("its pod is on an earlier mapping, which has ended")
 
@@ -65,8 +65,7 @@ func (o *operation) examine(targetPath string) (health volume.Health, _ error) {
 	}
 	var inCephOnly volume.Health
 	if err == nil {
-		examine := func(v *state.Volume) (volume.Health, error) { return o.fencer.Examine(v) }
-		inCephOnly, err = inCeph(o.ctx, o.ceph, examine)
+		inCephOnly, err = inCeph(o.ctx, o.ceph, o.examineInCeph)
 	}
 	for _, condition := range inCephOnly {
 		if slices.Contains(cephReasons, condition.Reason) {
@@ -80,6 +79,27 @@ func (o *operation) examine(targetPath string) (health volume.Health, _ error) {
 		return nil, err
 	}
 	return health, nil
+}
+
+// examineInCeph asks only the monitors about a CephFS volume: a node's key need not be able to command the MDS.
+func (o *operation) examineInCeph(v *state.Volume) (health volume.Health, _ error) {
+	if !v.ID.OnCephFS() {
+		return o.fencer.Examine(v)
+	}
+	if _, err := v.Load(); err != nil {
+		return nil, err
+	}
+	if err := v.CheckSpace(); errors.Is(err, volume.ErrExhausted) {
+		health.Add(volume.Degraded, volume.PoolFull, err.Error())
+	} else if err != nil {
+		return nil, err
+	}
+	err := v.CheckServing()
+	if errors.Is(err, volume.ErrUnavailable) {
+		health.Add(volume.Inaccessible, volume.MDSUnavailable, err.Error())
+		return health, nil
+	}
+	return health, err
 }
 
 func brokenHealth(cause error) volume.Health {

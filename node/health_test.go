@@ -97,7 +97,7 @@ func TestKeyHealth(t *testing.T) {
 		mapped := ceph.Login{User: "old"}
 		current, answer := mapped, error(nil)
 		keys := newKeyCache(ceph.NewClient(ceph.Config{}))
-		keys.login = func(string, ceph.Secrets) (ceph.Login, error) { return current, nil }
+		keys.login = func(volume.Backing, string, ceph.Secrets) (ceph.Login, error) { return current, nil }
 		keys.try = func(ceph.Login) error { return answer }
 		keys.keepLogin(testHandle, mapped)
 		a := &attachment{Handle: testHandle, Key: fingerprintOf(mapped, true)}

@@ -27,7 +27,7 @@ var errRevoked = fmt.Errorf("the volume was taken from this node: %w", datapath.
 func (o *operation) inspect(ctx context.Context) (inspection, error) {
 	var address entity.Address
 	var brokenHere error
-	if a := o.attached; a != nil && a.Device != "" {
+	if a := o.attached; a != nil && a.isMapped() {
 		address, brokenHere = a.Address, o.paths.check(a)
 	}
 	found, err := inCeph(ctx, o.ceph, func(v *state.Volume) (inspection, error) { return inspectClient(v, address) })

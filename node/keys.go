@@ -22,6 +22,8 @@ type keyFingerprint struct {
 	Digest  string `json:"digest"`
 	// Own is set for the driver's key, and not for one from a request's secrets.
 	Own bool `json:"own,omitempty"`
+	// Backing decides which of the driver's keys that is.
+	Backing volume.Backing `json:"backing,omitempty"`
 }
 
 func digestOf(login ceph.Login) string {
@@ -34,8 +36,8 @@ func fingerprintOf(login ceph.Login, own bool) keyFingerprint {
 
 // keyCache holds the keys of the node's volumes, which are never written to its disk.
 type keyCache struct {
-	// login is ceph.Config.Login, and try is ceph.Login.Try.
-	login func(cluster string, secrets ceph.Secrets) (ceph.Login, error)
+	// login is ceph.Config.LoginFor, and try is ceph.Login.Try.
+	login func(backing volume.Backing, cluster string, secrets ceph.Secrets) (ceph.Login, error)
 	try   func(ceph.Login) error
 
 	mu sync.Mutex
@@ -49,7 +51,7 @@ type keyCache struct {
 
 func newKeyCache(client *ceph.Client) *keyCache {
 	return &keyCache{
-		login: client.Login, try: ceph.Login.Try,
+		login: client.LoginFor, try: ceph.Login.Try,
 		secrets: map[string]ceph.Secrets{}, logins: map[string]ceph.Login{}, tries: map[string]loginTry{},
 	}
 }
@@ -95,7 +97,7 @@ func (k *keyCache) health(ctx context.Context, a *attachment, maxAge time.Durati
 		return nil
 	}
 	secrets := k.secretsFor(a.Handle, nil)
-	current, err := k.login(a.Key.Cluster, secrets)
+	current, err := k.login(a.Key.Backing, a.Key.Cluster, secrets)
 	replaced := err == nil && a.Key.Own == (len(secrets) == 0) && digestOf(current) != a.Key.Digest
 	k.mu.Lock()
 	login, known := k.logins[a.Handle]

@@ -41,11 +41,17 @@ func (m *mapping) Plan() (fencing.Staging, error) {
 		return fencing.Staging{}, err
 	}
 	m.request, a.Mounter, boot.Host = plan.request, plan.mounter, plan.host
-	a.Key = fingerprintOf(plan.request.Login, len(o.ceph.secrets) == 0)
-	o.keys.keepLogin(o.handle, plan.request.Login)
+	o.noteLogin(a, plan.request)
 	return fencing.Staging{
 		Node: o.config.NodeID, Handle: o.handle, Boot: boot, Kernel: a.Mounter == volume.KRBD, Replay: a.Replay,
 	}, nil
+}
+
+// noteLogin remembers the key that a mapping is to have.
+func (o *operation) noteLogin(a *attachment, request datapath.Request) {
+	a.Key = fingerprintOf(request.Login, len(o.ceph.secrets) == 0)
+	a.Key.Backing = request.Volume.Backing
+	o.keys.keepLogin(o.handle, request.Login)
 }
 
 // plan may outlast its caller, so it does not use the attachment.
@@ -78,7 +84,7 @@ func (m *mapping) plan(v *state.Volume, options volume.NodeOptions, readOnly boo
 
 func mapRequest(v *state.Volume, options volume.NodeOptions, readOnly bool) (request datapath.Request, err error) {
 	request = datapath.Request{Volume: v.ID, Pool: v.Pool.Name, ReadOnly: readOnly, Options: options}
-	request.Login, err = v.Session.Login(v.ID.Cluster)
+	request.Login, err = v.Session.Login(v.ID.Place)
 	if err != nil {
 		return request, err
 	}
@@ -108,16 +114,19 @@ type registrationRefused struct{ error }
 
 func (e registrationRefused) Unwrap() error { return e.error }
 
-func (m *mapping) Map(register datapath.Register) (err error) {
-	a := m.a
-	a.Device, err = m.o.paths.mapperOf(a).Map(a.Mapping, m.request, func(address entity.Address) error {
+func markRefusal(register datapath.Register) datapath.Register {
+	return func(address entity.Address) error {
 		err := register(address)
 		if errors.Is(err, volume.ErrRefused) {
 			return registrationRefused{err}
 		}
 		return err
-	})
-	if err != nil {
+	}
+}
+
+func (m *mapping) Map(register datapath.Register) (err error) {
+	a := m.a
+	if a.Device, err = m.o.paths.mapperOf(a).Map(a.Mapping, m.request, markRefusal(register)); err != nil {
 		return err
 	}
 	return m.o.state.save(a)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/cephfs"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
 	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 	"github.com/palisade-csi/palisade/internal/datapath/krbd"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -75,8 +77,15 @@ func (p *dataPaths) mounterFor(request datapath.Request) (volume.Mounter, error)
 	options := request.Options
 	first, mayChange := options.Mounter, options.TryOtherMounters
 	asker, remedy := "the class asks for", `set mounter: auto or tryOtherMounters: "true"`
+	name := func(mounter volume.Mounter) string { return string(mounter) }
+	if request.Volume.OnCephFS() {
+		name = volume.Mounter.CephFSName
+	}
 	if first == volume.AutoMounter {
 		first, mayChange = p.preferred, mayChange || p.config.Mounter == volume.AutoMounter
+		if request.Volume.OnCephFS() && p.config.Mounter == volume.AutoMounter {
+			first = volume.KRBD // a kernel may have one client and not the other
+		}
 		asker, remedy = "the node plugin's --mounter asks for", "set it (node.mounter in Helm) to auto"
 	}
 	obstacle := p.obstacle(first, request)
@@ -85,7 +94,7 @@ func (p *dataPaths) mounterFor(request datapath.Request) (volume.Mounter, error)
 	}
 	if !mayChange {
 		return "", volume.ErrRefused.Errorf("%s mounter %s, which node %q cannot use (%w): %s",
-			asker, first, p.config.NodeID, obstacle, remedy)
+			asker, name(first), p.config.NodeID, obstacle, remedy)
 	}
 	other := volume.FUSE
 	if first == volume.FUSE {
@@ -93,14 +102,20 @@ func (p *dataPaths) mounterFor(request datapath.Request) (volume.Mounter, error)
 	}
 	if err := p.obstacle(other, request); err != nil {
 		return "", volume.ErrRefused.Errorf("node %q can use neither %s (%w) nor %s (%w)",
-			p.config.NodeID, first, obstacle, other, err)
+			p.config.NodeID, name(first), obstacle, other, err)
 	}
-	slog.Warn("data path chosen", "volume", request.Volume.String(), "mounter", other, "because", obstacle)
+	slog.Warn("data path chosen", "volume", request.Volume.String(), "mounter", name(other), "because", obstacle)
 	return other, nil
 }
 
 // obstacle returns why a data path cannot serve the request, or nil.
 func (p *dataPaths) obstacle(mounter volume.Mounter, request datapath.Request) error {
+	switch onCephFS := request.Volume.OnCephFS(); {
+	case onCephFS && mounter == volume.KRBD:
+		return cmp.Or(cephfs.ProbeKernel(), krbd.Mapper{}.CheckKey(request.Login))
+	case onCephFS:
+		return cephfs.ProbeFuse()
+	}
 	if err := p.probe(mounter); err != nil || mounter != volume.KRBD {
 		return err
 	}
@@ -115,7 +130,33 @@ func (p *dataPaths) mapperOf(a *attachment) datapath.Mapper {
 }
 
 // check returns why a mapping is known not to work, or nil. It does no I/O.
-func (p *dataPaths) check(a *attachment) error { return p.mapperOf(a).Check(a.Mapping, a.Device) }
+func (p *dataPaths) check(a *attachment) error {
+	if a.CephFS != nil {
+		return p.cephFSClientOf(a).Check()
+	}
+	return p.mapperOf(a).Check(a.Mapping, a.Device)
+}
+
+// mayWrite is false for a mapping that could never write again, even if its fence were lifted.
+func (p *dataPaths) mayWrite(a *attachment) bool {
+	if a.CephFS != nil {
+		return a.isMapped() && p.cephFSClientOf(a).Exists()
+	}
+	return a.isMapped() && p.check(a) == nil
+}
+
+func (p *dataPaths) cephFSClientOf(a *attachment) cephfs.Client {
+	at := cephfs.MountPoint{Path: a.StagingPath, Mounted: a.CephFS.Mounted}
+	if a.Mounter == volume.KRBD {
+		return cephfs.Kernel{At: at, Address: a.Address}
+	}
+	return cephfs.Fuse{At: at, Dir: p.mapperDir(a), HostCgroups: p.config.HostCgroups}
+}
+
+// mapperDir returns the folder of a fuse mapping's process, for an image or for CephFS.
+func (p *dataPaths) mapperDir(a *attachment) daemon.Dir {
+	return daemon.Dir(filepath.Join(p.fuseIn(p.folderOf(a)).Dir, a.Mapping))
+}
 
 // fuse returns the fuse path with its files in the current state folder.
 func (p *dataPaths) fuse() fuse.Mapper { return p.fuseIn(p.folder) }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -53,6 +54,9 @@ func (o publisher) publish(request stageRequest, wanted target) error {
 	published, err := o.checkOtherTargets(rec, wanted, request.Access)
 	if err != nil || published {
 		return err
+	}
+	if err := rec.Spec.CheckKind(request.Access); err != nil {
+		return volume.ErrRefused.Errorf("volume_capability: %w", err)
 	}
 	return o.addTarget(wanted, request.MountFlags)
 }
@@ -151,6 +155,10 @@ func (o publisher) bind(wanted target, flags []string) error {
 	if err := makeMountPoint(wanted.Path); err != nil {
 		return err
 	}
+	if a.CephFS != nil {
+		source := filepath.Join(a.StagingPath, a.CephFS.Folder)
+		return filesystem.Bind(source, wanted.Path, slices.Concat(a.CephFS.BindFlags, flags), wanted.ReadOnly)
+	}
 	return filesystem.Bind(a.StagingPath, wanted.Path, flags, wanted.ReadOnly)
 }
 
@@ -189,7 +197,7 @@ func (o publisher) unpublish(path string) error {
 	}
 	o.state.saveIfPossible(a)
 	live, err := a.liveTargets()
-	if err == nil && len(live) == 0 && known && !a.Access.Block {
+	if err == nil && len(live) == 0 && known && a.hasOwnFilesystem() {
 		stagedFilesystem{o.operation, a}.thaw() // the next pod may come with no unstage between
 	}
 	return err

@@ -1,10 +1,13 @@
 package node
 
 import (
+	"cmp"
 	"log/slog"
 	"path/filepath"
 	"slices"
 
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/cephfs"
 	"github.com/palisade-csi/palisade/internal/datapath/discover"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
@@ -24,6 +27,9 @@ func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPat
 	if holder := o.holderInThisBoot(rec); holder != nil {
 		a.Mapping, a.Address, a.Ticket = holder.Client.Mapping, holder.Client.Address, holder.Ticket()
 		a.Access, a.Replay = holder.Access, holder.Replaying
+	}
+	if mounted := mounts.At(stagingPath); cephfs.MounterOf(mounted) != "" && (rec == nil || rec.Spec.OnCephFS()) {
+		return o.recoverLostMount(a, mounts, trustPath && o.mayBeOnCephFS(rec))
 	}
 	// The record has no name for a mapping that was fenced, or that an older plugin made.
 	if name := discover.NameOf(mounts.DeviceAt(stagingPath)); trustPath && name != "" && name != a.Mapping {
@@ -47,13 +53,45 @@ func (o *operation) recoverLost(rec *record.Record, stagingPath string, trustPat
 	}
 	target := a.findTarget(mounts)
 	if target != "" {
-		return volume.ErrRefused.Errorf("node %q has lost its state of volume %s, which is still mounted at %s: "+
-			"stop the pods that use it there", o.config.NodeID, o.handle, target)
+		return o.errStillMounted(target)
 	}
+	o.adoptLost(a)
+	return nil
+}
+
+// recoverLostMount is recoverLost for the mount of CephFS that is at the staging path. A ceph-fuse ends with its mount,
+// and as its folder is lost, it counts as not closed cleanly.
+func (o *operation) recoverLostMount(a *attachment, mounts filesystem.Mounts, trustPath bool) error {
+	if a.Mapping == "" && !trustPath || o.state.publishes(a.StagingPath, o.handle) {
+		return nil
+	}
+	a.Mapping = cmp.Or(a.Mapping, datapath.NewName())
+	a.CephFS = &cephFSMount{Mounted: mounts.At(a.StagingPath)}
+	a.Mounter = cephfs.MounterOf(a.CephFS.Mounted)
+	for _, path := range mounts.Paths(a.CephFS.Mounted) {
+		if filepath.Base(path) != filepath.Base(a.StagingPath) {
+			return o.errStillMounted(path)
+		}
+	}
+	o.adoptLost(a)
+	return nil
+}
+
+// mayBeOnCephFS goes by the id where the record cannot be read.
+func (o *operation) mayBeOnCephFS(rec *record.Record) bool {
+	id, _ := volume.ParseID(o.handle)
+	return rec != nil || id.OnCephFS()
+}
+
+func (o *operation) errStillMounted(path string) error {
+	return volume.ErrRefused.Errorf("node %q has lost its state of volume %s, which is still mounted at %s: "+
+		"stop the pods that use it there", o.config.NodeID, o.handle, path)
+}
+
+func (o *operation) adoptLost(a *attachment) {
 	slog.Warn("found a mapping that the state folder does not have", "volume", o.handle, "mapping", a.Mapping)
 	o.attached = a
 	o.state.saveIfPossible(a) // once it is unmounted, the staging path no longer leads to it
-	return nil
 }
 
 // knows reports whether the state folder has a mapping of that name.

@@ -58,6 +58,8 @@ type Service struct {
 	locks keyed.Mutex
 	// trimming is held, by the name of a mapping, while a chunk of its filesystem is trimmed.
 	trimming keyed.Mutex
+	// measuring is held, by path, while a CephFS mount is asked for its usage.
+	measuring keyed.Mutex
 
 	mu sync.Mutex
 	// steps holds what each volume's running operation is doing, by handle.

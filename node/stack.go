@@ -11,10 +11,14 @@ import (
 // stackOf connects package staging, which has the layers and their order, to this node.
 func (o *operation) stackOf(a *attachment) *staging.Volume {
 	m := machine{o, a}
+	var client staging.Mapping = &mapping{o: o, a: a}
+	if a.CephFS != nil {
+		client = &subvolumeMount{o: o, a: a}
+	}
 	return &staging.Volume{
 		Name: a.name(), MappingName: a.Mapping, Access: a.Access, Replay: a.Replay,
 		Unfinished: a.Phase == phaseStaging, Client: staging.Client{Ticket: a.Ticket, Address: a.Address},
-		Fencer: o.fencer, Ceph: o.ceph, State: stateFile(m), Mapping: &mapping{o: o, a: a},
+		Fencer: o.fencer, Ceph: o.ceph, State: stateFile(m), Mapping: client, CephFS: a.CephFS != nil,
 		Filesystem: stagedFilesystem(m), BlockDevice: blockDevice(m), Limits: ioLimits(m),
 	}
 }
@@ -52,6 +56,9 @@ func (s stateFile) Forget() error {
 	o.attached = &attachment{
 		Handle: a.Handle, Phase: phaseLost, Promised: a.Promised, Fenced: a.Fenced, Title: a.Title,
 		StagingPath: a.StagingPath, Access: a.Access, MountFlags: a.MountFlags, Targets: a.staleTargets(),
+	}
+	if a.CephFS != nil {
+		o.attached.CephFS = &cephFSMount{}
 	}
 	o.state.saveIfPossible(o.attached)
 	return nil

@@ -68,7 +68,7 @@ func (o stager) ensureStaged(request stageRequest) (*record.Record, error) {
 	// The record must show each read-only mapping, as its snapshot is kept for it. So under a writable grant
 	// the device is writable, and only its pods have it read-only.
 	request.Access.ReadOnly = granted.ReadOnly
-	if request.Access.ReadOnly && !request.Access.Block {
+	if request.Access.ReadOnly && !request.Access.Block && !found.rec.Spec.OnCephFS() {
 		return found.rec, o.stageReader(found.rec, request)
 	}
 	return found.rec, o.stage(found.rec, request)
@@ -80,10 +80,13 @@ func (o stager) checkGrant(rec *record.Record, asked volume.Access) (volume.Acce
 	if err != nil {
 		return volume.Access{}, err
 	}
-	if holder.Access.Mode == volume.MultiNodeWriter && !asked.Block {
+	if holder.Access.Mode == volume.MultiNodeWriter && !asked.Block && !rec.Spec.OnCephFS() {
 		return volume.Access{}, volume.ErrRefused.Errorf(
 			"volume %s is published as (%s), so it cannot be mounted: other nodes may write to it",
 			rec.Spec, holder.Access)
+	}
+	if err := rec.Spec.CheckKind(asked); err != nil {
+		return volume.Access{}, volume.ErrRefused.Errorf("volume_capability: %w", err)
 	}
 	return holder.Access, nil
 }
@@ -98,6 +101,10 @@ func (o stager) stage(rec *record.Record, request stageRequest) error {
 		Handle: o.handle, Phase: phaseStaging, StagingPath: request.path, Access: request.Access,
 		MountFlags: request.MountFlags, Options: options, Mapping: datapath.NewName(), Replay: request.replay,
 		Title: rec.Spec.Title(),
+	}
+	if rec.Spec.OnCephFS() {
+		a.CephFS = &cephFSMount{Folder: rec.Spec.Subvolume.SnapshotPath}
+		a.Access.Filesystem = "" // the sidecars send ext4 by default
 	}
 	if earlier := o.attached; earlier != nil {
 		a.Promised, a.Targets = earlier.Promised, earlier.Targets
@@ -147,7 +154,7 @@ func (o stager) confirmStaged(rec *record.Record, request stageRequest) error {
 		return volume.ErrExists.Errorf("volume %s: %w", rec.Spec, err)
 	}
 	mounts, err := filesystem.ReadMounts()
-	if err != nil || a.Access.Block || mounts.DeviceAt(a.StagingPath) == a.Device {
+	if err != nil || !a.hasOwnFilesystem() || mounts.DeviceAt(a.StagingPath) == a.Device {
 		return err
 	}
 	if err := checkUnmounted("staging_target_path", a.StagingPath); err != nil {

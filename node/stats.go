@@ -8,6 +8,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
+
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // NodeGetVolumeStats returns a filesystem's usage, or a block volume's size. It takes no lock.
@@ -26,6 +28,14 @@ func (s *Service) NodeGetVolumeStats(
 		usage := &csi.VolumeUsage{Unit: csi.VolumeUsage_BYTES, Total: size}
 		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{usage}}, err
 	}
+	if a.CephFS != nil {
+		// A client that is cut off never answers, and each call that waited for it would keep a thread.
+		unlock, idle := s.measuring.TryLock(req.GetVolumePath())
+		if !idle {
+			return nil, volume.ErrUnavailable.Errorf("the CephFS mount of volume %s has not answered the last call", a.name())
+		}
+		defer unlock()
+	}
 	var stat unix.Statfs_t
 	if err := unix.Statfs(req.GetVolumePath(), &stat); errors.Is(err, unix.ENOENT) {
 		return nil, s.checkAt(nil, a.Handle, req.GetVolumePath())
@@ -33,11 +43,15 @@ func (s *Service) NodeGetVolumeStats(
 		return nil, fmt.Errorf("statfs %s: %w", req.GetVolumePath(), err)
 	}
 	bytes := func(blocks uint64) int64 { return int64(blocks) * stat.Bsize }
-	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{
+	usage := []*csi.VolumeUsage{{
 		Unit:  csi.VolumeUsage_BYTES,
 		Total: bytes(stat.Blocks), Available: bytes(stat.Bavail), Used: bytes(stat.Blocks - stat.Bfree),
-	}, {
-		Unit:  csi.VolumeUsage_INODES,
-		Total: int64(stat.Files), Available: int64(stat.Ffree), Used: int64(stat.Files - stat.Ffree),
-	}}}, nil
+	}}
+	if a.CephFS == nil { // CephFS has no limit on inodes
+		usage = append(usage, &csi.VolumeUsage{
+			Unit:  csi.VolumeUsage_INODES,
+			Total: int64(stat.Files), Available: int64(stat.Ffree), Used: int64(stat.Files - stat.Ffree),
+		})
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, nil
 }

@@ -69,7 +69,7 @@ func (t *trimmer) logFailure(ctx context.Context, a *attachment, err error) {
 // trimPeriod returns TrimNever for anything but a writable filesystem that takes discards.
 func (a *attachment) trimPeriod(ofNode volume.TrimPeriod) volume.TrimPeriod {
 	_, noDiscard := a.Options.MapOption("notrim")
-	if a.Phase != phaseStaged || a.Access.Block || !a.writable() || noDiscard {
+	if a.Phase != phaseStaged || !a.hasOwnFilesystem() || !a.writable() || noDiscard {
 		return volume.TrimNever
 	}
 	return cmp.Or(a.Options.TrimEvery, ofNode, volume.TrimWeekly)

@@ -16,12 +16,15 @@ import (
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
-const runnableSpecs = 102
+const cephFS = "cephfs"
 
-// Ginkgo runs once in a process, so both access types are in one test.
+// runnableSpecs is by kind of volume.
+var runnableSpecs = map[string]int{"mount": 102, "block": 102, cephFS: 102}
+
+// Ginkgo runs once in a process, so all kinds of volume are in one test.
 func TestSanity(t *testing.T) {
-	env := harness.Start(t, func(o *lab.Options) { o.Nodes, o.NodeArgs = 1, []string{"--max-volumes=4"} })
-	accessTypes := []string{"mount", "block"}
+	env := harness.Start(t, func(o *lab.Options) { o.Nodes, o.CephFS, o.NodeArgs = 1, true, []string{"--max-volumes=4"} })
+	accessTypes := []string{"mount", "block", cephFS}
 	for _, accessType := range accessTypes {
 		config := configFor(t, env, accessType)
 		ginkgo.Describe(accessType, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
@@ -36,8 +39,8 @@ func TestSanity(t *testing.T) {
 	for _, accessType := range accessTypes {
 		passed, skips := tally(report, accessType)
 		t.Logf("%s: %d passed, skipped %v", accessType, passed, skips)
-		if passed != runnableSpecs || len(skips) > 0 {
-			t.Errorf("%s: %d passed and %v were skipped, want %d and none", accessType, passed, skips, runnableSpecs)
+		if passed != runnableSpecs[accessType] || len(skips) > 0 {
+			t.Errorf("%s: %d passed and %v were skipped, want %d and none", accessType, passed, skips, runnableSpecs[accessType])
 		}
 	}
 }
@@ -66,6 +69,10 @@ func configFor(t *testing.T, env *harness.Env, accessType string) sanity.TestCon
 	config.TestVolumeSize, config.TestVolumeExpandSize = 320*harness.MiB, 384*harness.MiB
 	config.TestNodeVolumeAttachLimit = true
 	config.TestVolumeMutableParameters = map[string]string{"exclusivity": "pod", "maxWriteIops": "1000"}
+	if accessType == cephFS {
+		config.TestVolumeAccessType, config.TestVolumeParameters = "mount", map[string]string{"fsName": lab.Filesystem}
+		delete(config.TestVolumeMutableParameters, "maxWriteIops")
+	}
 
 	config.CreateTargetDir = func(path string) (string, error) { return path, node.Mkdir(harness.Context(t), path) }
 	config.RemoveTargetPath = func(path string) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/kube/failover"
 	"github.com/palisade-csi/palisade/internal/metrics"
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 var errSteppedDown = errors.New("this controller cannot reach Ceph and another can: " +
@@ -64,6 +65,8 @@ func (f *controllerFlags) check() error {
 	case f.failoverAfter < failover.ShortestSilence:
 		return fmt.Errorf("--failover-after is %s: allowed is %s, two heartbeats, or more",
 			f.failoverAfter, failover.ShortestSilence)
+	case f.filesystem != "" && !volume.IsWord(f.filesystem):
+		return volume.CheckWord("--shared-filesystem", f.filesystem)
 	case f.limits.MaxSnapshots < 1 || f.limits.MaxSnapshots >= rbdbackend.KernelMaxSnapshots:
 		return fmt.Errorf("--max-snapshots is %d: allowed are 1 to %d",
 			f.limits.MaxSnapshots, rbdbackend.KernelMaxSnapshots-1)
@@ -93,7 +96,8 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	counts := metrics.New(version)
 	service := f.newController(ctx, controller.Config{
 		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits,
-		Observers: []func(fencing.Event){counts.Observe},
+		SharedFilesystem: f.filesystem,
+		Observers:        []func(fencing.Event){counts.Observe},
 	}, api, counts, func() { stop(errSteppedDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)

@@ -27,6 +27,9 @@ func (f *cephFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config.CredentialsDir, "credentials-dir", os.Getenv("PALISADE_CREDENTIALS_DIR"),
 		"folder with the files userID and userKey; "+
 			"a subfolder named after a clusterID overrides them ($PALISADE_CREDENTIALS_DIR)")
+	flags.StringVar(&f.config.CephFSCredentialsDir, "cephfs-credentials-dir",
+		os.Getenv("PALISADE_CEPHFS_CREDENTIALS_DIR"),
+		"such a folder with another key for CephFS volumes ($PALISADE_CEPHFS_CREDENTIALS_DIR)")
 	flags.StringVar(&f.config.HomeCluster, "cluster-id", os.Getenv("PALISADE_CLUSTER_ID"),
 		"cluster of the state pool, and of classes that name none; "+
 			"by default the first in the file ($PALISADE_CLUSTER_ID)")

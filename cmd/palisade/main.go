@@ -1,4 +1,4 @@
-// Command palisade is a CSI driver for Ceph RBD that enforces one writer for each volume.
+// Command palisade is a CSI driver for Ceph RBD and CephFS that fences every writer itself.
 package main
 
 import (
@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 	"github.com/palisade-csi/palisade/internal/release"
 )
 
@@ -42,14 +41,14 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "palisade",
-		Short:         "A CSI driver for Ceph RBD that enforces one writer for each volume",
-		Long:          "A CSI driver for Ceph RBD that enforces one writer for each volume.\n\n" + exitCodesHelp,
+		Short:         "A CSI driver for Ceph RBD and CephFS that fences every writer itself",
+		Long:          "A CSI driver for Ceph RBD and CephFS that fences every writer itself.\n\n" + exitCodesHelp,
 		Version:       version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(controllerCommand(), nodeCommand(), mapperCommand(), preUninstallCommand(), selfTestCommand(),
-		versionCommand())
+	root.AddCommand(controllerCommand(), nodeCommand(), preUninstallCommand(), selfTestCommand(), versionCommand())
+	root.AddCommand(childCommands()...)
 	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Commands for operators:"})
 	root.AddCommand(statusCommand(), whoCommand(), releaseCommand(), fenceCommand(), fencesCommand(),
 		forgetCommand(), undeleteCommand(), adoptCommand(), doctorCommand(), setupCommand(), moveStateCommand())
@@ -65,15 +64,5 @@ func versionCommand() *cobra.Command {
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), "palisade version", version)
 			return err
 		},
-	}
-}
-
-func mapperCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:    fuse.Command + " DIR",
-		Short:  "Serve one volume of the fuse data path; the node plugin starts this",
-		Hidden: true,
-		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return fuse.Serve(args[0], os.Stdin, os.Stdout) },
 	}
 }

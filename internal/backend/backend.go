@@ -1,4 +1,4 @@
-// Package backend says what a kind of volume must be able to do. Package rbd, below it, is the block kind.
+// Package backend says what a kind of volume must be able to do. Packages rbd and cephfs are the two kinds.
 package backend
 
 import (
@@ -14,7 +14,7 @@ import (
 // Every call can be repeated, so a controller may die in the middle of any.
 type Backend interface {
 	// Capacity returns how many more bytes fit in that place.
-	Capacity(s *ceph.Session, cluster string, placement volume.Placement) (int64, error)
+	Capacity(s *ceph.Session, class volume.Class, placement volume.Placement) (int64, error)
 	// Create makes the volume, or returns the one that the same order made before.
 	Create(*ceph.Session, Order) (volume.ID, volume.Spec, error)
 	// Expand grows a volume, and returns its size.

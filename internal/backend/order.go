@@ -20,6 +20,8 @@ type Order struct {
 	// MinSize is what the filesystem needs.
 	MinSize int64
 	Shared  bool
+	// ReadOnly is set if no capability writes.
+	ReadOnly bool
 	// Mutable are the parameters of its VolumeAttributesClass.
 	Mutable map[string]string
 
@@ -34,6 +36,29 @@ type Sources interface {
 	Open(*ceph.Session, volume.Source) (*state.Volume, volume.Snapshot, error)
 	// Locate returns the id of the volume to copy from, or the zero id if there is none.
 	Locate(*ceph.Session, volume.Source) (volume.ID, error)
+}
+
+// OpenSource opens the source of a volume that is to be in that place, and refuses one that cannot be copied there.
+func (o Order) OpenSource(s *ceph.Session, into volume.Place) (*state.Volume, volume.Snapshot, error) {
+	source, snapshot, err := o.Sources.Open(s, o.Source)
+	if err != nil {
+		return nil, snapshot, err
+	}
+	const across = "Ceph copies nothing between the two, so "
+	switch from := source.ID.Place; {
+	case from.OnCephFS() && !into.OnCephFS():
+		err = volume.ErrInvalid.Errorf("the source is on CephFS, and this claim would be an RBD image: " + across +
+			"use a class with fsName, or ask for ReadWriteMany or ReadOnlyMany where ceph.filesystem is set")
+	case !from.OnCephFS() && into.OnCephFS():
+		err = volume.ErrInvalid.Errorf("the source is an RBD image, and this claim would be on CephFS: " + across +
+			"restore it to a ReadWriteOnce claim of a block class, and copy the files in a pod")
+	case from.Cluster != into.Cluster:
+		err = volume.ErrInvalid.Errorf("clusterID is %q, but a copy must stay in the cluster of its source, %q",
+			into.Cluster, from.Cluster)
+	case from.OnCephFS() && from.Pool != into.Pool:
+		err = volume.ErrInvalid.Errorf("fsName is %q, but a copy must stay in the filesystem of its source", o.Class.FSName)
+	}
+	return source, snapshot, err
 }
 
 // CheckSame refuses an existing volume that has this order's name but differs from what the order asks for.

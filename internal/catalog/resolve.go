@@ -99,5 +99,5 @@ func DeleteVolume(s *ceph.Session, handle string, deleter cephcsi.Deleter) error
 		return volume.ErrRefused.Errorf("Palisade did not create image %s, "+
 			"and deletes it only by the handle that ceph-csi gave it, if any", rec.Spec)
 	}
-	return deleter.Backend.Delete(v)
+	return deleter.Backends.Of(v).Delete(v)
 }

@@ -32,12 +32,12 @@ func (c *Claims) Include(pool PoolName) { c.bytes[pool] += 0 }
 
 // Add counts a volume. Pool is the present name of its image's pool.
 func (c *Claims) Add(id volume.ID, pool string, spec volume.Spec) {
-	if c.counted[id] {
+	if c.counted[id] || spec.IsView() {
 		return
 	}
 	c.counted[id] = true
 	c.Include(PoolName{id.Cluster, pool})
-	data := PoolName{id.Cluster, cmp.Or(spec.Layout.DataPool, pool)}
+	data := PoolName{id.Cluster, cmp.Or(spec.DataPool(), pool)}
 	c.bytes[data] += min(spec.Size, math.MaxInt64-c.bytes[data])
 }
 

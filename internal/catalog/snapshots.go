@@ -87,7 +87,7 @@ func DeleteSnapshot(s *ceph.Session, handle string, deleter cephcsi.Deleter) err
 		return volume.ErrInvalid.Errorf("snapshot %s is a member of group snapshot %s: delete that instead",
 			handle, member.Group)
 	}
-	return deleter.Backend.DeleteSnapshot(found.Volume, found.Token)
+	return deleter.Backends.Of(found.Volume).DeleteSnapshot(found.Volume, found.Token)
 }
 
 // Sources is the backend.Sources that goes by handles.

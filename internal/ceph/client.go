@@ -31,9 +31,9 @@ type Client struct {
 	NotesRefusals bool
 	State         StateCache
 
-	slots, maintainers chan struct{}
-	lingering          atomic.Int64
-	lastUnanswered     atomic.Pointer[time.Time]
+	slots, maintainers, managerCalls chan struct{}
+	lingering                        atomic.Int64
+	lastUnanswered                   atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	shared map[connKey]*sharedConn
@@ -53,7 +53,6 @@ type connKey struct {
 
 type sharedConn struct {
 	conn
-	use   purpose
 	ready chan struct{}
 	err   error
 
@@ -79,7 +78,8 @@ type sharedConn struct {
 func NewClient(config Config) *Client {
 	return &Client{
 		Config: config, slots: make(chan struct{}, maxSessions), maintainers: make(chan struct{}, maxMaintainers),
-		shared: map[connKey]*sharedConn{}, own: map[entity.Address]bool{}, hostBans: map[string]hostBan{},
+		managerCalls: make(chan struct{}, maxManagerCalls),
+		shared:       map[connKey]*sharedConn{}, own: map[entity.Address]bool{}, hostBans: map[string]hostBan{},
 	}
 }
 
@@ -127,7 +127,7 @@ func (c *Client) acquireSince(ctx context.Context, login Login, use purpose, ask
 			return nil, err
 		}
 		shared = &sharedConn{
-			conn: conn{login: login}, use: use, ready: make(chan struct{}), turns: map[int64]chan struct{}{},
+			conn: conn{login: login, use: use}, ready: make(chan struct{}), turns: map[int64]chan struct{}{},
 			born: time.Now(), users: 1,
 		}
 		c.shared[key] = shared

@@ -63,6 +63,7 @@ func parseCluster(item json.RawMessage) (Cluster, error) {
 		Monitors       []string
 		RadosNamespace string // where older files have it
 		RBD            struct{ RadosNamespace string }
+		CephFS         json.RawMessage
 	}
 	// After a field of the wrong type Unmarshal still fills in the others, so the entry keeps its ID.
 	err := json.Unmarshal(item, &fields)
@@ -78,7 +79,25 @@ func parseCluster(item json.RawMessage) (Cluster, error) {
 	if err == nil {
 		err = cluster.check()
 	}
+	if len(fields.CephFS) > 0 {
+		cluster.CephFS.Unreadable = json.Unmarshal(fields.CephFS, &cluster.CephFS) != nil
+	}
 	return cluster, err
+}
+
+// CheckCephFS refuses an entry whose part about CephFS is unusable. Its block volumes are served all the same.
+func (c Cluster) CheckCephFS() error {
+	err := cmp.Or(volume.CheckWord("subvolumeGroup", c.CephFS.Group()),
+		volume.CheckWord("radosNamespace", c.CephFS.Namespace()))
+	switch {
+	case c.CephFS.Unreadable:
+		err = errors.New(`its form is {"subvolumeGroup":"csi"}, where each value is a string`)
+	case len(c.ID)+len(c.CephFS.Namespace()) > volume.MaxPlaceLength:
+		err = fmt.Errorf("clusterID and radosNamespace together may have %d bytes", volume.MaxPlaceLength)
+	case err == nil:
+		return nil
+	}
+	return volume.ErrRefused.Errorf("cephFS in the cluster file's entry for %q: %w", c.ID, err)
 }
 
 // firstOfEach drops the later entries of a clusterID, as ceph-csi does.

@@ -28,6 +28,8 @@ type Config struct {
 	// ClusterFile is ceph-csi's config.json, or a folder of such files.
 	ClusterFile    string
 	CredentialsDir string
+	// CephFSCredentialsDir has the driver's key for CephFS volumes. Where it has none, CredentialsDir serves.
+	CephFSCredentialsDir string
 	// HomeCluster holds StatePool and serves classes that name no cluster. Empty means the file's first.
 	HomeCluster string
 	StatePool   string
@@ -40,7 +42,22 @@ type Cluster struct {
 	ID        string
 	Monitors  []string
 	Namespace string
+	CephFS    CephFSConfig
 }
+
+// CephFSConfig is what an entry of the cluster file says about CephFS. Any field may be empty.
+type CephFSConfig struct {
+	SubvolumeGroup, RadosNamespace       string
+	KernelMountOptions, FuseMountOptions string
+	// Unreadable is set if the JSON has another form.
+	Unreadable bool `json:"-"`
+}
+
+// Group returns the group of new subvolumes.
+func (c CephFSConfig) Group() string { return cmp.Or(volume.Clean(c.SubvolumeGroup), "csi") }
+
+// Namespace returns the RADOS namespace of the metadata pool that has the records, and ceph-csi's journal.
+func (c CephFSConfig) Namespace() string { return cmp.Or(volume.Clean(c.RadosNamespace), "csi") }
 
 // Clusters returns the usable clusters of the cluster file. It fails only if there is none.
 func (c Config) Clusters() ([]Cluster, error) {

@@ -34,6 +34,10 @@ const (
 	maintenance
 	// data connections carry one volume's I/O.
 	data
+	// filesystem connections are control connections for CephFS volumes, which need other caps.
+	filesystem
+	// manager connections only command the manager.
+	manager
 )
 
 var commonOptions = map[string]string{
@@ -66,6 +70,9 @@ var purposeOptions = map[purpose]map[string]string{
 	control:     {"rados_osd_op_timeout": "15", "rados_mon_op_timeout": "15"},
 	maintenance: {"rados_osd_op_timeout": "0", "rados_mon_op_timeout": "30"},
 	data:        {"rados_osd_op_timeout": "0"},
+	filesystem:  {"rados_osd_op_timeout": "15", "rados_mon_op_timeout": "15"},
+	// After a timeout, librados would write the manager's late answer to memory that it has given up.
+	manager: {"rados_mon_op_timeout": "0"},
 }
 
 // conn is one Ceph client.
@@ -73,6 +80,7 @@ type conn struct {
 	rados   *rados.Conn
 	login   Login
 	address entity.Address
+	use     purpose
 
 	blocklisted atomic.Bool
 	suspect     atomic.Bool

@@ -22,11 +22,16 @@ type Secrets map[string]string
 
 // Login returns the login for a cluster: from secrets if a request sent any, or else the driver's own.
 func (c Config) Login(clusterID string, secrets Secrets) (Login, error) {
+	return c.LoginFor(volume.RBD, clusterID, secrets)
+}
+
+// LoginFor is Login for volumes of that backing.
+func (c Config) LoginFor(backing volume.Backing, clusterID string, secrets Secrets) (Login, error) {
 	cluster, err := c.Cluster(clusterID)
 	if err != nil {
 		return Login{}, err
 	}
-	if len(secrets) > 0 {
+	if len(secrets) > 0 && backing != volume.SharedFilesystem {
 		login, err := secrets.login(cluster)
 		if err != nil {
 			return Login{}, volume.ErrInvalid.Errorf("secrets: %w", err)
@@ -36,18 +41,30 @@ func (c Config) Login(clusterID string, secrets Secrets) (Login, error) {
 	if c.Fixed != nil {
 		return *c.Fixed, nil
 	}
-	own, err := readSecrets(filepath.Join(c.CredentialsDir, cluster.ID))
-	if err == nil && len(own) == 0 {
-		own, err = readSecrets(c.CredentialsDir)
+	dir := c.CredentialsDir
+	if backing != volume.RBD && c.CephFSCredentialsDir != "" {
+		if found, err := secretsIn(c.CephFSCredentialsDir, cluster); err != nil || len(found) > 0 {
+			dir = c.CephFSCredentialsDir
+		}
 	}
+	own, err := secretsIn(dir, cluster)
 	var login Login
 	if err == nil {
 		login, err = own.login(cluster)
 	}
 	if err != nil {
-		return Login{}, volume.ErrRefused.Errorf("the driver's credentials in %s: %w", c.CredentialsDir, err)
+		return Login{}, volume.ErrRefused.Errorf("the driver's credentials in %s: %w", dir, err)
 	}
 	return login, nil
+}
+
+// secretsIn reads a folder of credentials, in which a subfolder with the cluster's id comes first.
+func secretsIn(dir string, cluster Cluster) (Secrets, error) {
+	secrets, err := readSecrets(filepath.Join(dir, cluster.ID))
+	if err == nil && len(secrets) == 0 {
+		return readSecrets(dir)
+	}
+	return secrets, err
 }
 
 // login shows neither value in its errors, as people do swap the two.

@@ -69,8 +69,8 @@ func (c *conn) explain(err error, doing string) error {
 		return volume.ErrUnavailable.Errorf("%s: no answer from %s: %w", doing, c.login.Cluster, errno)
 	case syscall.EPERM, syscall.EACCES:
 		c.suspect.Store(true) // caps are fixed at login, so mended ones need a new connection
-		return volume.ErrDenied.Errorf("%s: Ceph refuses client.%s (%w): "+
-			"it needs the caps mon 'profile rbd' and osd 'profile rbd' for this pool", doing, c.login.User, errno)
+		return volume.ErrDenied.Errorf("%s: Ceph refuses client.%s (%w): it needs %s",
+			doing, c.login.User, errno, c.neededCaps())
 	case syscall.EDQUOT, syscall.ENOSPC:
 		return volume.ErrExhausted.Errorf("%s: the pool is full or at its quota: %w", doing, errno)
 	case syscall.ENOSYS:
@@ -78,6 +78,18 @@ func (c *conn) explain(err error, doing string) error {
 			`or a feature of the image (%w): see "rbd config pool list" and "rbd info"`, doing, errno)
 	default:
 		return fmt.Errorf("%s: %w", doing, errno)
+	}
+}
+
+func (c *conn) neededCaps() string {
+	switch c.use {
+	case filesystem:
+		return fmt.Sprintf("for CephFS the caps mon 'allow r', and osd 'allow rw' for the namespace %s of the metadata "+
+			`pool, which "palisade setup --filesystem" gives`, c.login.Cluster.CephFS.Namespace())
+	case manager:
+		return `the caps mgr 'allow rw', which "palisade setup --filesystem" gives`
+	default:
+		return "the caps mon 'profile rbd' and osd 'profile rbd' for this pool"
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 type Link struct {
 	*sharedConn
 	session *Session
+	backing volume.Backing
 }
 
 // Pool is a session's handle on one pool and RADOS namespace.
@@ -28,6 +29,12 @@ type Pool struct {
 
 // Address returns the address that Ceph knows this connection by.
 func (l *Link) Address() entity.Address { return l.address }
+
+// Login returns what the connection logged in with.
+func (l *Link) Login() Login { return l.login }
+
+// Session returns the session that has the link.
+func (l *Link) Session() *Session { return l.session }
 
 // Cluster returns the cluster's entry in the cluster file.
 func (l *Link) Cluster() Cluster { return l.login.Cluster }
@@ -124,7 +131,8 @@ func (l *Link) open(name, namespace string) (*Pool, error) {
 			return pool, nil
 		}
 	}
-	pool := &Pool{Link: l, Name: name, Place: volume.Place{Cluster: l.login.Cluster.ID, Namespace: namespace}}
+	place := volume.Place{Cluster: l.login.Cluster.ID, Namespace: namespace, Backing: l.backing}
+	pool := &Pool{Link: l, Name: name, Place: place}
 	err := l.Call("open pool "+name, func() (err error) {
 		if pool.io, err = l.rados.OpenIOContext(name); err != nil {
 			return err

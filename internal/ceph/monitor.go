@@ -66,6 +66,9 @@ func query[T any](l *Link, cmd command) (reply T, err error) {
 	return reply, nil
 }
 
+// Query runs a monitor command that takes no arguments, and decodes its output.
+func Query[T any](l *Link, prefix string) (T, error) { return query[T](l, command{Prefix: prefix}) }
+
 // Monitors are the addresses in the monitor map, by protocol.
 type Monitors struct{ V1, V2 []string }
 

@@ -38,6 +38,8 @@ import (
 	"unsafe"
 
 	"github.com/ceph/go-ceph/rados"
+
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const watchCheckInterval = time.Second
@@ -112,7 +114,7 @@ func (p *Pool) Listen(object string, answer func(message []byte) []byte) error {
 
 // keyReplaced reports whether the session would now log in with another user or key. The old key may soon be removed.
 func (l *Link) keyReplaced() bool {
-	current, err := l.session.Login(l.login.Cluster.ID)
+	current, err := l.session.Login(volume.Place{Cluster: l.login.Cluster.ID, Backing: l.backing})
 	return err == nil && (current.User != l.login.User || current.Key != l.login.Key)
 }
 

@@ -32,6 +32,7 @@ type linkKey struct {
 	cluster string
 	use     purpose
 	own     bool
+	backing volume.Backing
 }
 
 // waiting is what a session was last busy with, for the error at its deadline.
@@ -179,17 +180,27 @@ func (s *Session) Sleep(duration time.Duration, awaiting string) error {
 	}
 }
 
-// Login returns the login that the session uses for a cluster.
-func (s *Session) Login(cluster string) (Login, error) { return s.client.Login(cluster, s.secrets) }
+// Login returns the login that the session uses for the volumes of a place.
+func (s *Session) Login(place volume.Place) (Login, error) {
+	return s.client.LoginFor(place.Backing, place.Cluster, s.secrets)
+}
 
 // Link connects to a cluster for reading and for records, with the request's secrets if it sent any.
 func (s *Session) Link(cluster string) (*Link, error) {
 	return s.link(linkKey{cluster: cluster, use: control, own: len(s.secrets) == 0})
 }
 
+// LinkFor is Link for volumes of that backing.
+func (s *Session) LinkFor(backing volume.Backing, cluster string) (*Link, error) {
+	if backing == volume.RBD {
+		return s.Link(cluster)
+	}
+	return s.link(linkKey{cluster: cluster, use: filesystem, own: len(s.secrets) == 0, backing: backing})
+}
+
 // Pool opens a pool on the link to its cluster. One that is gone gives ErrNotFound.
 func (s *Session) Pool(place volume.Place) (*Pool, error) {
-	link, err := s.Link(place.Cluster)
+	link, err := s.LinkFor(place.Backing, place.Cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -207,7 +218,7 @@ func (s *Session) link(key linkKey) (*Link, error) {
 	if key.own {
 		secrets = nil
 	}
-	login, err := s.client.Login(key.cluster, secrets)
+	login, err := s.client.LoginFor(key.backing, key.cluster, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -216,7 +227,7 @@ func (s *Session) link(key linkKey) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.conns[key] = &Link{sharedConn: shared, session: s}
+	s.conns[key] = &Link{sharedConn: shared, session: s, backing: key.backing}
 	return s.conns[key], nil
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // fullPoolsLifetime lets a listing of many volumes ask the monitors once.
@@ -41,4 +43,23 @@ func (l *Link) FullPools() (map[string]bool, error) {
 	}
 	l.full.Store(&fullPools{atQuota: full, read: time.Now()})
 	return full, nil
+}
+
+// CheckSpace gives ErrExhausted if one of the pools is full.
+func (l *Link) CheckSpace(pools ...string) error {
+	full, err := l.FullPools()
+	if err != nil {
+		return err
+	}
+	for _, name := range pools {
+		switch atQuota, isFull := full[name]; {
+		case atQuota:
+			return volume.ErrExhausted.Errorf(`the pool is full, so writes wait: %s is at its quota; `+
+				`delete volumes or snapshots, or raise it with "ceph osd pool set-quota"`, name)
+		case isFull:
+			return volume.ErrExhausted.Errorf(`the pool is full, so writes wait: an OSD of %s has no room; `+
+				`delete volumes or snapshots, or add disks`, name)
+		}
+	}
+	return nil
 }

@@ -14,8 +14,8 @@ import (
 
 // Deleter deletes what ceph-csi made, with its entries in the journal.
 type Deleter struct {
-	Fencer  *fencing.Fencer
-	Backend backend.Backend
+	Fencer   *fencing.Fencer
+	Backends backend.Kinds
 }
 
 // DeleteVolume deletes the volume of a handle that is not Palisade's. The image of a static PV is left as it is.
@@ -54,7 +54,7 @@ func (d Deleter) deleteImage(s *ceph.Session, entry *entry) error {
 	if err := volume.IgnoreNotFound(d.deleteHelper(v)); err != nil {
 		return err
 	}
-	return d.Backend.Delete(v.Volume)
+	return d.Backends.RBD.Delete(v.Volume)
 }
 
 // deleteHelper deletes the image that ceph-csi put between a cloned volume and its source.
@@ -87,7 +87,7 @@ func (d Deleter) deleteHelper(v *Volume) error {
 			return err
 		}
 	}
-	return d.Backend.Delete(helper.Volume)
+	return d.Backends.RBD.Delete(helper.Volume)
 }
 
 // DeleteSnapshot deletes a snapshot that ceph-csi took, and so its image.
@@ -110,10 +110,10 @@ func (d Deleter) deleteSnapshotImage(s *ceph.Session, entry *entry) error {
 	if err := snapshot.Enrol(); err != nil {
 		return err
 	}
-	if err := d.Backend.Delete(snapshot.Volume()); err != nil {
+	if err := d.Backends.RBD.Delete(snapshot.Volume()); err != nil {
 		return err
 	}
-	return d.Backend.DeleteSnapshot(snapshot.Volume(), volume.InheritedToken)
+	return d.Backends.RBD.DeleteSnapshot(snapshot.Volume(), volume.InheritedToken)
 }
 
 // forget ends a delete. The journal entry goes last, because a retry needs it to find what is left.

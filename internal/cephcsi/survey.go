@@ -98,7 +98,8 @@ func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, string, err
 	if block {
 		filesystem = ""
 	}
-	if _, err := volume.NewAccess(mode, block, filesystem); err != nil {
+	access, err := volume.NewAccess(mode, block, filesystem)
+	if err := cmp.Or(err, access.CheckForImage()); err != nil {
 		return nil, "", err
 	}
 	if err := checkMountOptions(pv); err != nil {

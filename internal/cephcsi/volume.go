@@ -170,7 +170,7 @@ func (v *Volume) PreparePublish(access volume.Access) error {
 	if err := v.enrol(); err != nil {
 		return err
 	}
-	if err := v.Bind(); err != nil || access.Mode != volume.MultiNodeWriter {
+	if err := v.Bind(); err != nil || access.Mode != volume.MultiNodeWriter || !access.Block {
 		return err
 	}
 	_, err := fencing.Apply(v, (*record.Record).Share)

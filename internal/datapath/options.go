@@ -67,6 +67,9 @@ func (r Request) WantsEncryption() bool {
 func (r Request) CheckMsgr2() error {
 	mode, _ := r.Options.MapOption("ms_mode")
 	asked := "the class's mapOptions or Ceph's settings ask for ms_mode=" + mode
+	if r.Volume.OnCephFS() {
+		asked = "kernelMountOptions or Ceph's settings ask for ms_mode=" + mode
+	}
 	switch {
 	case len(r.Monitors.V2) == 0:
 		return volume.ErrRefused.Errorf(`%s, but no monitor of %s has msgr2: run "ceph mon enable-msgr2"`,
@@ -76,6 +79,26 @@ func (r Request) CheckMsgr2() error {
 			asked, r.Msgr1OSDs)
 	}
 	return nil
+}
+
+// KernelMonitors returns the monitors in the one protocol that the kernel is to speak, and the option that asks for it
+// where the request has none.
+func (r Request) KernelMonitors(hasMsgr2 bool) (monitors, options []string, _ error) {
+	monitors = r.Monitors.V1
+	switch mode, chosen := r.Options.MapOption("ms_mode"); {
+	case chosen && mode != "legacy":
+		if err := r.CheckMsgr2(); err != nil {
+			return nil, nil, err
+		}
+		monitors = r.Monitors.V2
+	case !chosen && hasMsgr2 && len(r.Monitors.V2) >= len(monitors) && len(r.Msgr1OSDs) == 0:
+		monitors, options = r.Monitors.V2, []string{"ms_mode=prefer-crc"}
+	}
+	if len(monitors) == 0 {
+		return nil, nil, volume.ErrRefused.Errorf(
+			"no monitor of %s has msgr1, which ms_mode=legacy or an OSD without msgr2 needs", r.Login.Cluster)
+	}
+	return monitors, options, nil
 }
 
 // LibrbdLogin returns the login of a mapper. Librados speaks plain msgr1 to a monitor that is given

@@ -93,3 +93,5 @@ func (v *fakeVolume) Sleep(duration time.Duration, _ string) error {
 	v.now = v.now.Add(duration)
 	return nil
 }
+
+func (v *fakeVolume) Barrier() ([]entity.Address, error) { return nil, v.did("barrier") }

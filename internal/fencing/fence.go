@@ -3,6 +3,7 @@ package fencing
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ const (
 	// RepairTimeout is how long a repair must be seen to stand before it counts as
 	// abandoned. It covers repairWindow and the timeout of a monitor command.
 	RepairTimeout = 20 * time.Second
+	sessionPoll   = 200 * time.Millisecond
 	repairPoll    = 200 * time.Millisecond
 	maxRepairAges = 10000
 )
@@ -40,6 +42,8 @@ func (f *Fencer) settle(v Volume, rec *record.Record) error {
 		case err != nil:
 		case status == record.ListedBriefly:
 			err = f.repair(v, rec, target.Address)
+		case rec.Spec.OnCephFS():
+			err = endSessions(v, target.Address)
 		default:
 			err = cutOff(v, target.Address)
 		}
@@ -100,6 +104,28 @@ func cutOff(v Fenceable, address entity.Address) error {
 	}
 	failpoint.Reach("fence.unlocked")
 	return nil
+}
+
+// endSessions finishes the fence of a CephFS client that is on the blocklist. The volume's other mounts are older than
+// the fence, so no new client's OSD map protects them. An MDS that has the map drops the session, which frees its
+// locks, and passes its files on only to clients that have the map too.
+func endSessions(servers MetadataServers, address entity.Address) error {
+	if failpoint.Without("mds") {
+		return nil
+	}
+	for {
+		sessions, err := servers.Barrier()
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(sessions, address) {
+			failpoint.Reach("fence.unlocked")
+			return nil
+		}
+		if err := servers.Sleep(sessionPoll, "the MDS to drop the session of client "+string(address)); err != nil {
+			return err
+		}
+	}
 }
 
 // repair replaces an entry that is too short. The client is off the blocklist

@@ -37,6 +37,14 @@ type Blocklist interface {
 	AwaitLatestMap() error
 }
 
+// MetadataServers are the active servers of a CephFS volume's filesystem.
+type MetadataServers interface {
+	// Barrier has each server take the newest OSD map, and hold its clients to that map. It then returns the clients
+	// that still have a session with any of them. It fails unless every rank has a server that is active.
+	Barrier() (sessions []entity.Address, err error)
+	Sleep(duration time.Duration, awaiting string) error
+}
+
 // Fenceable is what it takes to fence one of an image's clients.
 type Fenceable interface {
 	Blocklist
@@ -48,7 +56,8 @@ type Volume interface {
 	Records
 	Image
 	Blocklist
-	Sleep(duration time.Duration, awaiting string) error
+	// MetadataServers are asked only about a CephFS volume, whose Image has only Users.
+	MetadataServers
 }
 
 // Fencer holds the protocol's settings. It keeps no state that safety depends on.

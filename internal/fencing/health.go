@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -27,12 +26,14 @@ func (f *Fencer) Examine(v Examinable) (health volume.Health, err error) {
 	_, err = Update(v, func(rec *record.Record) error {
 		health = nil
 		users, err := v.Users()
-		if errors.Is(err, volume.ErrNotFound) {
-			message := fmt.Sprintf("image %s was removed behind Palisade's back", rec.Spec)
-			health.Add(volume.DataLoss, volume.ImageMissing, message)
+		usersKnown := err == nil
+		switch {
+		case errors.Is(err, volume.ErrNotFound):
+			health = Removed(rec.Spec)
 			return nil
-		}
-		if err != nil {
+		case rec.Spec.OnCephFS() && errors.Is(err, volume.ErrUnavailable):
+			health.Add(volume.Inaccessible, volume.MDSUnavailable, err.Error())
+		case err != nil:
 			return err
 		}
 		clients, err := identify(v, rec, users)
@@ -50,7 +51,13 @@ func (f *Fencer) Examine(v Examinable) (health volume.Health, err error) {
 			return err
 		}
 		for _, holder := range rec.Holders {
-			if err := f.examineHolder(v, holder, users, &health); err != nil {
+			if err := f.examineHolder(v, holder, &health); err != nil {
+				return err
+			}
+			if holder.State != record.Granted || holder.Client == nil || !usersKnown || holder.Watching(users) {
+				continue
+			}
+			if err := f.examineLapsed(v, rec.Spec, holder, &health); err != nil {
 				return err
 			}
 		}
@@ -59,7 +66,7 @@ func (f *Fencer) Examine(v Examinable) (health volume.Health, err error) {
 	return health, err
 }
 
-func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []entity.User, health *volume.Health) error {
+func (f *Fencer) examineHolder(v Examinable, holder record.Holder, health *volume.Health) error {
 	beat := f.heartbeatOf(holder.Node)
 	who := fmt.Sprintf("node %q (%s)", holder.Node, holder.Describe(beat))
 	switch holder.State {
@@ -81,27 +88,44 @@ func (f *Fencer) examineHolder(v Examinable, holder record.Holder, users []entit
 					fmt.Sprintf("on node %q, %s", holder.Node, condition.Message))
 			}
 		}
-		if holder.Client == nil || holder.Watching(users) {
-			return nil
-		}
-		status, err := v.BlocklistStatus(holder.Client.Address)
-		switch {
-		case err != nil:
-			return err
-		case status != record.Unlisted:
-			health.Add(volume.Inaccessible, volume.MappingFenced,
-				"Ceph has blocklisted the client of "+who+": restart its pod")
-		case holder.Access.ReadOnly: // readers keep no watch
-		case beat.Known && beat.Age < reportSilenceAfter:
-			health.Add(volume.Degraded, volume.HolderSilent, fmt.Sprintf(
-				"node %q is alive, but its client %s no longer watches the image: "+
-					"the mapping has died or hangs, so restart its pod",
-				holder.Node, holder.Client.Address))
-		default:
-			health.Add(volume.Degraded, volume.HolderSilent, "the client of "+who+" no longer watches the image")
-		}
 	}
 	return nil
+}
+
+// examineLapsed is for a holder whose client has no watch on the image, or no session with the MDS.
+func (f *Fencer) examineLapsed(v Examinable, spec volume.Spec, holder record.Holder, health *volume.Health) error {
+	beat := f.heartbeatOf(holder.Node)
+	who := fmt.Sprintf("node %q (%s)", holder.Node, holder.Describe(beat))
+	lapse := "no longer watches the image"
+	if spec.OnCephFS() {
+		lapse = "has no live session with the MDS"
+	}
+	status, err := v.BlocklistStatus(holder.Client.Address)
+	switch {
+	case err != nil:
+		return err
+	case status != record.Unlisted:
+		health.Add(volume.Inaccessible, volume.MappingFenced,
+			"Ceph has blocklisted the client of "+who+": restart its pod")
+	case holder.Access.ReadOnly && !spec.OnCephFS(): // an image's readers keep no watch
+	case beat.Known && beat.Age < reportSilenceAfter:
+		health.Add(volume.Degraded, volume.HolderSilent, fmt.Sprintf(
+			"node %q is alive, but its client %s %s: the mapping has died or hangs, so restart its pod",
+			holder.Node, holder.Client.Address, lapse))
+	default:
+		health.Add(volume.Degraded, volume.HolderSilent, "the client of "+who+" "+lapse)
+	}
+	return nil
+}
+
+// Removed is the health of a volume whose image or subvolume is gone.
+func Removed(spec volume.Spec) (health volume.Health) {
+	kind := "image"
+	if spec.OnCephFS() {
+		kind = "subvolume"
+	}
+	health.Add(volume.DataLoss, volume.ImageMissing, fmt.Sprintf("%s %s was removed behind Palisade's back", kind, spec))
+	return health
 }
 
 // examineHost looks for an entry that Palisade never makes, and that silences a whole node.

@@ -64,6 +64,9 @@ func (f *Fencer) makeWay(v Volume, rec *record.Record, request record.Request) e
 			return f.Refuse(rec, rival, request.Node)
 		}
 	}
+	if len(rivals) == 0 && rec.Spec.OnCephFS() {
+		return nil // a foreign mount harms no filesystem that is made for many
+	}
 	users, err := v.Users()
 	if err != nil && (len(rivals) == 0 || !errors.Is(err, volume.ErrNotFound)) {
 		return err

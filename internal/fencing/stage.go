@@ -36,12 +36,7 @@ func (f *Fencer) BeginStage(v Volume, staging Staging) (record.Ticket, error) {
 		if err := rec.ClearToMap(holder, staging.Replay); err != nil {
 			return err
 		}
-		users, err := v.Users()
-		if err != nil {
-			return err
-		}
-		// Mapping would have Ceph break a foreign client's lock, or write beside it.
-		if err := f.vet(v, rec, users, staging.Node, holder.Epoch); err != nil {
+		if err := f.vetBeforeMapping(v, rec, *holder); err != nil {
 			return err
 		}
 		ticket = holder.Ticket()
@@ -53,8 +48,20 @@ func (f *Fencer) BeginStage(v Volume, staging Staging) (record.Ticket, error) {
 	return ticket, err
 }
 
+// vetBeforeMapping refuses an image that a foreign client has. Mapping would break its lock, or write beside it.
+func (f *Fencer) vetBeforeMapping(v Volume, rec *record.Record, holder record.Holder) error {
+	if rec.Spec.OnCephFS() {
+		return nil
+	}
+	users, err := v.Users()
+	if err != nil {
+		return err
+	}
+	return f.vet(v, rec, users, holder.Node, holder.Epoch)
+}
+
 func (f *Fencer) retire(v Volume, rec *record.Record, holder *record.Holder, boot record.Boot) error {
-	if boot.Follows(holder.Client.Boot) {
+	if rec.Outlived(*holder.Client, boot) {
 		if err := v.BreakLock(holder.Client.Address); err != nil {
 			return err
 		}

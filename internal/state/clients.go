@@ -10,10 +10,13 @@ import (
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 )
 
-// The calls in this file, and in ledger.go, make a Volume a fencing.Volume.
+// The calls in this file, ledger.go and sessions.go make a Volume a fencing.Volume.
 
-// Users returns the clients that watch the image or hold its lock.
+// Users returns the clients that watch the image or hold its lock. On CephFS it returns the holders' sessions.
 func (v *Volume) Users() ([]entity.User, error) {
+	if v.ID.OnCephFS() {
+		return v.holderSessions()
+	}
 	if !slices.ContainsFunc(v.loaded, func(h record.Holder) bool { return h.Client != nil }) {
 		if unused, err := v.Image().Clients().None(); unused || err != nil {
 			return nil, err
@@ -33,7 +36,12 @@ func (v *Volume) BreakLock(address entity.Address) error {
 }
 
 // CheckSpace gives ErrExhausted if a pool of the volume is full.
-func (v *Volume) CheckSpace() error { return v.Image().CheckSpace() }
+func (v *Volume) CheckSpace() error {
+	if v.ID.OnCephFS() {
+		return v.Pool.Link.CheckSpace(v.Pool.Name, v.dataPool)
+	}
+	return v.Image().CheckSpace()
+}
 
 // Sleep pauses, unless the session ends first.
 func (v *Volume) Sleep(duration time.Duration, awaiting string) error {

@@ -14,7 +14,7 @@ import (
 
 const recordKey = "record"
 
-// Volume is one image and its record, for the length of a session.
+// Volume is one image or subvolume and its record, for the length of a session.
 type Volume struct {
 	Session *ceph.Session
 	ID      volume.ID
@@ -24,6 +24,8 @@ type Volume struct {
 
 	// loaded are the holders as last read.
 	loaded []record.Holder
+	// dataPool is that of a CephFS volume, as last read.
+	dataPool string
 	// mark is the value of markKey as last read. If it is empty, listed says whether the state pool lists the volume.
 	mark   string
 	listed bool
@@ -87,7 +89,7 @@ func (v *Volume) Load() (*record.Record, error) {
 	if err := v.checkStatePool(rec); err != nil {
 		return nil, err
 	}
-	v.loaded = slices.Clone(rec.Holders)
+	v.loaded, v.dataPool = slices.Clone(rec.Holders), rec.Spec.Subvolume.DataPool
 	return rec, nil
 }
 

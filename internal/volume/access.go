@@ -2,6 +2,7 @@ package volume
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -37,25 +38,50 @@ type Access struct {
 func NewAccess(mode Mode, block bool, filesystem string) (Access, error) {
 	access := Access{Mode: mode, Block: block, Filesystem: strings.ToLower(strings.TrimSpace(filesystem))}
 	switch mode {
-	case SingleNodeWriter, SingleNodeSingleWriter, SingleNodeMultiWriter:
+	case SingleNodeWriter, SingleNodeSingleWriter, SingleNodeMultiWriter, MultiNodeWriter:
 	case SingleNodeReader, MultiNodeReader:
 		access.ReadOnly = true
-	case MultiNodeWriter:
-		if !block {
-			return Access{}, ErrInvalid.Errorf(
-				"access_mode %s (ReadWriteMany) is allowed only with volumeMode: Block: "+
-					"ext4 and XFS are destroyed when two nodes mount them; for shared files use CephFS or NFS", mode)
-		}
 	default:
 		return Access{}, ErrInvalid.Errorf(
-			"access_mode is %s: allowed are %s, %s, %s, %s, %s and, for block volumes, %s",
+			"access_mode is %s: allowed are %s, %s, %s, %s, %s and %s",
 			mode, SingleNodeWriter, SingleNodeSingleWriter, SingleNodeMultiWriter,
 			SingleNodeReader, MultiNodeReader, MultiNodeWriter)
 	}
-	if access.Filesystem != "" && access.Filesystem != Ext4 && access.Filesystem != XFS {
-		return Access{}, ErrInvalid.Errorf("fs_type is %.32q: allowed are %s and %s", filesystem, Ext4, XFS)
+	if !slices.Contains([]string{"", Ext4, XFS}, access.Filesystem) && !access.namesCephFS() {
+		return Access{}, ErrInvalid.Errorf("fs_type is %.32q: allowed are %s and %s, and ceph for CephFS",
+			filesystem, Ext4, XFS)
 	}
 	return access, nil
+}
+
+func (a Access) namesCephFS() bool {
+	return slices.Contains([]string{"ceph", "cephfs", "ceph-fuse"}, a.Filesystem)
+}
+
+// SharesFiles reports whether this is a filesystem that many nodes write to.
+func (a Access) SharesFiles() bool { return a.Mode == MultiNodeWriter && !a.Block }
+
+// CheckForImage refuses what only CephFS can do.
+func (a Access) CheckForImage() error {
+	switch {
+	case a.SharesFiles():
+		return ErrInvalid.Errorf("access_mode %s (ReadWriteMany) is allowed on RBD only with volumeMode: Block: "+
+			"ext4 and XFS are destroyed when two nodes mount them; shared files need CephFS, through a class "+
+			"with fsName or the Helm value ceph.filesystem (--shared-filesystem)", a.Mode)
+	case a.namesCephFS():
+		return ErrInvalid.Errorf("fs_type is %q: allowed on RBD are %s and %s; CephFS needs a class with fsName",
+			a.Filesystem, Ext4, XFS)
+	}
+	return nil
+}
+
+// CheckForCephFS refuses what only an image can do. Any fs_type passes: the sidecars send ext4 by default.
+func (a Access) CheckForCephFS() error {
+	if a.Block {
+		return ErrInvalid.Errorf("volumeMode: Block is not supported on CephFS, which has files and no device: " +
+			"use a class without fsName")
+	}
+	return nil
 }
 
 // SharesWith reports whether two nodes may hold a volume in these two ways at once.

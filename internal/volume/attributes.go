@@ -13,6 +13,10 @@ func AttributeWarnings(attributes map[string]string) Warnings {
 	// Ceph-csi copies the class's parameters and the image's location into each PV. They need no warning.
 	described := slices.Collect(maps.Keys(new(Class).setters()))
 	described = append(described, "imageName", "journalPool", "radosNamespace", "staticVolume")
+	if NamesFilesystem(attributes) {
+		setters = options.cephFSSetters()
+		described = append(described, "subvolumeName", "subvolumePath", "rootPath", "backingSnapshot")
+	}
 	described = append(described, "storage.kubernetes.io/csiProvisionerIdentity")
 	for _, name := range described {
 		if setters[name] == nil {

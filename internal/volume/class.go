@@ -51,6 +51,12 @@ type Class struct {
 	// Filesystem is that of the old parameter fsType, which the provisioner also puts into each capability.
 	Filesystem string
 	Warnings   Warnings
+
+	// Backing is RBD unless FSName is set. Pool is then the data pool, and may be empty.
+	Backing Backing
+	FSName  string
+	// BackingSnapshot is nil unless the class says whether a read-only restore shows the snapshot itself.
+	BackingSnapshot *bool
 }
 
 // Striping is how an image is cut into objects. Zero means Ceph's default.
@@ -74,16 +80,23 @@ func ParseClass(parameters map[string]string) (Class, error) {
 		Name:      parameters[sidecarPrefix+"pvc/name"],
 		PV:        parameters[sidecarPrefix+"pv/name"],
 	}}
-	warnings, err := apply(parameters, class.setters())
+	setters := class.setters()
+	if NamesFilesystem(parameters) {
+		class.Backing, setters = CephFS, class.cephFSSetters()
+	}
+	warnings, err := apply(parameters, setters)
 	if err != nil {
 		return Class{}, err
 	}
 	class.Warnings = warnings
-	if class.Pool == "" && len(class.ConstrainedPools) == 0 {
-		return Class{}, ErrInvalid.Errorf("parameter pool is required, unless topologyConstrainedPools is set")
+	if class.Pool == "" && len(class.ConstrainedPools) == 0 && class.Backing == RBD {
+		return Class{}, ErrInvalid.Errorf("parameter pool is required, unless topologyConstrainedPools or fsName is set")
 	}
 	return class, class.Striping.check()
 }
+
+// NamesFilesystem reports whether the parameters of a class, or the attributes of a PV, are for CephFS.
+func NamesFilesystem(parameters map[string]string) bool { return Clean(parameters["fsName"]) != "" }
 
 func (c *Class) setters() map[string]setter {
 	setters := c.Node.setters()
@@ -109,7 +122,7 @@ func (c *Class) setters() map[string]setter {
 	}
 	setters[sidecarPrefix+"fstype"] = setters["fsType"] // never called, but a misspelling of it is refused
 	maps.Copy(setters, nbdLimitSetters())
-	setters["fsName"] = unsupported("it asks for CephFS, and Palisade serves only RBD")
+	setters["fsName"] = word(&c.FSName)
 	setters["thickProvision"] = onlyFalse("Palisade's images take space only as they are written")
 	setters["encrypted"] = onlyFalse(noEncryption)
 	// Ceph-csi reads these only with encrypted: "true".
@@ -127,6 +140,12 @@ func checkImageFormat(_, value string) error {
 
 // Allows refuses a way of using a new volume that the class contradicts.
 func (c Class) Allows(access Access) error {
+	if c.Backing != RBD {
+		return access.CheckForCephFS()
+	}
+	if err := access.CheckForImage(); err != nil {
+		return err
+	}
 	if asked := cmp.Or(access.Filesystem, Ext4); !access.Block && c.Filesystem != "" && c.Filesystem != asked {
 		return ErrInvalid.Errorf("fsType is %.32q, but the volume capability's fs_type gives %s: "+
 			"set both to the same filesystem", c.Filesystem, asked)

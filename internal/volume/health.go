@@ -31,6 +31,7 @@ const (
 	KeyReplaced        Reason = "KeyReplaced"
 	KeyGone            Reason = "KeyGone"
 	HostBlocklisted    Reason = "HostBlocklisted"
+	MDSUnavailable     Reason = "MDSUnavailable"
 	// With these two, the record is sound, but this driver may not read it.
 	AccessDenied   Reason = "AccessDenied"
 	OtherStatePool Reason = "OtherStatePool"

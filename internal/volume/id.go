@@ -18,9 +18,26 @@ const (
 	// MaxNameLength bounds the name of a volume or snapshot.
 	MaxNameLength = 512
 
-	volumeIDVersion   = "v1"
-	snapshotIDVersion = "s1"
-	maxPlainName      = 90
+	maxPlainName = 90
+)
+
+// Backing is what a volume is made of. Its id says so, because that decides which key may read its record.
+type Backing string
+
+const (
+	// RBD is an image.
+	RBD Backing = ""
+	// CephFS is a subvolume of a CephFS class.
+	CephFS Backing = "cephfs"
+	// SharedFilesystem is a subvolume for a claim of a block class. That class's Secrets are meant for RBD, so the
+	// volume is always reached with the driver's own key.
+	SharedFilesystem Backing = "shared-filesystem"
+)
+
+// An id begins with its version.
+var (
+	volumeIDVersions   = map[Backing]string{RBD: "v1", CephFS: "f1", SharedFilesystem: "r1"}
+	snapshotIDVersions = map[Backing]string{RBD: "s1", CephFS: "fs1", SharedFilesystem: "rs1"}
 )
 
 var (
@@ -29,24 +46,28 @@ var (
 	notInWord   = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
 )
 
-// Place is a pool, or a RADOS namespace in it, in one cluster.
+// Place is a pool, or a RADOS namespace in it, in one cluster. For CephFS that is the filesystem's metadata pool.
 type Place struct {
-	Cluster   string `json:"cluster"`
-	Pool      int64  `json:"pool"`
-	Namespace string `json:"namespace,omitempty"`
+	Cluster   string  `json:"cluster"`
+	Pool      int64   `json:"pool"`
+	Namespace string  `json:"namespace,omitempty"`
+	Backing   Backing `json:"backing,omitempty"`
 }
 
+// OnCephFS reports whether the place holds subvolumes.
+func (p Place) OnCephFS() bool { return p.Backing != RBD }
+
 // ID locates an image. It holds the image's id, not its name, so a late call
-// about a deleted volume cannot reach a new one of the same name.
+// about a deleted volume cannot reach a new one of the same name. A subvolume has a token in its place.
 type ID struct {
 	Place
 	Image string `json:"image"`
 }
 
-func (id ID) String() string { return id.format(volumeIDVersion) }
+func (id ID) String() string { return id.format(volumeIDVersions) }
 
-func (id ID) format(version string) string {
-	return fmt.Sprintf("%s:%s:%d:%s:%s", version, id.Cluster, id.Pool, id.Namespace, id.Image)
+func (id ID) format(versions map[Backing]string) string {
+	return fmt.Sprintf("%s:%s:%d:%s:%s", versions[id.Backing], id.Cluster, id.Pool, id.Namespace, id.Image)
 }
 
 // SnapshotID locates one snapshot of a volume.
@@ -55,11 +76,11 @@ type SnapshotID struct {
 	Token  string `json:"token"`
 }
 
-func (id SnapshotID) String() string { return id.Volume.format(snapshotIDVersion) + ":" + id.Token }
+func (id SnapshotID) String() string { return id.Volume.format(snapshotIDVersions) + ":" + id.Token }
 
 // ParseID reads a volume id. It returns ErrNotFound for text that this driver cannot have issued.
 func ParseID(text string) (ID, error) {
-	id, ok := parseID(text, volumeIDVersion)
+	id, ok := parseID(text, volumeIDVersions)
 	if !ok {
 		return ID{}, ErrNotFound.Errorf("volume %.128q does not exist: that is not a Palisade volume id", text)
 	}
@@ -69,14 +90,14 @@ func ParseID(text string) (ID, error) {
 // ParseSnapshotID reads a snapshot id, as ParseID reads a volume id.
 func ParseSnapshotID(text string) (SnapshotID, error) {
 	if cut := strings.LastIndexByte(text, ':'); cut > 0 && len(text) <= MaxIDLength {
-		if id, ok := parseID(text[:cut], snapshotIDVersion); ok && hexPattern.MatchString(text[cut+1:]) {
+		if id, ok := parseID(text[:cut], snapshotIDVersions); ok && hexPattern.MatchString(text[cut+1:]) {
 			return SnapshotID{Volume: id, Token: text[cut+1:]}, nil
 		}
 	}
 	return SnapshotID{}, ErrNotFound.Errorf("snapshot %.128q does not exist: that is not a Palisade snapshot id", text)
 }
 
-func parseID(text, version string) (ID, bool) {
+func parseID(text string, versions map[Backing]string) (ID, bool) {
 	if len(text) > MaxIDLength {
 		return ID{}, false
 	}
@@ -86,8 +107,13 @@ func parseID(text, version string) (ID, bool) {
 	}
 	pool, err := strconv.ParseUint(parts[2], 10, 31)
 	id := ID{Place: Place{Cluster: parts[1], Pool: int64(pool), Namespace: parts[3]}, Image: parts[4]}
+	for backing, version := range versions {
+		if version == parts[0] {
+			id.Backing = backing
+		}
+	}
 	return id, err == nil && IsWord(id.Cluster) && (id.Namespace == "" || IsWord(id.Namespace)) &&
-		hexPattern.MatchString(id.Image) && id.format(version) == text
+		hexPattern.MatchString(id.Image) && id.format(versions) == text
 }
 
 // IsWord reports whether text is safe in an id, an option string and a file name.

@@ -38,6 +38,9 @@ type NodeOptions struct {
 	ForceUnmap       bool        `json:"forceUnmap,omitempty"`
 	MkfsOptions      string      `json:"mkfsOptions,omitempty"`
 	TrimEvery        TrimPeriod  `json:"trimEvery,omitempty"`
+	// These two are for CephFS.
+	KernelMountOptions []string `json:"kernelMountOptions,omitempty"`
+	FuseMountOptions   []string `json:"fuseMountOptions,omitempty"`
 }
 
 // DefaultNodeOptions returns the options of a class that sets none.
@@ -46,6 +49,9 @@ func DefaultNodeOptions() NodeOptions { return NodeOptions{Exclusivity: PerNode,
 // With returns the options as a PV's volume attributes override them. Attributes that are not node options pass.
 func (o NodeOptions) With(attributes map[string]string) (NodeOptions, error) {
 	setters := o.setters()
+	if NamesFilesystem(attributes) {
+		setters = o.cephFSSetters()
+	}
 	own := maps.Clone(attributes)
 	maps.DeleteFunc(own, func(name, _ string) bool { return setters[name] == nil })
 	_, err := apply(own, setters)

@@ -18,6 +18,7 @@ const (
 // Spec is what a volume was created with.
 type Spec struct {
 	// Name is the CSI name, and empty for an inherited image. Pool and Image are the names in Ceph.
+	// On CephFS they are those of the filesystem and the subvolume.
 	Name  string `json:"name"`
 	Pool  string `json:"pool"`
 	Image string `json:"image"`
@@ -32,6 +33,8 @@ type Spec struct {
 	Node      NodeOptions   `json:"node"`
 	Tuning    Tuning        `json:"tuning,omitzero"`
 	Claim     Claim         `json:"claim,omitzero"`
+	// Subvolume is set for a volume on CephFS.
+	Subvolume Subvolume `json:"subvolume,omitzero"`
 }
 
 // Layout is how an image is stored.
@@ -45,6 +48,13 @@ type Layout struct {
 type Source struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	Volume   string `json:"volume,omitempty"`
+}
+
+// OnCephFS reports whether the source has an id of Palisade's that is on CephFS.
+func (s Source) OnCephFS() bool {
+	snapshot, _ := ParseSnapshotID(s.Snapshot)
+	id, _ := ParseID(s.Volume)
+	return snapshot.Volume.OnCephFS() || id.OnCephFS()
 }
 
 // Title is what people know a volume by.
@@ -73,8 +83,22 @@ func (s Spec) ImagePath() string { return s.Pool + "/" + s.Image }
 // Inherited reports whether somebody else created the image: ceph-csi, or the author of a static PV.
 func (s Spec) Inherited() bool { return s.Name == "" }
 
-// Allows refuses a way of using the volume that its image was not made for.
+// CheckKind refuses a way of using the volume that no volume of its kind allows.
+func (s Spec) CheckKind(access Access) error {
+	if s.OnCephFS() {
+		return access.CheckForCephFS()
+	}
+	return access.CheckForImage()
+}
+
+// Allows refuses a way of using the volume that it was not made for.
 func (s Spec) Allows(access Access) error {
+	if err := s.CheckKind(access); err != nil {
+		return err
+	}
+	if s.OnCephFS() {
+		return s.checkWritable(access)
+	}
 	if access.Mode == MultiNodeWriter && !s.Shared {
 		return ErrInvalid.Errorf("access_mode is %s, but volume %s was not created as ReadWriteMany: "+
 			"allowed are the single-node and read-only modes; clone it into a ReadWriteMany block claim",
@@ -93,7 +117,7 @@ const (
 	SnapshotDeleted  SnapshotState = "deleted"
 )
 
-// Snapshot is one RBD snapshot of a volume.
+// Snapshot is one snapshot of a volume. RBDName is its name in Ceph, on CephFS too.
 type Snapshot struct {
 	Token string `json:"token"`
 	// Name is the CSI name of the snapshot or, with ForClone, of the clone that it was taken for.

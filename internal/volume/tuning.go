@@ -85,13 +85,15 @@ func (s *Spec) Modify(parameters map[string]string) error {
 	if _, err := CheckAttributesClass(parameters); err != nil {
 		return err
 	}
-	_, err := apply(parameters, s.setters())
-	return err
+	if _, err := apply(parameters, s.setters()); err != nil || !s.OnCephFS() {
+		return err
+	}
+	return checkCephFSAttributes(*s)
 }
 
 func (s *Spec) setters() map[string]setter {
 	setters := map[string]setter{}
-	for name := range new(Class).setters() {
+	for name := range new(Class).cephFSSetters() {
 		setters[name] = fixedAtCreation
 	}
 	maps.Copy(setters, nbdLimitSetters())

@@ -52,6 +52,9 @@ func (e *Env) Blocklist(t testing.TB) map[string]string {
 func (v *Volume) RecordObject() (where []string, object string) {
 	v.t.Helper()
 	id, err := volume.ParseID(v.ID())
+	if id.OnCephFS() {
+		return []string{"--pool", lab.Filesystem + "-metadata", "--namespace", id.Namespace}, "palisade.volume." + id.Image
+	}
 	if err != nil { // a handle of ceph-csi's, or a static PV's
 		id.Image = Query[struct{ ID string }](v.t, v.env, "rbd", "info", v.Image()).ID
 	}
@@ -77,4 +80,15 @@ func (v *Volume) Record() *record.Record {
 // CephConfig returns the configuration of the admin's client. Connect with it inside Do.
 func (e *Env) CephConfig() ceph.Config {
 	return ceph.Config{ClusterFile: e.ClusterFile(), CredentialsDir: e.CredentialsDir(lab.ClientHost), StatePool: "rbd"}
+}
+
+// Subvolumes lists the names that "ceph fs subvolume ls" shows in any group.
+func (e *Env) Subvolumes(t testing.TB) (names []string) {
+	t.Helper()
+	for _, group := range Query[[]struct{ Name string }](t, e, "ceph", "fs", "subvolumegroup", "ls", lab.Filesystem) {
+		for _, each := range Query[[]struct{ Name string }](t, e, "ceph", "fs", "subvolume", "ls", lab.Filesystem, group.Name) {
+			names = append(names, each.Name)
+		}
+	}
+	return names
 }

@@ -3,6 +3,7 @@ package harness
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 func Traces(volumes ...*Volume) []string {
 	var all []string
 	for _, v := range volumes {
-		all = append(all, v.ID()[strings.LastIndexByte(v.ID(), ':')+1:], v.GetVolumeContext()["imageName"])
+		all = append(all, v.ID()[strings.LastIndexByte(v.ID(), ':')+1:], path.Base(v.Image()))
 	}
 	return all
 }
@@ -24,6 +25,9 @@ func (e *Env) WantGone(t testing.TB, traces ...string) {
 	conn := e.Admin(t)
 	Eventually(t, "every trace to go", func() error {
 		contents, err := inventory(conn)
+		if e.Options.CephFS {
+			contents = append(contents, e.Subvolumes(t)...)
+		}
 		for _, item := range contents {
 			for _, trace := range traces {
 				if mentions(item, trace) {

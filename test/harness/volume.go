@@ -55,6 +55,14 @@ type Claim struct {
 	Controller string
 }
 
+// OnCephFS returns the claim for a class of the lab's filesystem. Its default capability is ReadWriteMany.
+func (c Claim) OnCephFS() Claim {
+	parameters := map[string]string{"pool": "", "fsName": lab.Filesystem}
+	maps.Copy(parameters, c.Parameters)
+	c.Parameters, c.Capability = parameters, cmp.Or(c.Capability, Filesystem(RWX, "ext4"))
+	return c
+}
+
 // Request returns the CreateVolume request of a claim.
 func (c Claim) Request() *csi.CreateVolumeRequest {
 	request := &csi.CreateVolumeRequest{
@@ -148,8 +156,11 @@ func (v *Volume) cleanUp() {
 // ID returns the volume's id.
 func (v *Volume) ID() string { return v.GetVolumeId() }
 
-// Image returns the image as rbd names it, such as rbd/pvc-1.
+// Image returns the image as rbd names it, such as rbd/pvc-1, or FILESYSTEM/SUBVOLUME.
 func (v *Volume) Image() string {
+	if attributes := v.GetVolumeContext(); attributes["fsName"] != "" {
+		return attributes["fsName"] + "/" + attributes["subvolumeName"]
+	}
 	return v.GetVolumeContext()["pool"] + "/" + v.GetVolumeContext()["imageName"]
 }
 

@@ -322,3 +322,5 @@ func (p *port) Sleep(time.Duration, string) error {
 	}
 	return a.err()
 }
+
+func (p *port) Barrier() ([]entity.Address, error) { panic("an image has no MDS") }

@@ -46,7 +46,7 @@ func (c Config) maintain(v *state.Volume) (rbd.Image, error) {
 	return v.ImageOn(maintenance), err
 }
 
-// Backend is a backend.Backend. Only block volumes have Groups and Undelete.
+// Backend is a backend.Backend. Only block volumes have Groups.
 type Backend struct {
 	Groups *Groups
 
@@ -59,7 +59,7 @@ type Backend struct {
 
 // New returns a backend. It needs config.Jobs to run its Reconcile, here or in another controller.
 func New(config Config) *Backend {
-	snapshots := &snapshotter{Config: config}
+	snapshots := &snapshotter{Config: config, book: &backend.SnapshotBook{Jobs: config.Jobs}}
 	trash := trash{config}
 	return &Backend{
 		Groups:    &Groups{config: config, snapshots: snapshots},
@@ -72,8 +72,8 @@ func New(config Config) *Backend {
 }
 
 // Capacity returns the free space, within its quota, of the pool that would hold the data.
-func (*Backend) Capacity(s *ceph.Session, cluster string, placement volume.Placement) (int64, error) {
-	link, err := s.Link(cluster)
+func (*Backend) Capacity(s *ceph.Session, class volume.Class, placement volume.Placement) (int64, error) {
+	link, err := s.Link(class.ClusterID)
 	if err != nil {
 		return 0, err
 	}
@@ -98,7 +98,9 @@ func (b *Backend) Undelete(v *state.Volume, name string) error { return b.trash.
 
 // CreateSnapshot takes an RBD snapshot.
 func (b *Backend) CreateSnapshot(v *state.Volume, name string, class volume.SnapshotClass) (backend.Snapshot, error) {
-	return b.snapshots.create(v, name, class)
+	return b.snapshots.book.Create(v, name, class, func(wanted volume.Snapshot) (volume.Snapshot, error) {
+		return b.snapshots.take(v, wanted)
+	})
 }
 
 // DeleteSnapshot removes the RBD snapshot at once where it can, and otherwise leaves that to Reconcile.

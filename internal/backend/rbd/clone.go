@@ -21,13 +21,9 @@ const flattenPoll = 100 * time.Millisecond
 func (c creator) clone(
 	s *ceph.Session, into *ceph.Pool, order backend.Order, spec volume.Spec,
 ) (*record.Record, error) {
-	source, snapshot, err := order.Sources.Open(s, order.Source)
+	source, snapshot, err := order.OpenSource(s, into.Place)
 	if err != nil {
 		return nil, err
-	}
-	if source.ID.Cluster != into.Place.Cluster {
-		return nil, volume.ErrInvalid.Errorf("clusterID is %q, but a copy must stay in the cluster of its source, %q",
-			into.Place.Cluster, source.ID.Cluster)
 	}
 	if spec.Size, err = order.SizeOfCopy(snapshot.Size); err != nil {
 		return nil, err

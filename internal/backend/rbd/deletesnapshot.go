@@ -4,17 +4,17 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
-	"github.com/palisade-csi/palisade/internal/state/jobs"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 func (n *snapshotter) remove(v *state.Volume, token string) error {
-	snapshot, err := n.markDeleted(v, token)
+	snapshot, err := backend.MarkSnapshotDeleted(v, token)
 	if err != nil || snapshot == nil {
 		return volume.IgnoreNotFound(err)
 	}
@@ -26,18 +26,9 @@ func (n *snapshotter) remove(v *state.Volume, token string) error {
 	return nil
 }
 
-func (n *snapshotter) markDeleted(v *state.Volume, token string) (*volume.Snapshot, error) {
-	rec, err := fencing.Apply(v, func(rec *record.Record) { rec.DeleteSnapshot(token) })
-	if err != nil || rec.Snapshot(token) == nil {
-		return nil, err
-	}
-	// The queue is not woken: the caller is about to do this work itself.
-	return rec.Snapshot(token), jobs.Add(v.Session, v.ID)
-}
-
 // sweep removes a deleted snapshot from Ceph unless something may still read it. It also returns its clones.
 func (n *snapshotter) sweep(v *state.Volume, snapshot volume.Snapshot) (gone bool, _ []volume.ID, _ error) {
-	if err := unlistSnapshot(v, snapshot); err != nil {
+	if err := backend.UnlistSnapshot(v, snapshot); err != nil {
 		return false, nil, err
 	}
 	// RBD could keep it for the clones, but would then remove it later without checking the volume's holder.
@@ -60,23 +51,6 @@ func (n *snapshotter) sweep(v *state.Volume, snapshot volume.Snapshot) (gone boo
 	_, err = fencing.Apply(v, func(rec *record.Record) { rec.ForgetSnapshot(snapshot) })
 	n.Jobs.Wake()
 	return err == nil, nil, err
-}
-
-func unlistSnapshot(v *state.Volume, snapshot volume.Snapshot) error {
-	if snapshot.ForClone {
-		return nil
-	}
-	if err := state.Snapshots.Remove(v.Session, snapshotID(v, snapshot).String()); err != nil {
-		return err
-	}
-	row, err := state.SnapshotNames.Get(v.Session, snapshot.Name)
-	if err != nil || row.Value != v.ID {
-		return err
-	}
-	if inUse, err := nameInUse(v.Session, row); err != nil || inUse {
-		return err
-	}
-	return state.SnapshotNames.Drop(v.Session, row)
 }
 
 // unlessImageGone drops an error that only says that the image no longer exists.

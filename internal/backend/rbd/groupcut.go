@@ -48,7 +48,7 @@ func (g *Groups) cut(
 	failpoint.Reach("group.planned")
 	err := snapshotAtRest(s, members, row.Value.Token)
 	for _, m := range members {
-		err = cmp.Or(err, g.snapshots.reclaimIfDeleted(m.volume, m.planned))
+		err = cmp.Or(err, g.snapshots.book.ReclaimIfDeleted(m.volume, m.planned))
 	}
 	if err != nil {
 		return row, err

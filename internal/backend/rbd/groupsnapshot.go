@@ -14,8 +14,6 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-const discardTimeout = 30 * time.Second
-
 var errMemberGone = errors.New("one of its volumes was deleted meanwhile")
 
 // Groups takes and removes group snapshots.
@@ -71,7 +69,8 @@ func (g *Groups) Create(
 	}
 	// The caller may already know of a group that is ready, so keep that unless one of its members is gone for good.
 	if err != nil && (row.Value.State != volume.SnapshotReady || errors.Is(err, errMemberGone)) {
-		err = errors.Join(err, s.Regardless(discardTimeout, func(s *ceph.Session) error { return g.discard(s, row) }))
+		discard := func(s *ceph.Session) error { return g.discard(s, row) }
+		err = errors.Join(err, s.Regardless(backend.CleanUpTimeout, discard))
 	}
 	if err != nil {
 		return Group{}, err
@@ -233,7 +232,7 @@ func (g *Groups) discard(s *ceph.Session, row groupRow) error {
 	}
 	_, err = eachMember(s, row, func(v *state.Volume, snapshot volume.Snapshot) error {
 		defer failpoint.Reach("deletegroup.member")
-		if _, err := g.snapshots.markDeleted(v, snapshot.Token); volume.IgnoreNotFound(err) != nil {
+		if _, err := backend.MarkSnapshotDeleted(v, snapshot.Token); volume.IgnoreNotFound(err) != nil {
 			return err
 		}
 		g.config.Jobs.Wake()

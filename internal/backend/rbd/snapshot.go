@@ -3,15 +3,12 @@ package rbd
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/palisade-csi/palisade/internal/backend"
-	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
-	"github.com/palisade-csi/palisade/internal/keyed"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -19,66 +16,11 @@ import (
 // snapshotter takes and removes snapshots.
 type snapshotter struct {
 	Config
-	names keyed.Mutex
+	book *backend.SnapshotBook
 }
 
 func snapshotID(v *state.Volume, snapshot volume.Snapshot) volume.SnapshotID {
 	return volume.SnapshotID{Volume: v.ID, Token: snapshot.Token}
-}
-
-func (n *snapshotter) create(v *state.Volume, name string, class volume.SnapshotClass) (backend.Snapshot, error) {
-	s := v.Session
-	if err := class.Allows(v.ID); err != nil {
-		return backend.Snapshot{}, err
-	}
-	unlock, err := n.names.Lock(s.Context(), name)
-	if err != nil {
-		return backend.Snapshot{}, err
-	}
-	defer unlock()
-	reserved, err := reserveSnapshotName(v, name)
-	if err != nil {
-		return backend.Snapshot{}, err
-	}
-	wanted := volume.Snapshot{Name: name, RBDName: volume.CephName(class.NamePrefix, name), Source: v.Alias}
-	taken, err := n.take(v, wanted)
-	if err != nil {
-		if inUse, checkErr := nameInUse(s, reserved); checkErr == nil && !inUse {
-			err = errors.Join(err, state.SnapshotNames.Drop(s, reserved))
-		}
-		return backend.Snapshot{}, err
-	}
-	snapshot := backend.Snapshot{Snapshot: taken, Volume: v}
-	return snapshot, state.Snapshots.Put(s, snapshot.ID().String(), state.Listed{})
-}
-
-// reserveSnapshotName ties a name to the volume, unless another volume has a snapshot of that name.
-func reserveSnapshotName(v *state.Volume, name string) (state.Row[volume.ID], error) {
-	for {
-		row, err := state.SnapshotNames.Get(v.Session, name)
-		if err != nil || row.Value == v.ID {
-			return row, err
-		}
-		inUse, err := nameInUse(v.Session, row)
-		if err != nil {
-			return row, err
-		}
-		if inUse {
-			return row, volume.ErrExists.Errorf("snapshot %q already exists, of volume %s", name, row.Value)
-		}
-		row, err = state.SnapshotNames.Replace(v.Session, row, v.ID)
-		if !errors.Is(err, volume.ErrConflict) {
-			return row, err
-		}
-	}
-}
-
-func nameInUse(s *ceph.Session, row state.Row[volume.ID]) (bool, error) {
-	if !row.Exists() {
-		return false, nil
-	}
-	_, rec, err := state.Lookup(s, row.Value)
-	return rec != nil && rec.SnapshotNamed(row.Key, false) != nil, err
 }
 
 // take puts the snapshot in the record first, so that no RBD snapshot is ever unaccounted for.
@@ -105,7 +47,7 @@ func (n *snapshotter) take(v *state.Volume, wanted volume.Snapshot) (volume.Snap
 		failpoint.Reach("snapshot.planned")
 		ready, err := n.carryOut(v, image, snapshot)
 		if err != nil {
-			err = errors.Join(err, n.reclaimIfDeleted(v, snapshot))
+			err = errors.Join(err, n.book.ReclaimIfDeleted(v, snapshot))
 		}
 		// This loop ends, as a volume's content changes at most twice in its life.
 		if !errors.Is(err, errContentChanged) {
@@ -122,7 +64,7 @@ func (n *snapshotter) carryOut(v *state.Volume, image rbd.Image, planned volume.
 	kind := volume.KindOf(err)
 	if kind == volume.ErrRefused || kind == volume.ErrExhausted || kind == volume.ErrDenied {
 		// This error is final, so delete the snapshot.
-		_, undoErr := n.markDeleted(v, planned.Token)
+		_, undoErr := backend.MarkSnapshotDeleted(v, planned.Token)
 		return volume.Snapshot{}, errors.Join(err, undoErr)
 	}
 	if err != nil {
@@ -142,23 +84,6 @@ func recordSnapshot(v *state.Volume, token string, taken rbd.Snapshot) (snapshot
 		err = errContentChanged
 	}
 	return snapshot, err
-}
-
-// reclaimIfDeleted schedules the removal of an RBD snapshot that a failed call may have made after it was deleted.
-func (n *snapshotter) reclaimIfDeleted(v *state.Volume, late volume.Snapshot) error {
-	return v.Session.Regardless(discardTimeout, func(s *ceph.Session) error {
-		v, err := state.Open(s, v.ID)
-		var deleted bool
-		if err == nil {
-			_, err = fencing.Apply(v, func(rec *record.Record) {
-				deleted = rec.ReclaimSnapshot(late, time.Now().UTC())
-			})
-		}
-		if err != nil || !deleted {
-			return volume.IgnoreNotFound(err)
-		}
-		return n.Jobs.Schedule(v.Session, v.ID)
-	})
 }
 
 func (n *snapshotter) plan(v *state.Volume, wanted volume.Snapshot) (snapshot volume.Snapshot, err error) {

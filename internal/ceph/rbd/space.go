@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 
 	"github.com/palisade-csi/palisade/internal/ceph/omap"
-	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // CheckSpace gives ErrExhausted if the image's pool or data pool is full. A mapping's writes then wait, with no error.
@@ -17,17 +16,7 @@ func (i Image) CheckSpace() error {
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{i.Pool.Name, dataPool} {
-		switch atQuota, isFull := full[name]; {
-		case atQuota:
-			return volume.ErrExhausted.Errorf(`the pool is full, so writes wait: %s is at its quota; `+
-				`delete volumes or snapshots, or raise it with "ceph osd pool set-quota"`, name)
-		case isFull:
-			return volume.ErrExhausted.Errorf(`the pool is full, so writes wait: an OSD of %s has no room; `+
-				`delete volumes or snapshots, or add disks`, name)
-		}
-	}
-	return nil
+	return i.Pool.Link.CheckSpace(i.Pool.Name, dataPool)
 }
 
 // dataPool returns the name of the pool that has the image's data.

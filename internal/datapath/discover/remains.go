@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/datapath/cephfs"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
 	"github.com/palisade-csi/palisade/internal/datapath/fuse"
 	"github.com/palisade-csi/palisade/internal/datapath/krbd"
 )
@@ -21,7 +23,7 @@ import (
 type Remains struct {
 	// Names are those of the mappings that have a device or a mapper process.
 	Names []string
-	// KernelClients are those of every krbd device, Palisade's or not.
+	// KernelClients are those of every krbd device and kernel mount of CephFS, Palisade's or not.
 	KernelClients []entity.Address
 }
 
@@ -31,7 +33,10 @@ var rbdThreadName = regexp.MustCompile(`^(?:kworker/R-)?rbd(\d+)(?:-[a-z]*)?$`)
 // FindRemains asks the kernel, so it also finds what is missing from the state folder.
 // It fails if there is something that it cannot put a name to, as that could be any mapping.
 func FindRemains(mappers fuse.Mapper) (Remains, error) {
-	return findRemains("/proc", krbd.Bus, mappers)
+	mounts, mountsErr := cephfs.KernelClients()
+	remains, err := findRemains("/proc", krbd.Bus, mappers)
+	remains.KernelClients = append(remains.KernelClients, mounts...)
+	return remains, errors.Join(mountsErr, err)
 }
 
 func findRemains(procDir, busDir string, mappers fuse.Mapper) (Remains, error) {
@@ -92,7 +97,7 @@ func (r *Remains) addProcesses(procDir string, devices []string) error {
 			}
 			devices = slices.Delete(devices, i, i+1) // two names may be cut to the same number
 		}
-		if comm == fuse.ProcessName || comm == "exe" { // the name that a mapper starts with
+		if comm == daemon.ProcessName || comm == "exe" { // the name that a mapper starts with
 			err = r.addMapper(dir, comm)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH) {
@@ -107,11 +112,11 @@ func (r *Remains) addMapper(dir, comm string) error {
 	if err != nil {
 		return err
 	}
-	if args := strings.Split(string(line), "\x00"); len(args) > 2 && args[1] == fuse.Command {
+	if args := strings.Split(string(line), "\x00"); len(args) > 2 && (args[1] == fuse.Command || args[1] == cephfs.Command) {
 		r.Names = append(r.Names, filepath.Base(args[2]))
 		return nil
 	}
-	if comm != fuse.ProcessName {
+	if comm != daemon.ProcessName {
 		return nil
 	}
 	// A process that is exiting has no command line, and keeps its sockets until its last thread has ended.

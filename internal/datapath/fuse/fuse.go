@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
@@ -18,11 +19,7 @@ import (
 
 const (
 	// Command is the subcommand of this program that runs Serve.
-	Command = "mapper"
-	// ProcessName is what a mapper calls itself. Later plugins find it by that, so it must hold across upgrades.
-	ProcessName = "palisade-mapper"
-
-	startTimeout = time.Minute
+	Command      = "mapper"
 	closeTimeout = 15 * time.Second
 )
 
@@ -34,7 +31,7 @@ type Mapper struct {
 	HostCgroups string
 }
 
-func (m Mapper) dir(name string) mappingDir { return mappingDir(filepath.Join(m.Dir, name)) }
+func (m Mapper) dir(name string) mappingDir { return dirAt(filepath.Join(m.Dir, name)) }
 
 // Probe returns why the fuse path cannot be used from here, or nil.
 func (Mapper) Probe() error {
@@ -51,17 +48,15 @@ func (Mapper) Probe() error {
 // Map starts a mapper, which opens the image only once its address is registered.
 func (m Mapper) Map(name string, request datapath.Request, register datapath.Register) (blockdev.Device, error) {
 	dir := m.dir(name)
-	process, err := start(dir)
-	if err != nil {
+	if err := os.MkdirAll(dir.mountPoint(), 0o700); err != nil {
 		return "", fmt.Errorf("start a mapper: %w", err)
 	}
-	defer process.closePipes()
-	if m.HostCgroups != "" {
-		if err := leavePod(m.HostCgroups, process.pid); err != nil {
-			return "", err
-		}
+	process, err := daemon.Start(Command, dir.Dir, m.HostCgroups)
+	if err != nil {
+		return "", err
 	}
-	address, err := exchange(process, request)
+	defer process.Close()
+	address, err := daemon.Exchange(process, request)
 	if err != nil {
 		return "", err
 	}
@@ -69,7 +64,7 @@ func (m Mapper) Map(name string, request datapath.Request, register datapath.Reg
 	if err := register(address); err != nil {
 		return "", err
 	}
-	if _, err := exchange(process, true); err != nil {
+	if _, err := daemon.Exchange(process, true); err != nil {
 		return "", err
 	}
 	failpoint.Reach("stage.served")
@@ -78,23 +73,11 @@ func (m Mapper) Map(name string, request datapath.Request, register datapath.Reg
 
 // Check reports a mapper that has died or been fenced.
 func (m Mapper) Check(name string, device blockdev.Device) error {
-	dir := m.dir(name)
-	switch alive, _, err := dir.owner(); {
-	case dir.marked(fencedMark):
-		return datapath.ErrFenced
-	case err == nil && !alive:
-		return errors.New("its mapper process has died")
-	case !device.Backs(name):
+	err := m.dir(name).Check()
+	if err == nil && !device.Backs(name) {
 		return fmt.Errorf("%s %w", device.Path(), datapath.ErrDetached)
 	}
-	return nil
-}
-
-// CutOff kills the mapper of a mapping that was fenced. Its loop device stays, and fails every request.
-func (m Mapper) CutOff(name string) error {
-	dir := m.dir(name)
-	_ = dir.mark(fencedMark) // without the mark, Check reports a dead mapper instead
-	return dir.kill()
+	return err
 }
 
 // Refresh has the loop device take on the image's size.
@@ -105,7 +88,7 @@ func (m Mapper) Unmap(name string, force bool) (bool, error) {
 	dir := m.dir(name)
 	if force {
 		// First, so that whatever waits for the device gets its error.
-		if err := dir.kill(); err != nil {
+		if err := dir.Kill(); err != nil {
 			return false, err
 		}
 		if err := blockdev.DetachLoop(name, 0); err != nil && !errors.Is(err, blockdev.ErrInUse) {
@@ -117,15 +100,15 @@ func (m Mapper) Unmap(name string, force bool) (bool, error) {
 	if err := dir.removeMount(); err != nil {
 		return false, err
 	}
-	if !dir.awaitExit(closeTimeout) {
-		if err := dir.kill(); err != nil {
+	if !dir.AwaitExit(closeTimeout) {
+		if err := dir.Kill(); err != nil {
 			return false, err
 		}
 	}
-	if log := dir.log(); log != "" {
+	if log := dir.Log(); log != "" {
 		slog.Warn("a mapper reported trouble", "mapping", name, "log", log)
 	}
-	return dir.marked(cleanMark), os.RemoveAll(string(dir))
+	return dir.Remove()
 }
 
 // Running returns the mappings in Dir whose mapper lives, also in another PID namespace.
@@ -135,7 +118,7 @@ func (m Mapper) Running() (names []string, _ error) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		alive, _, err := m.dir(entry.Name()).owner()
+		alive, _, err := m.dir(entry.Name()).Owner()
 		if err != nil {
 			return nil, err
 		}
@@ -149,8 +132,8 @@ func (m Mapper) Running() (names []string, _ error) {
 // FindDir returns the Dir of the Mapper that made the mapping of that name, or "" if its file is not mounted.
 func FindDir(name string, mounts filesystem.Mounts) (found string) {
 	for _, mount := range mounts {
-		if dir := mappingDir(filepath.Dir(mount.Mountpoint)); mount.FSType == fuseType && dir.name() == name {
-			found = filepath.Dir(string(dir))
+		if dir := dirAt(filepath.Dir(mount.Mountpoint)); mount.FSType == fuseType && dir.Name() == name {
+			found = filepath.Dir(string(dir.Dir))
 		}
 	}
 	return found

@@ -11,6 +11,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
 )
 
 const (
@@ -50,7 +51,7 @@ func (f *imageFile) failed(name string, err error) gofuse.Status {
 	if errors.Is(err, ceph.Blocklisted) {
 		wasFenced := f.fenced.Swap(true)
 		if !wasFenced {
-			_ = f.dir.mark(fencedMark) // without the mark, the plugin still learns of the fence from Ceph
+			_ = f.dir.Mark(daemon.FencedMark) // without the mark, the plugin still learns of the fence from Ceph
 		}
 	}
 	return gofuse.EIO
@@ -69,7 +70,7 @@ func (f *imageFile) attributes(node uint64, out *gofuse.Attr) gofuse.Status {
 }
 
 func (f *imageFile) Lookup(_ <-chan struct{}, _ *gofuse.InHeader, name string, out *gofuse.EntryOut) gofuse.Status {
-	if name != f.dir.name() {
+	if name != f.dir.Name() {
 		return gofuse.ENOENT
 	}
 	out.NodeId = imageNode

@@ -16,6 +16,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
 )
 
 // memoryQueue is an image in memory. Its transfers end when they are collected.
@@ -79,7 +80,7 @@ func newKernel(t *testing.T) *fakeKernel {
 	}
 	t.Cleanup(func() { _ = unix.Close(replies) })
 	memory := &memoryQueue{image: make([]byte, 4*maxTransfer)}
-	file := &imageFile{RawFileSystem: gofuse.NewDefaultRawFileSystem(), dir: mappingDir(t.TempDir())}
+	file := &imageFile{RawFileSystem: gofuse.NewDefaultRawFileSystem(), dir: dirAt(t.TempDir())}
 	l, err := newLoop(file, memory, replies, -1)
 	if err != nil {
 		t.Fatal(err)
@@ -218,7 +219,7 @@ func TestNothingReachesCephAfterAFence(t *testing.T) {
 	if k.answers()[write].status != gofuse.EIO || k.memory.image[0] != 0 || k.file.Fsync(nil, nil) != gofuse.EIO {
 		t.Error("a fenced mapper took a write or a flush")
 	}
-	if !k.file.dir.marked(fencedMark) {
+	if !k.file.dir.Marked(daemon.FencedMark) {
 		t.Error("the plugin is not told of the fence")
 	}
 }

@@ -5,33 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // Serve is the life of a mapper process. It serves one image as a file in dir until that is unmounted.
+// It gets a Request, and reports its address. It gets true once that is registered, and reports that it serves.
 func Serve(dir string, orders io.Reader, reports io.Writer) error {
-	// Only an unmount ends it: a signal meant for the plugin must not take the volume from its pod.
-	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
-	_ = os.WriteFile("/proc/self/comm", []byte(ProcessName), 0)
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // needs CAP_SYS_RESOURCE
-	file := &imageFile{RawFileSystem: gofuse.NewDefaultRawFileSystem(), dir: mappingDir(dir)}
+	daemon.Become()
+	file := &imageFile{RawFileSystem: gofuse.NewDefaultRawFileSystem(), dir: dirAt(dir)}
 	requests, err := file.open(json.NewDecoder(orders), json.NewEncoder(reports))
 	if err == nil {
 		// If the plugin has died meanwhile, its successor unmounts the file.
-		_ = json.NewEncoder(reports).Encode(report{})
+		_ = json.NewEncoder(reports).Encode(daemon.Report{})
 		if err := requests.serve(); err != nil {
 			return err
 		}
 	} else {
-		_ = json.NewEncoder(reports).Encode(report{Kind: volume.KindOf(err), Error: err.Error()})
+		_ = json.NewEncoder(reports).Encode(daemon.Report{Kind: volume.KindOf(err), Error: err.Error()})
 	}
 	if file.fenced.Load() {
 		return datapath.ErrFenced
@@ -41,12 +37,12 @@ func Serve(dir string, orders io.Reader, reports io.Writer) error {
 			return err
 		}
 	}
-	return file.dir.mark(cleanMark)
+	return file.dir.Mark(daemon.CleanMark)
 }
 
 func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*loop, error) {
 	var request datapath.Request
-	if err := errors.Join(f.dir.lock(), orders.Decode(&request)); err != nil {
+	if err := errors.Join(f.dir.Lock(), orders.Decode(&request)); err != nil {
 		return nil, fmt.Errorf("the mapper could not start: %w", err)
 	}
 	_, f.noTrim = request.Options.MapOption("notrim")
@@ -59,7 +55,7 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*loop, er
 		return nil, err
 	}
 	var registered bool
-	sendErr := reports.Encode(report{Address: disk.Address()})
+	sendErr := reports.Encode(daemon.Report{Address: disk.Address()})
 	receiveErr := orders.Decode(&registered)
 	if sendErr != nil || receiveErr != nil || !registered {
 		return nil, errors.New("the mapper's client was not registered")

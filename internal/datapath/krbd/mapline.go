@@ -20,21 +20,11 @@ func mapLine(name string, request datapath.Request, hasMsgr2 bool) (string, erro
 	if namespace := request.Volume.Namespace; namespace != "" {
 		options = append(options, "_pool_ns="+namespace)
 	}
-	monitors := request.Monitors.V1
-	switch mode, chosen := request.Options.MapOption("ms_mode"); {
-	case chosen && mode != "legacy":
-		if err := request.CheckMsgr2(); err != nil {
-			return "", err
-		}
-		monitors = request.Monitors.V2
-	case !chosen && hasMsgr2 && len(request.Monitors.V2) >= len(monitors) && len(request.Msgr1OSDs) == 0:
-		monitors, options = request.Monitors.V2, append(options, "ms_mode=prefer-crc")
+	monitors, protocol, err := request.KernelMonitors(hasMsgr2)
+	if err != nil {
+		return "", err
 	}
-	if len(monitors) == 0 {
-		return "", volume.ErrRefused.Errorf(
-			"no monitor of %s has msgr1, which ms_mode=legacy or an OSD without msgr2 needs", request.Login.Cluster)
-	}
-	options = append(options, request.Options.MapOptions...)
+	options = slices.Concat(options, protocol, request.Options.MapOptions)
 	if !hasMsgr2 { // such a kernel speaks msgr1, and does not know the option that asks for it
 		options = slices.DeleteFunc(options, func(option string) bool { return option == "ms_mode=legacy" })
 	}

@@ -23,7 +23,11 @@ func (l mapLayer) Up() error {
 	}
 	failpoint.Reach("stage.begun")
 
-	l.State.Step("mapping the image")
+	if l.CephFS {
+		l.State.Step("mounting CephFS")
+	} else {
+		l.State.Step("mapping the image")
+	}
 	err = l.Mapping.Map(func(address entity.Address) error { return l.register(address, plan.Boot) })
 	if err != nil {
 		return err

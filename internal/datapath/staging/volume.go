@@ -82,6 +82,8 @@ type Volume struct {
 	// Name is the volume's name in messages, and MappingName the mapping's name in the record.
 	Name, MappingName string
 	Access            volume.Access
+	// CephFS is set for a subvolume, whose client is its mount. It has only a Mapping.
+	CephFS bool
 	// Replay is set for the writable mapping that replays a read-only volume's journal. No pod ever gets it.
 	Replay bool
 	// Unfinished is set if the staging has not reached its end, so that Client may never have been registered.
@@ -104,6 +106,9 @@ type Volume struct {
 
 // stack lists the volume's layers.
 func (v *Volume) stack() Stack {
+	if v.CephFS {
+		return Stack{mapLayer{v}}
+	}
 	if v.Access.Block {
 		return Stack{mapLayer{v}, blockLayer{v}, limitLayer{v}}
 	}

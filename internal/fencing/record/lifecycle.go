@@ -40,7 +40,7 @@ func (r *Record) UndoModify(before, after volume.Spec) {
 
 // Share makes an inherited volume ReadWriteMany, if nobody holds it. Ceph does not store that mode: only the PV does.
 func (r *Record) Share() {
-	if r.Spec.Inherited() && len(r.Holders) == 0 {
+	if r.Spec.Inherited() && len(r.Holders) == 0 && !r.Spec.OnCephFS() {
 		r.Spec.Shared = true
 	}
 }
@@ -105,6 +105,9 @@ func (r *Record) BeginPurge(now time.Time) {
 
 // CheckRestorable refuses a volume whose purge has begun.
 func (r *Record) CheckRestorable() error {
+	if r.Phase == Creating {
+		return r.CheckReady()
+	}
 	if r.Phase == Purging {
 		return volume.ErrRefused.Errorf("volume %s is past its retention and its data is being removed, "+
 			"so it cannot be brought back", r.Spec)

@@ -16,7 +16,7 @@ import (
 const (
 	// Format is the newest version of the record. An older driver drops fields
 	// that it does not know, so a new field that matters needs a new version.
-	Format = 3
+	Format = 4
 	// MaxRecordSize bounds an encoded record.
 	MaxRecordSize = 1 << 20
 )
@@ -28,7 +28,9 @@ var ErrUnreadable = errors.New("the volume record is unreadable")
 type Phase string
 
 // A deleting volume is granted to nobody. A purging one can no longer be brought back.
+// Only a CephFS volume has a record while it is creating.
 const (
+	Creating Phase = "creating"
 	Ready    Phase = "ready"
 	Deleting Phase = "deleting"
 	Purging  Phase = "purging"
@@ -69,7 +71,10 @@ type Record struct {
 	Repair string `json:"repair,omitempty"`
 
 	Snapshots []volume.Snapshot `json:"snapshots,omitempty"`
+	// Views are the read-only CephFS volumes that show one of the snapshots, and so keep it.
+	Views []View `json:"views,omitempty"`
 	// Parent is the snapshot that this image is a clone of, until it is flattened.
+	// On CephFS it is the snapshot that is being copied, or that a view shows.
 	Parent  *volume.SnapshotID `json:"parent,omitempty"`
 	Flatten bool               `json:"flatten,omitempty"`
 	Deleted time.Time          `json:"deleted,omitzero"`
@@ -181,6 +186,9 @@ func (r *Record) Encode() (string, error) {
 // oldestFormat returns the oldest version that can express the record, so that older drivers can still read
 // every volume that uses no newer feature.
 func (r *Record) oldestFormat() int {
+	if r.Spec.OnCephFS() {
+		return 4
+	}
 	if r.find(func(h Holder) bool { return h.Replaying }) != nil {
 		return 3
 	}
@@ -198,7 +206,7 @@ func (r *Record) check() error {
 	switch {
 	case r.Format < 1:
 		return errors.New("it has no format version")
-	case !slices.Contains([]Phase{Ready, Deleting, Purging}, r.Phase):
+	case !slices.Contains([]Phase{Creating, Ready, Deleting, Purging}, r.Phase):
 		return fmt.Errorf("unknown phase %.32q", r.Phase)
 	case !slices.Contains([]volume.Content{volume.Blank, volume.Formatting, volume.Used}, r.Content):
 		return fmt.Errorf("unknown content %.32q", r.Content)
@@ -219,8 +227,11 @@ func (r *Record) check() error {
 	return errors.Join(errs...)
 }
 
-// CheckReady refuses a volume that has been deleted.
+// CheckReady refuses a volume that has been deleted, or does not exist yet.
 func (r *Record) CheckReady() error {
+	if r.Phase == Creating {
+		return volume.ErrNotFound.Errorf("volume %s is still being created", r.Spec)
+	}
 	if r.Phase != Ready {
 		return volume.ErrNotFound.Errorf("volume %s has been deleted", r.Spec)
 	}

@@ -34,13 +34,19 @@ func (r *Record) GrantOf(node, handle string) (*Holder, error) {
 
 // Retire takes a holder's earlier client out: as departed if boot proves it gone, or else to be fenced.
 func (r *Record) Retire(holder *Holder, boot Boot, now time.Time) {
-	if earlier := *holder.Client; boot.Follows(earlier.Boot) {
+	if earlier := *holder.Client; r.Outlived(earlier, boot) {
 		r.Departed = append(r.Departed[max(0, len(r.Departed)-maxDeparted+1):], earlier.Address)
 	} else {
 		r.Condemn(Target{Client: earlier, Node: holder.Node, Reason: "its node staged the volume again"})
 	}
 	holder.Client, holder.IdleSince = nil, now
 	holder.Retired++
+}
+
+// Outlived reports whether a boot makes a client's fence needless. On CephFS it never does: the client's session,
+// with its locks, would stay for minutes.
+func (r *Record) Outlived(client Client, boot Boot) bool {
+	return boot.Follows(client.Boot) && !r.Spec.OnCephFS()
 }
 
 // Intend notes that a kernel client from that host is about to open the image. The

@@ -14,7 +14,7 @@ import (
 
 // Packages holds the Debian package of each program.
 var Packages = map[string]string{
-	"mount": "mount", "modprobe": "kmod",
+	"mount": "mount", "modprobe": "kmod", "ceph-fuse": "ceph-fuse",
 	"mkfs.ext4": "e2fsprogs", "e2fsck": "e2fsprogs", "resize2fs": "e2fsprogs",
 	"mkfs.xfs": "xfsprogs", "xfs_growfs": "xfsprogs",
 }

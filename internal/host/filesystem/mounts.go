@@ -168,6 +168,31 @@ func (m Mounts) DeviceAt(path string) blockdev.Device {
 	return ""
 }
 
+// Mounted names a mounted filesystem that has no device, for as long as it is mounted anywhere.
+type Mounted struct {
+	Type  string `json:"type"`
+	Major int    `json:"major"`
+	Minor int    `json:"minor"`
+}
+
+// At returns the filesystem that is mounted at path, or the zero value.
+func (m Mounts) At(path string) Mounted {
+	if info := m.at(path); info != nil {
+		return Mounted{info.FSType, info.Major, info.Minor}
+	}
+	return Mounted{}
+}
+
+// Paths returns where a filesystem, or a folder of it, is mounted.
+func (m Mounts) Paths(of Mounted) (paths []string) {
+	for _, info := range m {
+		if (Mounted{info.FSType, info.Major, info.Minor}) == of {
+			paths = append(paths, info.Mountpoint)
+		}
+	}
+	return paths
+}
+
 // Of returns the mounts of the filesystem on a device.
 func (m Mounts) Of(device blockdev.Device) Mounts {
 	number, _ := device.Number()
@@ -187,9 +212,15 @@ func (m Mounts) at(path string) *mountinfo.Info {
 	if parent, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
 		path = filepath.Join(parent, filepath.Base(path))
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	// A mount point is no link, and a look at a CephFS mount would wait for its MDS.
+	if info := m.exactlyAt(path); info != nil {
+		return info
 	}
+	target, _ := filepath.EvalSymlinks(path)
+	return m.exactlyAt(target)
+}
+
+func (m Mounts) exactlyAt(path string) *mountinfo.Info {
 	for _, info := range slices.Backward(m) {
 		if info.Mountpoint == path {
 			return info

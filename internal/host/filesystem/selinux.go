@@ -3,6 +3,7 @@ package filesystem
 import (
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 
@@ -57,4 +58,14 @@ func (m Mounts) checkLabelled(path string, labels []string) error {
 		}
 	}
 	return nil
+}
+
+// WithoutIdleLabels drops the SELinux contexts where the kernel has no SELinux, as mount(8) does.
+// They would fail the mount.
+func WithoutIdleLabels(flags []string) ([]string, error) {
+	known, err := os.ReadFile("/proc/filesystems")
+	if err != nil || strings.Contains(string(known), "\tselinuxfs\n") {
+		return flags, err
+	}
+	return slices.DeleteFunc(slices.Clone(flags), volume.IsLabel), nil
 }

@@ -191,7 +191,7 @@ func (c *Client) Kill(ctx context.Context, p proc.Process) error {
 	}
 }
 
-// Mappers lists the node's `palisade mapper` processes, one for each fuse volume.
+// Mappers lists the node's mappers: one process for each image on fuse, and one for each ceph-fuse.
 func (c *Client) Mappers(ctx context.Context) ([]proc.Process, error) {
 	reply, err := c.call(ctx, &Request{Op: "mappers"})
 	return reply.Processes, err

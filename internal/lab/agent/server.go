@@ -222,7 +222,7 @@ func start(req *Request, reply *Reply) error {
 func mappers() []proc.Process {
 	var found []proc.Process
 	for _, p := range proc.InNamespace("/proc/self/ns/net") {
-		if args := p.Args(); len(args) > 1 && args[1] == "mapper" {
+		if args := p.Args(); len(args) > 1 && (args[1] == "mapper" || args[1] == "cephfs-mapper") {
 			found = append(found, p)
 		}
 	}

@@ -1,4 +1,4 @@
-package fuse
+package daemon
 
 import (
 	"errors"

@@ -1,0 +1,128 @@
+package cephfs
+
+import (
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/palisade-csi/palisade/internal/ceph/entity"
+	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/daemon"
+	"github.com/palisade-csi/palisade/internal/host/exec"
+	"github.com/palisade-csi/palisade/internal/host/filesystem"
+)
+
+const (
+	adminSocket = "asok"
+	// flushPatience is how long one call waits for ceph-fuse to write out its data. It is never killed for being slow.
+	flushPatience = time.Minute
+)
+
+// Fuse is a mount with ceph-fuse, which runs under a mapper and so outlives the node plugin.
+type Fuse struct {
+	At  MountPoint
+	Dir daemon.Dir
+	// HostCgroups, where set, is the host's /sys/fs/cgroup, through which the mapper leaves the plugin's cgroup.
+	HostCgroups string
+}
+
+// ProbeFuse returns why ceph-fuse cannot be used from here, or nil.
+func ProbeFuse() error {
+	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("ceph-fuse needs FUSE: %w", err)
+	}
+	return cmp.Or(device.Close(), exec.Need("ceph-fuse"), exec.Need("mount"))
+}
+
+// Mount implements Client.
+func (f Fuse) Mount(request Request) (entity.Address, error) {
+	process, err := daemon.Start(Command, f.Dir, f.HostCgroups)
+	if err != nil {
+		return "", err
+	}
+	defer process.Close()
+	// It mounts only once it has its folder's lock, by which a later plugin can end it.
+	if _, err := daemon.Exchange(process, true); err != nil {
+		return "", err
+	}
+	return daemon.Exchange(process, order{Request: request, MountPoint: f.At.Path})
+}
+
+// Check reports a ceph-fuse that has died, or that knows of its fence.
+func (f Fuse) Check() error {
+	if err := f.Dir.Check(); err != nil {
+		return err
+	}
+	if status, _ := askStatus(f.Dir); status.Blocklisted { // one that is too busy to answer is not broken
+		return datapath.ErrFenced
+	}
+	return nil
+}
+
+// Exists implements Client.
+func (f Fuse) Exists() bool { return !f.Dir.AwaitExit(0) }
+
+// Unmount implements Client. Ceph-fuse flushes, closes its session and exits once its last mount has gone.
+func (f Fuse) Unmount(force bool) (bool, error) {
+	neverRegistered := f.At.Mounted == filesystem.Mounted{}
+	if force || neverRegistered {
+		// First, so that whatever waits in the mount gets its error.
+		if err := f.Dir.Kill(); err != nil {
+			return false, err
+		}
+		if err := f.At.abort(); err != nil {
+			return false, err
+		}
+		return f.Dir.Remove()
+	}
+	mounted, err := f.At.isMounted()
+	if mounted {
+		err = filesystem.Unmount(f.At.Path, false)
+	}
+	if err == nil {
+		err = f.At.awaitEnd(f.Dir.AwaitExit, flushPatience)
+	}
+	if err != nil {
+		return false, err
+	}
+	return f.Dir.Remove()
+}
+
+type fuseStatus struct {
+	Address     string `json:"addr_str"`
+	Blocklisted bool
+}
+
+// askStatus uses the admin socket, whose protocol is a command that ends in NUL, and an answer after its length.
+func askStatus(dir daemon.Dir) (status fuseStatus, _ error) {
+	const timeout = time.Second
+	// The folder's own path may be too long for a socket's address.
+	folder, err := os.Open(string(dir))
+	if err != nil {
+		return status, err
+	}
+	defer func() { _ = folder.Close() }()
+	conn, err := net.DialTimeout("unix", fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), adminSocket), timeout)
+	if err != nil {
+		return status, err
+	}
+	defer func() { _ = conn.Close() }()
+	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return status, err
+	}
+	if _, err := io.WriteString(conn, `{"prefix":"status","format":"json"}`+"\x00"); err != nil {
+		return status, err
+	}
+	var length uint32
+	if err := binary.Read(conn, binary.BigEndian, &length); err != nil {
+		return status, err
+	}
+	err = json.NewDecoder(io.LimitReader(conn, int64(length))).Decode(&status)
+	return status, err
+}
