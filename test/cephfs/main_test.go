@@ -1,10 +1,11 @@
 // Package cephfs tests shared volumes on a real CephFS, with real mounts: ceph-fuse, or with krbd the kernel's client.
 //
-// The tests share one lab, and take turns, as many of them break a daemon or a node.
+// The tests share one lab. Those that break a daemon or a node take turns, and the others then run side by side.
 package cephfs
 
 import (
 	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"path"
@@ -25,6 +26,10 @@ const nodeA, nodeB = "node-1", "node-2"
 var env *harness.Env
 
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if err := flag.Set("test.parallel", "4"); err != nil { // they mostly wait
+		panic(err)
+	}
 	os.Exit(harness.Main(m, &env, func(options *lab.Options) {
 		options.Nodes, options.Controllers, options.CephFS = 2, 2, true
 	}))

@@ -20,6 +20,7 @@ func restoreOf(snapshot *csi.Snapshot, claim harness.Claim) harness.Claim {
 }
 
 func TestRestoresAndClonesHaveTheirSourcesData(t *testing.T) {
+	t.Parallel()
 	v := env.Create(t, shared())
 	pod := v.Attach(nodeA)
 	before := pod.Fill(0)
@@ -45,6 +46,7 @@ func TestRestoresAndClonesHaveTheirSourcesData(t *testing.T) {
 }
 
 func TestAReadOnlyRestoreShowsTheSnapshotItself(t *testing.T) {
+	t.Parallel()
 	v := env.Create(t, shared())
 	pod := v.Attach(nodeA)
 	data := pod.Fill(0)
@@ -79,6 +81,7 @@ func TestAReadOnlyRestoreShowsTheSnapshotItself(t *testing.T) {
 }
 
 func TestASnapshotOutlivesItsVolume(t *testing.T) {
+	t.Parallel()
 	v := env.Create(t, shared())
 	pod := v.Attach(nodeA)
 	data := pod.Fill(0)

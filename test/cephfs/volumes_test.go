@@ -16,6 +16,7 @@ import (
 )
 
 func TestADefaultClassServesReadWriteMany(t *testing.T) {
+	t.Parallel()
 	// The class's Secret is for RBD alone, and its options are ext4's.
 	key, err := env.NewKey(harness.Context(t), harness.Name("block"), lab.MonCaps, lab.OSDCaps("rbd"))
 	harness.Must(t, err)
@@ -59,6 +60,7 @@ func TestADefaultClassServesReadWriteMany(t *testing.T) {
 }
 
 func TestEachMountIsAClientOfItsOwn(t *testing.T) {
+	t.Parallel()
 	first, second := env.Create(t, shared()), env.Create(t, shared())
 	a, b := first.Attach(nodeA), second.Attach(nodeA)
 	if clientOn(t, first, nodeA) == clientOn(t, second, nodeA) || !hasSession(t, clientOn(t, first, nodeA)) {
@@ -81,6 +83,7 @@ func TestEachMountIsAClientOfItsOwn(t *testing.T) {
 }
 
 func TestTheQuotaHoldsAndGrows(t *testing.T) {
+	t.Parallel()
 	claim := shared()
 	claim.Size = 6 * harness.MiB
 	v := env.Create(t, claim)
@@ -111,6 +114,7 @@ func TestTheQuotaHoldsAndGrows(t *testing.T) {
 }
 
 func TestSingleNodeModesAreEnforced(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []csi.VolumeCapability_AccessMode_Mode{harness.RWO, harness.RWOP} {
 		v := env.Create(t, withMode(mode))
 		pod := v.Attach(nodeA)
@@ -129,6 +133,7 @@ func TestSingleNodeModesAreEnforced(t *testing.T) {
 }
 
 func TestRooksClassWorksWithRooksKeys(t *testing.T) {
+	t.Parallel()
 	secrets := func(mon, osd, mds string) map[string]string {
 		key, err := env.NewKey(harness.Context(t), harness.Name("csi-cephfs"), mon, osd, "mgr", "allow rw", "mds", mds)
 		harness.Must(t, err)
@@ -186,6 +191,7 @@ func TestWhatCephFSCannotDoIsRefused(t *testing.T) {
 
 // The capability was once refused as it was parsed. Two mounts of ext4 would destroy it.
 func TestAnImageIsNeverMountedByMany(t *testing.T) {
+	t.Parallel()
 	asFiles := harness.Filesystem(harness.RWX, "ext4")
 	image := env.Create(t, harness.Claim{Capability: harness.Block(harness.RWX)})
 	harness.WantCode(t, image.As(asFiles).Publish(nodeA), codes.InvalidArgument, "ext4 and XFS are destroyed")
@@ -194,6 +200,7 @@ func TestAnImageIsNeverMountedByMany(t *testing.T) {
 }
 
 func TestHealthSaysThatASubvolumeIsGone(t *testing.T) {
+	t.Parallel()
 	v := env.Create(t, shared())
 	env.Run(t, "ceph", "fs", "subvolume", "rm", lab.Filesystem, path.Base(v.Image()), "csi")
 	v.WantHealth("ImageMissing")

@@ -52,11 +52,13 @@ func (p MountPoint) isMounted() (bool, error) {
 }
 
 // abort fails the requests that wait in the mount, and takes it away from the path.
-func (p MountPoint) abort() error {
+func (p MountPoint) abort() error { return p.detach(unix.MNT_FORCE) }
+
+func (p MountPoint) detach(flags int) error {
 	if mounted, err := p.isMounted(); !mounted {
 		return err
 	}
-	if err := unix.Unmount(p.Path, unix.MNT_FORCE|unix.MNT_DETACH); err != nil {
+	if err := unix.Unmount(p.Path, flags|unix.MNT_DETACH); err != nil {
 		return fmt.Errorf("unmount %s: %w", p.Path, err)
 	}
 	return nil

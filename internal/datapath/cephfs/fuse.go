@@ -71,6 +71,9 @@ func (f Fuse) Exists() bool { return !f.Dir.AwaitExit(0) }
 // Unmount implements Client. Ceph-fuse flushes, closes its session and exits once its last mount has gone.
 func (f Fuse) Unmount(force bool) (bool, error) {
 	neverRegistered := f.At.Mounted == filesystem.Mounted{}
+	if neverRegistered {
+		f.dismiss()
+	}
 	if force || neverRegistered {
 		// First, so that whatever waits in the mount gets its error.
 		if err := f.Dir.Kill(); err != nil {
@@ -92,6 +95,15 @@ func (f Fuse) Unmount(force bool) (bool, error) {
 		return false, err
 	}
 	return f.Dir.Remove()
+}
+
+// dismiss gives a client that may still be mounting the time to close its session. Nobody would fence it, and the
+// session of one that was killed holds up the manager for a minute.
+func (f Fuse) dismiss() {
+	const poll = 20 * time.Millisecond
+	for began := time.Now(); !f.Dir.AwaitExit(poll) && time.Since(began) < mountTimeout; {
+		_ = f.At.detach(0) // the caller tries again, and reports the error
+	}
 }
 
 type fuseStatus struct {

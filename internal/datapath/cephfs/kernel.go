@@ -119,7 +119,10 @@ func (k Kernel) status() (_ kernelStatus, exists bool) {
 
 // Unmount implements Client. Without force it waits for Ceph to take the dirty data.
 func (k Kernel) Unmount(force bool) (bool, error) {
-	if force || k.Address == "" { // nobody has written through a client that was never registered
+	if k.Address == "" { // it was never registered, so it has nothing to write, and should close its own session
+		return false, k.At.detach(0)
+	}
+	if force {
 		return false, k.At.abort()
 	}
 	mounted, err := k.At.isMounted()

@@ -3,9 +3,10 @@ package filesystem
 import (
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -44,13 +45,11 @@ func (m Mounts) checkLabelled(path string, labels []string) error {
 	if info == nil {
 		return fmt.Errorf("nothing is mounted at %s", path)
 	}
-	// The kernel adds seclabel to an ext4 or XFS once SELinux has a policy.
-	selinuxOn := slices.Contains(strings.Split(info.VFSOptions, ","), "seclabel")
 	for _, label := range labels {
 		name, _, _ := strings.Cut(label, "=")
 		switch {
 		case strings.Contains(","+info.VFSOptions, ","+name+"="):
-		case selinuxOn:
+		case hasSELinux(info):
 			return volume.ErrRefused.Errorf("the mount option %s= was not applied, as mount(8) did not see that "+
 				"SELinux is on: set the Helm value node.selinux, then restart the volume's pods", name)
 		default:
@@ -60,12 +59,19 @@ func (m Mounts) checkLabelled(path string, labels []string) error {
 	return nil
 }
 
-// WithoutIdleLabels drops the SELinux contexts where the kernel has no SELinux, as mount(8) does.
-// They would fail the mount.
+// WithoutIdleLabels drops the SELinux contexts where SELinux is off, as mount(8) does. They would fail the mount.
 func WithoutIdleLabels(flags []string) ([]string, error) {
-	known, err := os.ReadFile("/proc/filesystems")
-	if err != nil || strings.Contains(string(known), "\tselinuxfs\n") {
+	if !slices.ContainsFunc(flags, volume.IsLabel) {
+		return flags, nil
+	}
+	mounts, err := ReadMounts()
+	if err != nil || slices.ContainsFunc(mounts, hasSELinux) {
 		return flags, err
 	}
 	return slices.DeleteFunc(slices.Clone(flags), volume.IsLabel), nil
+}
+
+// hasSELinux goes by seclabel, which the kernel adds to an ext4, an XFS, /dev and /sys once SELinux has a policy.
+func hasSELinux(mount *mountinfo.Info) bool {
+	return slices.Contains(strings.Split(mount.VFSOptions, ","), "seclabel")
 }

@@ -1,0 +1,213 @@
+package cephfs
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/test/harness"
+)
+
+// holdLock has a process on the pod's node take the lock of a file, and keep it. It returns once that waits or has it.
+// The process makes the file of that name on the node's own disk when it has the lock.
+func holdLock(t *testing.T, pod *harness.Pod) (awaitHeld func(), release func()) {
+	t.Helper()
+	held := filepath.Join(pod.Node.Scratch, harness.Name("held"))
+	script := `exec 9>>"$0" && flock 9 && : >"$1" && exec sleep 600`
+	process, err := pod.Node.Start(harness.Context(t), "/", os.DevNull, []string{"PATH=/usr/bin:/bin"},
+		[]string{"/bin/sh", "-c", script, pod.Path + "/lock", held})
+	harness.Must(t, err)
+	awaitHeld = func() {
+		t.Helper()
+		harness.Eventually(t, pod.Node.Name+" to have the lock", func() error {
+			_, err := pod.Node.Stat(harness.Context(t), held)
+			return err
+		})
+	}
+	return awaitHeld, func() { _ = pod.Node.Kill(harness.Context(t), process) } // it may have died with its node
+}
+
+func TestAFenceEndsOneMountForGood(t *testing.T) {
+	for fault, cure := range map[lab.FaultKind]lab.FaultKind{lab.Freeze: lab.Thaw, lab.Cut: lab.Heal, lab.Kill: lab.Restart} {
+		t.Run(string(fault), func(t *testing.T) {
+			// The blocklist and the MDS alone must stop the mount. Its node would otherwise end it too.
+			safeguard := filepath.Join(env.FailpointDir(nodeA), "without.teardown")
+			harness.Must(t, os.WriteFile(safeguard, nil, 0o644))
+			defer func() { harness.Must(t, os.Remove(safeguard)) }()
+
+			v, other := env.Create(t, shared()), env.Create(t, shared())
+			old, survivor, bystander := v.Attach(nodeA), v.Attach(nodeB), other.Attach(nodeA)
+			synced, othersData, client := old.Fill(0), bystander.Fill(0), clientOn(t, v, nodeA)
+			oldHasLock, releaseOld := holdLock(t, old)
+			oldHasLock()
+			survivorHasLock, releaseSurvivor := holdLock(t, survivor)
+			defer releaseSurvivor()
+			ctx := harness.Within(t, 2*harness.Patience)
+			dirty, err := old.Node.Open(ctx, old.Path+"/contested", os.O_RDWR|os.O_CREATE)
+			harness.Must(t, err)
+			harness.Must(t, dirty.Sync(ctx))
+			_, err = dirty.WriteAt(ctx, []byte("the old node's dirty data"), 0)
+			harness.Must(t, err)
+
+			env.Break(t, fault, nodeA)
+			harness.Must(t, v.Unpublish(nodeA))
+			fenced := time.Now()
+			survivorHasLock()
+			t.Logf("the survivor had the lock %s after the fence", time.Since(fenced).Round(time.Millisecond))
+			wantFenced(t, client, true)
+			survivor.Want(0, synced)
+			const fresh = "the survivor's own fresh data"
+			harness.Must(t, survivor.Node.WriteFile(ctx, survivor.Path+"/contested", []byte(fresh)))
+
+			env.Break(t, cure, nodeA)
+			if fault != lab.Kill {
+				_, writeErr := dirty.WriteAt(ctx, []byte("late"), 0)
+				if errors.Join(writeErr, dirty.Sync(ctx)) == nil {
+					t.Error("the fenced mount wrote and synced")
+				}
+				for _, change := range []string{`mkdir "$0/late"`, `rm "$0/slot-0"`, `mv "$0/contested" "$0/moved"`} {
+					// A client may answer from its cache. What counts is what the survivor sees afterwards.
+					_, _ = old.Node.Run(ctx, "sh", "-c", change, old.Path)
+				}
+				_ = dirty.Close(ctx)
+				releaseOld()
+				old.WantHealth("MappingFenced")
+				bystander.Want(0, othersData)
+				bystander.Fill(1)
+				wantFenced(t, clientOn(t, other, nodeA), false)
+			}
+			harness.Must(t, errors.Join(v.NodeUnpublish(nodeA, "pod"), v.Unstage(nodeA)))
+
+			// The node rejoins. Its new mount has no cache, so it shows what is in Ceph.
+			rejoined := v.Attach(nodeA)
+			rejoined.Want(0, synced)
+			if got := run(t, rejoined, "sh", "-c", `cd "$0" && ls -A | xargs && cat contested`, rejoined.Path); got != "contested lock slot-0\n"+fresh {
+				t.Errorf("the volume now has %q", got)
+			}
+			survivor.Want(1, rejoined.Fill(1))
+		})
+	}
+}
+
+func TestANodeEndsItsFencedMountBeforeTheEntryCanBeLifted(t *testing.T) {
+	v := env.Create(t, shared())
+	pod, survivor := v.Attach(nodeA), v.Attach(nodeB)
+	data, client := pod.Fill(0), clientOn(t, v, nodeA)
+	harness.Must(t, v.Unpublish(nodeA))
+	harness.Eventually(t, "the node to end the mount", func() error {
+		log, err := os.ReadFile(env.LogPath(nodeA))
+		if !regexp.MustCompile(`ended a mapping that was fenced.*` + client).Match(log) {
+			return errors.Join(errors.New("it has not"), err)
+		}
+		return nil
+	})
+	env.Run(t, "ceph", "osd", "blocklist", "rm", client)
+	if err := pod.Write(0, harness.Random(len(data))); err == nil {
+		t.Error("the pod of a fenced mount could write")
+	}
+	survivor.Want(0, data)
+}
+
+// A node's key may not command the MDS, so a controller does these fences for it.
+func TestStagingAfreshFencesTheEarlierMount(t *testing.T) {
+	v := env.Create(t, shared())
+	pod := v.Attach(nodeA)
+	data, client := pod.Fill(0), clientOn(t, v, nodeA)
+
+	// A reboot proves an image's client gone. This one's session would keep its locks for minutes.
+	env.Break(t, lab.Kill, nodeA)
+	env.Break(t, lab.Restart, nodeA)
+	harness.Must(t, errors.Join(v.Stage(nodeA), v.NodePublish(nodeA, "pod")))
+	pod.Want(0, data)
+	if wantFenced(t, client, true); hasSession(t, client) {
+		t.Error("the MDS still has the session from before the reboot")
+	}
+
+	// Ceph evicts a client by itself, for one hour. The next pod gets a new mount, and the entry is made to last.
+	client = clientOn(t, v, nodeA)
+	env.Run(t, "ceph", "osd", "blocklist", "add", client)
+	v.WantHealth("MappingFenced")
+	harness.Must(t, v.NodePublish(nodeA, "next"))
+	v.Pod(nodeA, "next").Want(0, data)
+	if until := env.Blocklist(t)[client]; until < strconv.Itoa(time.Now().Year()+5) {
+		t.Errorf("the entry lasts until %s", until)
+	}
+	if err := pod.Write(1, data); err == nil {
+		t.Error("the pod on the evicted mount could write")
+	}
+}
+
+func TestAMountOutlivesItsPlugin(t *testing.T) {
+	v := env.Create(t, withClass(map[string]string{"mounter": "fuse"}))
+	usual := env.Create(t, shared())
+	pods := []*harness.Pod{v.Attach(nodeA), usual.Attach(nodeA)}
+	harness.Must(t, env.StopDriver(harness.Context(t), nodeA))
+	for _, pod := range pods {
+		pod.Want(0, pod.Fill(0))
+	}
+	env.Break(t, lab.Restart, nodeA)
+	for _, pod := range pods {
+		client := clientOn(t, pod.Volume, nodeA)
+		pod.WantHealth()
+		pod.Detach()
+		wantFenced(t, client, false)
+	}
+}
+
+func TestADeadCephFuseGivesErrorsAndIsFenced(t *testing.T) {
+	v := env.Create(t, withClass(map[string]string{"mounter": "fuse"}))
+	pod := v.Attach(nodeA)
+	data, client := pod.Fill(0), clientOn(t, v, nodeA)
+	mappers, err := pod.Node.Mappers(harness.Context(t))
+	if err != nil || len(mappers) != 1 {
+		t.Fatalf("the node has the mappers %v, %v", mappers, err)
+	}
+	harness.Must(t, pod.Node.Kill(harness.Context(t), mappers[0]))
+	pod.WantHealth("MappingGone")
+	if err := pod.Write(1, data); err == nil {
+		t.Error("the pod could write with no ceph-fuse")
+	}
+	pod.Detach()
+	wantFenced(t, client, true)
+	v.Attach(nodeB).Want(0, data)
+}
+
+func TestANodeThatHasLostItsStateStillUnmounts(t *testing.T) {
+	v := env.Create(t, shared())
+	pod := v.Attach(nodeA)
+	data := pod.Fill(0)
+	harness.Must(t, env.StopDriver(harness.Context(t), nodeA))
+	run(t, pod, "sh", "-c", `rm -r "$0"/boot-*`, pod.Node.StateDir)
+	env.Break(t, lab.Restart, nodeA)
+	harness.WantCode(t, v.Unstage(nodeA), codes.FailedPrecondition, "still mounted at "+pod.Path)
+	pod.Detach()
+	if mounts := run(t, pod, "cat", "/proc/self/mountinfo"); strings.Contains(mounts, v.StagingPath(nodeA)) {
+		t.Error("it is still mounted")
+	}
+	v.Attach(nodeB).Want(0, data)
+}
+
+func TestAMountThatLosesItsGrantIsGivenToNoPod(t *testing.T) {
+	v := env.Create(t, withMode(harness.RWO))
+	harness.Must(t, v.Publish(nodeA))
+	reached, resume := env.PauseAt(t, nodeA, "stage.client")
+	staged := make(chan error)
+	go func() { staged <- v.Stage(nodeA) }()
+	reached()
+	harness.Must(t, v.Unpublish(nodeA))
+	v.Attach(nodeB).Fill(0)
+	resume()
+	harness.WantCode(t, <-staged, codes.FailedPrecondition, `node "node-2"`)
+	harness.WantCode(t, v.NodePublish(nodeA, "pod"), codes.FailedPrecondition, "not staged")
+	if mounts := run(t, v.Pod(nodeA, "pod"), "cat", "/proc/self/mountinfo"); strings.Contains(mounts, v.StagingPath(nodeA)) {
+		t.Error("it is still mounted")
+	}
+}
