@@ -148,7 +148,7 @@ func TestCreateVolumePassesOnItsOrderAndWarnsOfWhatItIgnores(t *testing.T) {
 }
 
 func TestCapacityIsThatOfTheRoomiestPoolInReach(t *testing.T) {
-	s := &Service{driverName: driverName, ceph: ceph.NewClient(ceph.Config{}), backend: &orderTaker{}}
+	s := &Service{driverName: driverName, ceph: ceph.NewClient(ceph.Config{}), backends: backend.Kinds{RBD: &orderTaker{}}}
 	class := map[string]string{"pool": "rbd", "topologyConstrainedPools": `[
 		{"poolName": "large", "domainSegments": [{"domainLabel": "zone", "value": "east"}]},
 		{"poolName": "wee", "domainSegments": [{"domainLabel": "zone", "value": "west"}]}]`}

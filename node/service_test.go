@@ -98,7 +98,7 @@ func TestBadRequestsToStage(t *testing.T) {
 		{func(r *request) { r.VolumeCapability.AccessType = nil }, volume.ErrInvalid, "access_type"},
 		{func(r *request) { r.VolumeCapability.AccessMode = nil }, volume.ErrInvalid, "access_mode"},
 		{func(r *request) { r.VolumeCapability = mountAs(oneWriter, "btrfs") }, volume.ErrRefused, "fs_type"},
-		{func(r *request) { r.VolumeCapability = mountAs(manyWriters, "") }, volume.ErrRefused, "ReadWriteMany"},
+		{func(r *request) { r.VolumeCapability = mountAs(manyWriters, "btrfs") }, volume.ErrRefused, "btrfs"},
 		{func(r *request) { r.VolumeContext = map[string]string{"exclusivity": "x"} }, volume.ErrInvalid, "pod"},
 	} {
 		r := &request{VolumeId: testHandle, StagingTargetPath: t.TempDir(), VolumeCapability: mountAs(oneWriter, "")}

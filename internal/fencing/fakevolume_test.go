@@ -1,6 +1,7 @@
 package fencing_test
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,10 +16,10 @@ type fakeVolume struct {
 	users     []entity.User
 	blocklist map[entity.Address]record.BlocklistStatus
 	// controllers are the connections of controllers, and mute the users that answer no ping.
-	controllers, mute []entity.Address
-	blockErr, full    error
-	now               time.Time
-	done              []string
+	controllers, mute      []entity.Address
+	blockErr, mdsErr, full error
+	now                    time.Time
+	done                   []string
 }
 
 func (v *fakeVolume) Load() (*record.Record, error) { return record.Decode(v.stored) }
@@ -94,4 +95,11 @@ func (v *fakeVolume) Sleep(duration time.Duration, _ string) error {
 	return nil
 }
 
-func (v *fakeVolume) Barrier() ([]entity.Address, error) { return nil, v.did("barrier") }
+// Barrier drops the sessions of blocklisted clients only after it has listed them, as an MDS that is slow would.
+func (v *fakeVolume) Barrier() (sessions []entity.Address, _ error) {
+	for _, user := range v.users {
+		sessions = append(sessions, user.Address)
+	}
+	v.users = slices.DeleteFunc(v.users, func(u entity.User) bool { return v.blocklist[u.Address] != record.Unlisted })
+	return sessions, cmp.Or(v.mdsErr, v.did("barrier"))
+}

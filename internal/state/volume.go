@@ -86,6 +86,9 @@ func (v *Volume) Load() (*record.Record, error) {
 	if err != nil {
 		return nil, volume.ErrRefused.Errorf("volume %s: %w", v.ID, err)
 	}
+	if rec.Spec.OnCephFS() != v.ID.OnCephFS() { // an id that was written by hand
+		return nil, volume.ErrRefused.Errorf("volume %s is of another kind than its id, %s, says", rec.Spec, v.ID)
+	}
 	if err := v.checkStatePool(rec); err != nil {
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func TestNameWithNULIsRefused(t *testing.T) {
 
 // An image must have one id only, or it could be published twice under two.
 func FuzzParseID(f *testing.F) {
-	for _, text := range []string{"v1:lab:2::10226b8b4567", "v1:lab:02::ab", "v1:lab:+2:ns:ab", "s1:lab:2:ns:ab:0123456789ab", "v1::::", ""} {
+	for _, text := range []string{"v1:lab:2::10226b8b4567", "v1:lab:02::ab", "v1:lab:+2:ns:ab", "s1:lab:2:ns:ab:0123456789ab", "v1::::", "f1:lab:4:csi:ab", "rs1:lab:4:csi:ab:cd", ""} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

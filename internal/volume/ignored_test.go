@@ -86,7 +86,6 @@ func TestMisspellingsAndWhatIsNotHonouredAreRefused(t *testing.T) {
 		{"encrypted", "true", "does not encrypt"},
 		{"encryption", "luks", "does not encrypt"},
 		{"thickProvision", "True", "only as they are written"},
-		{"fsName", "shared", "CephFS"},
 		{"baseIops", "100", "maxReadIops"},
 		{"BaseReadIops", "100", "maxReadIops"},
 		{"mounter", "rbd-nbd", "krbd"},

@@ -124,6 +124,7 @@ var fuseSettings = map[string]string{
 	"client_die_on_failed_dentry_invalidate": "false",
 
 	"keyring":       os.DevNull,
+	"run_dir":       folderPath, // it aborts if it cannot make the usual one
 	"admin_socket":  folderPath + "/" + adminSocket,
 	"log_file":      `""`,
 	"log_to_stderr": "false",

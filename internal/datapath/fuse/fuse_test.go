@@ -17,7 +17,7 @@ func TestCheckTellsAFenceFromADeath(t *testing.T) {
 	if err := m.Check("a", ""); err == nil || errors.Is(err, datapath.ErrFenced) {
 		t.Errorf("with no mapper: got %v", err)
 	}
-	if err := m.CutOff("a"); err != nil {
+	if err := m.dir("a").CutOff(); err != nil {
 		t.Fatal(err)
 	}
 	if err := m.Check("a", ""); !errors.Is(err, datapath.ErrFenced) {

@@ -216,7 +216,7 @@ var (
 		"": thisBoot, "rebooted": {ID: "2", Machine: "m", Host: "10.0.0.1"}, "elsewhere": {ID: "2", Machine: "n", Host: "10.0.0.1"},
 	}
 	accesses = map[string]volume.Access{
-		"": {Mode: volume.SingleNodeWriter}, "reader": {Mode: volume.MultiNodeReader, ReadOnly: true}, "shared": {Mode: volume.MultiNodeWriter},
+		"": {Mode: volume.SingleNodeWriter}, "reader": {Mode: volume.MultiNodeReader, ReadOnly: true}, "shared": {Mode: volume.MultiNodeWriter, Block: true},
 	}
 )
 

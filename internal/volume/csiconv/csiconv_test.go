@@ -52,7 +52,6 @@ func TestCapabilitiesThatAreRefused(t *testing.T) {
 		"has no access_type":            {},
 		"access_mode is UNKNOWN":        block(csi.VolumeCapability_AccessMode_UNKNOWN),
 		"is MULTI_NODE_SINGLE_WRITER":   block(csi.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER),
-		"only with volumeMode: Block":   mount(manyWriters, "ext4"),
 		`fs_type is "btrfs"`:            mount(oneWriter, "btrfs"),
 		`has "bind"`:                    mount(oneWriter, "", "bind"),
 	} {
