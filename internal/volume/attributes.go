@@ -5,6 +5,11 @@ import (
 	"slices"
 )
 
+// DescribesCephFS reports whether a PV's attributes are those of a CephFS volume. A static one need not have fsName.
+func DescribesCephFS(attributes map[string]string) bool {
+	return NamesFilesystem(attributes) || Clean(attributes["rootPath"]) != ""
+}
+
 // AttributeWarnings says which of a PV's attributes have no effect. Unlike in a class, a misspelled name is only a
 // warning: the attributes of a PV cannot be edited, so a refusal would lock its data away.
 func AttributeWarnings(attributes map[string]string) Warnings {
@@ -13,9 +18,9 @@ func AttributeWarnings(attributes map[string]string) Warnings {
 	// Ceph-csi copies the class's parameters and the image's location into each PV. They need no warning.
 	described := slices.Collect(maps.Keys(new(Class).setters()))
 	described = append(described, "imageName", "journalPool", "radosNamespace", "staticVolume")
-	if NamesFilesystem(attributes) {
+	if DescribesCephFS(attributes) {
 		setters = options.cephFSSetters()
-		described = append(described, "subvolumeName", "subvolumePath", "rootPath", "backingSnapshot")
+		described = append(described, "subvolumeName", "subvolumePath", "subvolumeGroup", "rootPath", "backingSnapshot")
 	}
 	described = append(described, "storage.kubernetes.io/csiProvisionerIdentity")
 	for _, name := range described {

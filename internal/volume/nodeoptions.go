@@ -49,7 +49,7 @@ func DefaultNodeOptions() NodeOptions { return NodeOptions{Exclusivity: PerNode,
 // With returns the options as a PV's volume attributes override them. Attributes that are not node options pass.
 func (o NodeOptions) With(attributes map[string]string) (NodeOptions, error) {
 	setters := o.setters()
-	if NamesFilesystem(attributes) {
+	if DescribesCephFS(attributes) {
 		setters = o.cephFSSetters()
 	}
 	own := maps.Clone(attributes)
