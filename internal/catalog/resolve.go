@@ -1,7 +1,7 @@
 // Package catalog finds what a CSI handle names, and lists volumes and snapshots. A handle is Palisade's own id,
-// ceph-csi's, or the name of a static PV's image. ErrNotFound means that it names nothing.
+// ceph-csi's, or a static PV's. ErrNotFound means that it names nothing.
 //
-// An image that Palisade did not create has no record until a call changes it. Only Enrol, EnrolSnapshot,
+// A volume that Palisade did not create has no record until a call changes it. Only Enrol, EnrolSnapshot,
 // OpenToPublish and the deletes create one. The other calls answer from a draft that is never stored.
 package catalog
 
@@ -70,10 +70,12 @@ func Enrol(s *ceph.Session, handle string) (*state.Volume, error) {
 func OpenToPublish(
 	s *ceph.Session, request record.Request, attributes cephcsi.Attributes,
 ) (v *state.Volume, granted func() error, err error) {
-	if !isOwn(request.Handle) {
-		if err := attributes.Check(request.Handle); err != nil {
-			return nil, nil, err
-		}
+	check := attributes.Check
+	if isOwn(request.Handle) {
+		check = attributes.CheckOwn
+	}
+	if err := check(request.Handle); err != nil {
+		return nil, nil, err
 	}
 	v, inherited, err := resolve(s, request.Handle, attributes)
 	if inherited == nil {
@@ -82,7 +84,7 @@ func OpenToPublish(
 	return v, inherited.Bind, inherited.PreparePublish(request.Access)
 }
 
-// DeleteVolume deletes the volume of a handle, if there is one. The image of a static PV is left as it is.
+// DeleteVolume deletes the volume of a handle, if there is one. The data of a static PV is left as it is.
 func DeleteVolume(s *ceph.Session, handle string, deleter cephcsi.Deleter) error {
 	if !isOwn(handle) {
 		return deleter.DeleteVolume(s, handle)

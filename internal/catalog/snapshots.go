@@ -19,7 +19,7 @@ func resolveSnapshot(s *ceph.Session, handle string, prepare func(*cephcsi.Snaps
 		if err != nil {
 			return backend.Snapshot{}, err
 		}
-		snapshot := volume.Snapshot{Token: volume.InheritedToken}
+		snapshot := volume.Snapshot{Token: found.Token}
 		return backend.Snapshot{Snapshot: snapshot, Volume: found.Volume(), Alias: handle}, prepare(found)
 	}
 	id, err := volume.ParseSnapshotID(handle)

@@ -32,6 +32,9 @@ func (s *Survey) Try(handle string, read func() error) (problem, err error) {
 	case s.session.Context().Err() != nil, errors.Is(err, ceph.Blocklisted):
 		return nil, err
 	case known && errors.Is(err, volume.ErrUnavailable):
+		if inherited, ok := cephcsi.ParseHandle(handle); ok {
+			place = inherited.Place() // the read may have found it on CephFS, and that must not silence a pool
+		}
 		s.silent[place] = err
 		return err, nil
 	default:
@@ -47,7 +50,7 @@ func (s *Survey) placeOf(handle string) (place volume.Place, known bool) {
 		return id.Volume.Place, true
 	}
 	if inherited, ok := cephcsi.ParseHandle(handle); ok {
-		return volume.Place{Cluster: inherited.Cluster, Pool: inherited.Pool}, true
+		return inherited.Place(), true
 	}
 	binding, err := state.Bindings.Get(s.session, handle)
 	return binding.Value.Volume.Place, err == nil && binding.Exists()

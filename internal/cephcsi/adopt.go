@@ -166,7 +166,7 @@ func (m *move) replacePV(ctx context.Context, target *corev1.PersistentVolume) e
 	return m.Kubernetes.CreatePV(ctx, target)
 }
 
-// removePV takes the live PV away, and leaves its image alone.
+// removePV takes the live PV away, and leaves its data alone.
 func (m *move) removePV(ctx context.Context) error {
 	if err := m.storage.savePV(ctx, m.source); err != nil {
 		return fmt.Errorf("keep a copy of PV %s: %w", m.live.Name, err)

@@ -2,11 +2,16 @@ package cephcsi
 
 import (
 	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/cephfs"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -18,9 +23,9 @@ type moveStorage interface {
 	loadPV(ctx context.Context, pvc types.UID) (*corev1.PersistentVolume, error)
 	// savePV replaces that copy. It fails if another run has changed the copy since loadPV.
 	savePV(ctx context.Context, pv *corev1.PersistentVolume) error
-	// checkAdoptable refuses an image that Palisade cannot serve, or that anybody has open.
+	// checkAdoptable refuses a volume that Palisade cannot serve, or that anybody has open.
 	checkAdoptable(ctx context.Context, pv *corev1.PersistentVolume) error
-	// checkReturnable refuses an image that still needs Palisade, or that anybody has open.
+	// checkReturnable refuses a volume that still needs Palisade, or that anybody has open.
 	checkReturnable(ctx context.Context, pv *corev1.PersistentVolume) error
 	// finish lists the volume as Palisade's, or unlists it after an undo, and then drops the copy.
 	finish(ctx context.Context, pv *corev1.PersistentVolume, undo bool) error
@@ -57,11 +62,11 @@ func (c *cephStorage) savePV(ctx context.Context, pv *corev1.PersistentVolume) e
 
 func (c *cephStorage) checkAdoptable(ctx context.Context, pv *corev1.PersistentVolume) error {
 	return ceph.Do(ctx, c.client, nil, func(s *ceph.Session) error {
-		v, name, err := inspect(s, pv)
+		v, spec, err := inspect(s, pv)
 		if err != nil {
 			return err
 		}
-		return checkClosed(v, name)
+		return checkClosed(v, spec)
 	})
 }
 
@@ -78,12 +83,12 @@ func (c *cephStorage) checkReturnable(ctx context.Context, pv *corev1.Persistent
 		if err := checkRecordReturnable(rec); err != nil {
 			return err
 		}
-		return checkClosed(v, rec.Spec.Image)
+		return checkClosed(v, rec.Spec)
 	})
 }
 
 func (c *cephStorage) finish(ctx context.Context, pv *corev1.PersistentVolume, undo bool) error {
-	updateListing := (*Volume).Bind
+	updateListing := (*Volume).takeOver
 	if undo {
 		updateListing = (*Volume).Disown
 	}
@@ -99,12 +104,26 @@ func (c *cephStorage) finish(ctx context.Context, pv *corev1.PersistentVolume, u
 	})
 }
 
+// takeOver binds an adopted volume. One on CephFS gets its record now, so that no later call needs the manager for it.
+func (v *Volume) takeOver() error {
+	if !v.ID.OnCephFS() {
+		return v.Bind()
+	}
+	if err := v.enrolOnCephFS(); err != nil {
+		return err
+	}
+	return v.noteQuota()
+}
+
 func findPV(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, error) {
 	return Find(s, pv.Spec.CSI.VolumeHandle, pv.Spec.CSI.VolumeAttributes)
 }
 
 // checkClosed refuses an image that a client has open, unless that is a controller or is blocklisted.
-func checkClosed(v *Volume, name string) error {
+func checkClosed(v *Volume, spec volume.Spec) error {
+	if v.ID.OnCephFS() {
+		return checkUnmounted(v, spec)
+	}
 	users, err := v.Users()
 	if err != nil || len(users) == 0 {
 		return err
@@ -113,10 +132,36 @@ func checkClosed(v *Volume, name string) error {
 	for _, client := range clients {
 		if !client.Controller && !client.Blocklisted {
 			return volume.ErrRefused.Errorf("image %s/%s is still being used by %s: unmap it on host %s first",
-				v.Pool.Name, name, client.User, client.Address.Host())
+				v.Pool.Name, spec.Image, client.User, client.Address.Host())
 		}
 	}
 	return err
+}
+
+// checkUnmounted refuses a CephFS volume that a client has mounted, unless Palisade's record has that client.
+func checkUnmounted(v *Volume, spec volume.Spec) error {
+	var holders []record.Holder
+	if rec, err := v.Load(); err == nil {
+		holders = rec.Holders
+	} else if !errors.Is(err, volume.ErrNotFound) {
+		return err
+	}
+	sessions, err := cephfs.Sessions(v.Pool)
+	for _, session := range sessions {
+		isOurs := func(h record.Holder) bool { return h.Client != nil && h.Client.Address == session.Address }
+		if mounts(session.Root, spec.Subvolume) && !slices.ContainsFunc(holders, isOurs) {
+			return volume.ErrRefused.Errorf("volume %s is still mounted by %s (%s): unmount it on host %.64q first",
+				spec, session.Name, session.Address, session.Host)
+		}
+	}
+	return err
+}
+
+// mounts reports whether a client with that root has the volume. What is mounted below a static PV's folder may be
+// another volume, and Ceph's manager always has the filesystem's own root.
+func mounts(root string, folder volume.Subvolume) bool {
+	root = path.Clean(root)
+	return root != "/" && (root == folder.Path || folder.Group != "" && strings.HasPrefix(root, folder.Path+"/"))
 }
 
 // checkRecordReturnable refuses a volume whose record has something that ceph-csi would not honour.
@@ -130,7 +175,7 @@ func checkRecordReturnable(rec *record.Record) error {
 			"attach it once more with Palisade", rec.Spec)
 	}
 	for _, snapshot := range rec.Snapshots {
-		if snapshot.State != volume.SnapshotDeleted {
+		if snapshot.State != volume.SnapshotDeleted && !(rec.Spec.OnCephFS() && snapshot.Inherited()) {
 			return volume.ErrRefused.Errorf("volume %s has Palisade's snapshot %s, which ceph-csi would not keep: "+
 				"restore it to a new claim or delete it first", rec.Spec, snapshot.Name)
 		}

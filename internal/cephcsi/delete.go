@@ -18,7 +18,7 @@ type Deleter struct {
 	Backends backend.Kinds
 }
 
-// DeleteVolume deletes the volume of a handle that is not Palisade's. The image of a static PV is left as it is.
+// DeleteVolume deletes the volume of a handle that is not Palisade's. The data of a static PV is left as it is.
 func (d Deleter) DeleteVolume(s *ceph.Session, handle string) error {
 	parsed, isJournaled := ParseHandle(handle)
 	if !isJournaled {
@@ -28,11 +28,15 @@ func (d Deleter) DeleteVolume(s *ceph.Session, handle string) error {
 		}
 		return static.Disown()
 	}
-	entry, err := volumeJournal.read(s, parsed)
+	entry, err := volumeJournal.find(s, parsed)
 	if err != nil {
 		return volume.IgnoreNotFound(err)
 	}
-	if err := volume.IgnoreNotFound(d.deleteImage(s, entry)); err != nil {
+	remove := d.deleteImage
+	if entry.onCephFS() {
+		remove = d.deleteSubvolume
+	}
+	if err := volume.IgnoreNotFound(remove(s, entry)); err != nil {
 		return err
 	}
 	return forget(s, state.Volumes, entry)
@@ -90,13 +94,17 @@ func (d Deleter) deleteHelper(v *Volume) error {
 	return d.Backends.RBD.Delete(helper.Volume)
 }
 
-// DeleteSnapshot deletes a snapshot that ceph-csi took, and so its image.
+// DeleteSnapshot deletes a snapshot that ceph-csi took.
 func (d Deleter) DeleteSnapshot(s *ceph.Session, handle Handle) error {
-	entry, err := snapshotJournal.read(s, handle)
+	entry, err := snapshotJournal.find(s, handle)
 	if err != nil {
 		return volume.IgnoreNotFound(err)
 	}
-	if err := volume.IgnoreNotFound(d.deleteSnapshotImage(s, entry)); err != nil {
+	remove := d.deleteSnapshotImage
+	if entry.onCephFS() {
+		remove = d.deleteSubvolumeSnapshot
+	}
+	if err := volume.IgnoreNotFound(remove(s, entry)); err != nil {
 		return err
 	}
 	return forget(s, state.Snapshots, entry)

@@ -20,8 +20,9 @@ var (
 // Handle is ceph-csi's id of a volume or of a snapshot: the two look alike.
 type Handle struct {
 	Cluster string
-	Pool    int64
-	UUID    string
+	// Pool is a pool's id for RBD, and a filesystem's for CephFS. The handle does not say which.
+	Pool int64
+	UUID string
 }
 
 func (h Handle) String() string {

@@ -33,7 +33,7 @@ func TestParseHandle(t *testing.T) {
 func TestStaticAttributes(t *testing.T) {
 	attributes := Attributes{"staticVolume": "true", "clusterID": "c", "pool": "p"}
 	got, isStatic, err := attributes.Static("image")
-	if got != (Static{Cluster: "c", Pool: "p", Image: "image"}) || !isStatic || err != nil {
+	if got != (Static{Cluster: "c", Pool: "p", Handle: "image"}) || !isStatic || err != nil {
 		t.Errorf("got %+v, %t and %v", got, isStatic, err)
 	}
 	for _, dynamic := range []Attributes{nil, {"staticVolume": "false"}, {"staticVolume": ""}} {

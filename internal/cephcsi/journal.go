@@ -23,16 +23,19 @@ var (
 // entry is what a journal says about one handle.
 type entry struct {
 	Handle Handle
-	// Pool holds the image and the entry's object.
+	// Pool holds the entry's object, and for RBD the image.
 	Pool *ceph.Pool
 	// Name is the CSI name. It is empty if the journal has no such entry.
 	Name string
 	// Image is the image's name. A snapshot is an image too, with one RBD snapshot of that same name.
+	// On CephFS it is the name of the subvolume or of its snapshot.
 	Image   string
 	ImageID string
 	// Source is the name of the image that a snapshot was taken of.
 	Source             string
 	Encrypted, Grouped bool
+	// BackingSnapshot is the handle of the snapshot that a CephFS volume shows, with no subvolume of its own.
+	BackingSnapshot string
 
 	journal journal
 	// directoryPool is set, in hex, where the directory is in another pool.
@@ -40,16 +43,7 @@ type entry struct {
 }
 
 // read returns the entry of a handle. Where there is none the image has its default name, as it has for ceph-csi.
-func (j journal) read(s *ceph.Session, handle Handle) (*entry, error) {
-	link, err := s.Link(handle.Cluster)
-	if err != nil {
-		return nil, err
-	}
-	place := volume.Place{Cluster: handle.Cluster, Pool: handle.Pool, Namespace: link.Cluster().Namespace}
-	pool, err := link.Pool(place)
-	if err != nil {
-		return nil, err
-	}
+func (j journal) read(pool *ceph.Pool, handle Handle) (*entry, error) {
 	rows, err := omap.Of(pool, j.prefix+handle.UUID).List("csi.", "", 0)
 	if err != nil {
 		return nil, err
@@ -67,9 +61,12 @@ func (j journal) entryOf(handle Handle, pool *ceph.Pool, values map[string]strin
 		Image: cmp.Or(values["csi.imagename"], j.imagePrefix+handle.UUID), ImageID: values["csi.imageid"],
 		Source:    values["csi.source"],
 		Encrypted: values["csi.volume.encryptKMS"] != "", Grouped: values["csi.groupid"] != "",
-		journal: j, directoryPool: values["csi.journalpool"],
+		BackingSnapshot: values["csi.volume.backingsnapshotid"],
+		journal:         j, directoryPool: values["csi.journalpool"],
 	}
 }
+
+func (e *entry) onCephFS() bool { return e.Pool.Place.OnCephFS() }
 
 // sourceHandle returns the handle of the volume that a snapshot was taken of.
 func (e *entry) sourceHandle() string {
@@ -127,7 +124,7 @@ func (e *entry) unlist(directory omap.Table) error {
 }
 
 // snapshots returns, in order, the handles of the snapshots that ceph-csi took of a volume.
-func (e *entry) snapshots(s *ceph.Session) ([]string, error) {
+func (e *entry) snapshots() ([]string, error) {
 	pools := []*ceph.Pool{e.Pool}
 	other, err := e.directory()
 	if volume.IgnoreNotFound(err) != nil {
@@ -144,7 +141,7 @@ func (e *entry) snapshots(s *ceph.Session) ([]string, error) {
 		}
 		for _, row := range rows {
 			handle := Handle{Cluster: e.Handle.Cluster, Pool: e.Handle.Pool, UUID: finalUUID.FindString(row.Value)}
-			snapshot, err := snapshotJournal.read(s, handle)
+			snapshot, err := snapshotJournal.read(e.Pool, handle)
 			if err != nil {
 				return nil, err
 			}

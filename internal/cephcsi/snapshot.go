@@ -9,13 +9,17 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Snapshot is a snapshot that ceph-csi took. That is an image of its own, with one RBD snapshot of the same name.
-// So it gets the record of a volume that has one snapshot, whose token is volume.InheritedToken.
-type Snapshot struct{ image *Volume }
+// Snapshot is a snapshot that ceph-csi took. For RBD that is an image of its own, with one RBD snapshot of the same
+// name. So it gets the record of a volume that has one snapshot, whose token is volume.InheritedToken.
+type Snapshot struct {
+	// owner is that image, or the snapshot's subvolume. It has the snapshot's handle and entry.
+	owner *Volume
+	Token string
+}
 
 // FindSnapshot resolves a snapshot's handle, and changes nothing.
 func FindSnapshot(s *ceph.Session, handle Handle) (*Snapshot, error) {
-	entry, err := snapshotJournal.read(s, handle)
+	entry, err := snapshotJournal.find(s, handle)
 	if err != nil {
 		return nil, err
 	}
@@ -26,19 +30,25 @@ func snapshotOf(s *ceph.Session, entry *entry) (*Snapshot, error) {
 	if entry.Source == "" {
 		return nil, volume.ErrNotFound.Errorf("snapshot %s does not exist", entry.Handle)
 	}
+	if entry.onCephFS() {
+		return subvolumeSnapshotOf(s, entry), nil
+	}
 	image, err := imageOf(s, entry)
 	if err != nil {
 		return nil, err
 	}
-	return &Snapshot{image: image}, nil
+	return &Snapshot{owner: image, Token: volume.InheritedToken}, nil
 }
 
-// Volume returns the snapshot's own image.
-func (s *Snapshot) Volume() *state.Volume { return s.image.Volume }
+// Volume returns the volume whose record has the snapshot.
+func (s *Snapshot) Volume() *state.Volume { return s.owner.Volume }
 
 // draft returns the image's record with the snapshot added, or nil if there is nothing to add.
 func (s *Snapshot) draft() (*record.Record, error) {
-	v := s.image
+	v := s.owner
+	if v.ID.OnCephFS() {
+		return s.draftOnCephFS()
+	}
 	rec, err := v.draft()
 	if rec == nil && err == nil {
 		rec, err = v.Load()
@@ -63,7 +73,7 @@ func (s *Snapshot) Assume() error {
 	if draft == nil {
 		return err
 	}
-	return s.image.ReadAs(draft)
+	return s.owner.ReadAs(draft)
 }
 
 // Enrol stores the image's record with the snapshot, and lists the snapshot.
@@ -75,12 +85,17 @@ func (s *Snapshot) Enrol() error {
 		}
 		if draft == nil {
 			// An image whose snapshot ceph-csi never finished needs a record too, to be deleted.
-			return s.image.enrol()
+			return s.owner.enrol()
 		}
-		if err := state.Snapshots.Put(s.image.Session, s.image.Alias, state.Listed{}); err != nil {
+		if s.owner.ID.OnCephFS() {
+			if err := s.owner.bindHandle(); err != nil {
+				return err
+			}
+		}
+		if err := state.Snapshots.Put(s.owner.Session, s.owner.Alias, state.Listed{}); err != nil {
 			return err
 		}
-		if err := s.image.Save(draft); !errors.Is(err, volume.ErrConflict) {
+		if err := s.owner.Save(draft); !errors.Is(err, volume.ErrConflict) {
 			return err
 		}
 	}

@@ -18,22 +18,22 @@ func findStatic(s *ceph.Session, static Static) (*Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	imageID, err := rbd.In(pool).ImageID(static.Image)
+	imageID, err := rbd.In(pool).ImageID(static.Handle)
 	if err != nil {
 		return nil, err
 	}
 	if imageID == "" {
 		return nil, volume.ErrNotFound.Errorf("image %s/%s, which the static PV names, does not exist",
-			pool.Name, static.Image)
+			pool.Name, static.Handle)
 	}
-	return inherit(state.At(s, pool, imageID), static.Image, nil), nil
+	return inherit(state.At(s, pool, imageID), static.Handle, nil), nil
 }
 
 // findBound resolves the handle of a static PV that Bind has stored.
 func findBound(s *ceph.Session, handle string) (*Volume, error) {
 	var row state.Row[state.Binding]
 	var err error
-	if volume.IsWord(handle) {
+	if isStaticHandle(handle) {
 		row, err = state.Bindings.Get(s, handle)
 	}
 	if err != nil {
@@ -51,19 +51,20 @@ func findBound(s *ceph.Session, handle string) (*Volume, error) {
 }
 
 // Bind lets Find resolve the volume's handle without the PV's attributes, and adds the handle to the listing.
+// A handle of ceph-csi's is bound only on CephFS, so that a key which cannot look there never takes it to be gone.
 //
 // A static handle may pass to another image only while no node holds the first image through it. Publish binds both
 // before and after its grant, so a stalled call that saw no holder loses its compare-and-swap.
 func (v *Volume) Bind() error {
-	if v.entry == nil {
-		if err := v.bindStatic(); err != nil {
+	if v.entry == nil || v.ID.OnCephFS() {
+		if err := v.bindHandle(); err != nil {
 			return err
 		}
 	}
 	return state.Volumes.Put(v.Session, v.Alias, state.Listed{})
 }
 
-func (v *Volume) bindStatic() error {
+func (v *Volume) bindHandle() error {
 	for {
 		row, err := state.Bindings.Get(v.Session, v.Alias)
 		if err == nil && row.Exists() && row.Value.Volume != v.ID {
@@ -82,8 +83,15 @@ func (v *Volume) bindStatic() error {
 func (v *Volume) checkUnheld(earlier volume.ID) error {
 	_, rec, err := state.Lookup(v.Session, earlier)
 	if rec != nil && holdsThrough(rec, v.Alias) {
-		return volume.ErrRefused.Errorf("the static handle %q is in use for another image, %s (%s): "+
-			"stop the pods that use that one, or give one of the images another name", v.Alias, rec.Spec, earlier)
+		return volume.ErrRefused.Errorf("the static handle %q is in use for another %s, %s (%s): stop the pods "+
+			"that use that one, or give one of the two another name", v.Alias, kindOf(earlier), rec.Spec, earlier)
 	}
 	return err
+}
+
+func kindOf(id volume.ID) string {
+	if id.OnCephFS() {
+		return "folder"
+	}
+	return "image"
 }

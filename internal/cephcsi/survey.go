@@ -23,16 +23,27 @@ type Verdict struct {
 // Survey judges each PV that is on Ceph and is not Palisade's own. It changes nothing.
 func Survey(s *ceph.Session, pvs []*corev1.PersistentVolume) ([]Verdict, error) {
 	var verdicts []Verdict
+	// silence keeps a filesystem that is down from holding up the survey, once for each of its PVs.
+	silence := map[[2]string]error{}
 	for _, pv := range pvs {
 		if !Surveyed(pv) {
 			continue
 		}
 		err := checkKind(pv)
-		if err == nil {
-			_, _, err = inspect(s, pv)
-		}
-		if errors.Is(err, volume.ErrUnavailable) {
-			return nil, err
+		switch {
+		case err == nil && isCephFS(pv):
+			attributes := pv.Spec.CSI.VolumeAttributes
+			filesystem := [2]string{attributes["clusterID"], attributes["fsName"]}
+			if err = silence[filesystem]; err == nil {
+				_, _, err = inspect(s, pv)
+			}
+			if errors.Is(err, volume.ErrUnavailable) {
+				silence[filesystem] = err
+			}
+		case err == nil:
+			if _, _, err = inspect(s, pv); errors.Is(err, volume.ErrUnavailable) {
+				return nil, err
+			}
 		}
 		verdicts = append(verdicts, Verdict{PV: pv, Obstacle: err})
 	}
@@ -41,54 +52,80 @@ func Survey(s *ceph.Session, pvs []*corev1.PersistentVolume) ([]Verdict, error) 
 
 // Surveyed reports whether Survey judges the PV.
 func Surveyed(pv *corev1.PersistentVolume) bool {
-	return isRBD(pv) || isCephFS(pv) || pv.Spec.RBD != nil
+	return isRBD(pv) || isCephFS(pv) || pv.Spec.RBD != nil || pv.Spec.CephFS != nil
+}
+
+// isForeign reports whether the PV is a CSI driver's, and Palisade has neither created nor adopted it.
+func isForeign(pv *corev1.PersistentVolume) bool {
+	if pv.Spec.CSI == nil || pv.Annotations[originAnnotation] != "" {
+		return false
+	}
+	_, err := volume.ParseID(pv.Spec.CSI.VolumeHandle)
+	return err != nil
 }
 
 // isRBD reports whether ceph-csi's RBD driver made the PV or could serve it, whatever that driver is called.
 func isRBD(pv *corev1.PersistentVolume) bool {
+	if !isForeign(pv) || isCephFS(pv) {
+		return false
+	}
 	source := pv.Spec.CSI
-	if source == nil || isCephFS(pv) || pv.Annotations[originAnnotation] != "" {
-		return false
-	}
-	if _, err := volume.ParseID(source.VolumeHandle); err == nil {
-		return false
-	}
 	_, dynamic := ParseHandle(source.VolumeHandle)
 	return IsRBDDriver(source.Driver) || dynamic && source.VolumeAttributes["imageName"] != ""
 }
 
-// isCephFS reports whether the PV is on CephFS, directly or through ceph-csi's NFS driver.
+// isCephFS is isRBD for ceph-csi's CephFS driver, and for its NFS driver, which exports subvolumes.
 func isCephFS(pv *corev1.PersistentVolume) bool {
 	source := pv.Spec.CSI
-	if source == nil {
-		return pv.Spec.CephFS != nil
-	}
-	return strings.HasSuffix(source.Driver, "cephfs.csi.ceph.com") ||
-		strings.HasSuffix(source.Driver, "nfs.csi.ceph.com") ||
-		source.VolumeAttributes["subvolumeName"] != ""
+	return isForeign(pv) && (strings.HasSuffix(source.Driver, "cephfs.csi.ceph.com") || isNFS(source) ||
+		source.VolumeAttributes["subvolumeName"] != "")
+}
+
+func isNFS(source *corev1.CSIPersistentVolumeSource) bool {
+	return strings.HasSuffix(source.Driver, "nfs.csi.ceph.com") || source.VolumeAttributes["nfsCluster"] != ""
 }
 
 func checkKind(pv *corev1.PersistentVolume) error {
 	switch {
-	case isCephFS(pv):
-		return volume.ErrRefused.Errorf("it is on CephFS, and Palisade serves only RBD: keep its driver running")
 	case pv.Spec.RBD != nil:
 		return volume.ErrRefused.Errorf("it is the in-tree RBD driver's: make a static PV for its image")
-	case !isRBD(pv):
-		return volume.ErrRefused.Errorf("it is not one of ceph-csi's RBD volumes")
+	case pv.Spec.CephFS != nil:
+		return volume.ErrRefused.Errorf("it is the in-tree CephFS driver's: make a static PV for its folder")
+	case isRBD(pv):
+		return nil
+	case !isCephFS(pv):
+		return volume.ErrRefused.Errorf("it is not one of ceph-csi's volumes")
+	case isNFS(pv.Spec.CSI):
+		return volume.ErrRefused.Errorf("it is exported by NFS, which Palisade does not serve: keep its driver running")
+	case !volume.DescribesCephFS(pv.Spec.CSI.VolumeAttributes):
+		return volume.ErrRefused.Errorf("it is on CephFS, and has neither fsName nor rootPath: " +
+			"make a static PV for its folder")
 	}
 	return nil
 }
 
-// inspect returns the image of a PV and its name, or why Palisade could not serve the PV as it stands.
-func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, string, error) {
+// inspect returns the volume of a PV and its description, or why Palisade could not serve the PV as it stands.
+func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, volume.Spec, error) {
+	if err := checkPV(pv); err != nil {
+		return nil, volume.Spec{}, err
+	}
+	v, err := findPV(s, pv)
+	if err != nil {
+		return nil, volume.Spec{}, err
+	}
+	spec, err := v.check()
+	return v, spec, err
+}
+
+// checkPV is the part of inspect that needs no Ceph.
+func checkPV(pv *corev1.PersistentVolume) error {
 	source := pv.Spec.CSI
 	if usesNBD(pv) {
-		return nil, "", volume.ErrRefused.Errorf(
+		return volume.ErrRefused.Errorf(
 			`it has mounter: rbd-nbd, which Palisade lacks: "palisade adopt" moves it and drops that`)
 	}
 	if err := Attributes(source.VolumeAttributes).Check(source.VolumeHandle); err != nil {
-		return nil, "", err
+		return err
 	}
 	mode := volume.SingleNodeWriter
 	if slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteMany) {
@@ -99,18 +136,11 @@ func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, string, err
 		filesystem = ""
 	}
 	access, err := volume.NewAccess(mode, block, filesystem)
-	if err := cmp.Or(err, access.CheckForImage()); err != nil {
-		return nil, "", err
+	checkAccess := access.CheckForImage
+	if volume.DescribesCephFS(source.VolumeAttributes) {
+		checkAccess = access.CheckForCephFS
 	}
-	if err := checkMountOptions(pv); err != nil {
-		return nil, "", err
-	}
-	v, err := findPV(s, pv)
-	if err != nil {
-		return nil, "", err
-	}
-	name, err := v.Check()
-	return v, name, err
+	return cmp.Or(err, checkAccess(), checkMountOptions(pv))
 }
 
 func isBlock(pv *corev1.PersistentVolume) bool {
@@ -125,7 +155,11 @@ func CheckMountable(pv *corev1.PersistentVolume) error {
 
 // checkMountOptions refuses a PV whose mountOptions Palisade would refuse. Kubernetes sends none for a block volume.
 func checkMountOptions(pv *corev1.PersistentVolume) error {
-	if _, err := volume.ParseMountFlags(pv.Spec.MountOptions); err != nil && !isBlock(pv) {
+	flags, err := volume.ParseMountFlags(pv.Spec.MountOptions)
+	if err == nil && volume.DescribesCephFS(pv.Spec.CSI.VolumeAttributes) {
+		_, err = volume.SortClientOptions(flags, volume.NodeOptions{})
+	}
+	if err != nil && !isBlock(pv) {
 		return fmt.Errorf(`%w; change it with "kubectl edit pv %s"`, err, pv.Name)
 	}
 	return nil

@@ -10,6 +10,13 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+// onCephFS makes the PV one of Rook's CephFS driver, and returns its attributes.
+func onCephFS(p *pv) map[string]string {
+	p.Spec.CSI.Driver, p.Spec.AccessModes[0] = "rook-ceph.cephfs.csi.ceph.com", corev1.ReadWriteMany
+	p.Spec.CSI.VolumeAttributes = map[string]string{"fsName": "myfs", "subvolumeName": "csi-vol-1"}
+	return p.Spec.CSI.VolumeAttributes
+}
+
 func TestSurveyedAreCephCSIsPVsUnderAnyName(t *testing.T) {
 	for name, test := range map[string]struct {
 		vary func(*pv)
@@ -21,6 +28,9 @@ func TestSurveyedAreCephCSIsPVsUnderAnyName(t *testing.T) {
 		"adopted":        {func(p *pv) { *p = *mustAdoptPV(t, p) }, false},
 		"Palisade's own": {func(p *pv) { p.Spec.CSI.VolumeHandle = "v1:ceph:2::1f0c" }, false},
 		"another driver": {func(p *pv) { p.Spec.CSI.Driver, p.Spec.CSI.VolumeHandle = "ebs", "vol-1" }, false},
+		"CephFS":         {func(p *pv) { onCephFS(p) }, true},
+		"adopted CephFS": {func(p *pv) { onCephFS(p); *p = *mustAdoptPV(t, p) }, false},
+		"own CephFS":     {func(p *pv) { onCephFS(p); p.Spec.CSI.VolumeHandle = "f1:ceph:2:csi:1f0c" }, false},
 		"not CSI":        {func(p *pv) { p.Spec.CSI = nil }, false},
 	} {
 		p := rookPV()
@@ -34,9 +44,12 @@ func TestSurveyedAreCephCSIsPVsUnderAnyName(t *testing.T) {
 // These obstacles show in the PV alone, so Survey needs no session.
 func TestSurveyNamesTheObstacle(t *testing.T) {
 	for phrase, spoil := range map[string]func(*pv){
-		"on CephFS":            func(p *pv) { p.Spec.CSI.Driver = "rook-ceph.nfs.csi.ceph.com" },
-		"serves only RBD":      func(p *pv) { p.Spec.CSI.VolumeAttributes["subvolumeName"] = "csi-vol-1" },
-		"keep its driver":      func(p *pv) { p.Spec.CSI, p.Spec.CephFS = nil, &corev1.CephFSPersistentVolumeSource{} },
+		"exported by NFS":      func(p *pv) { p.Spec.CSI.Driver = "rook-ceph.nfs.csi.ceph.com" },
+		"neither fsName":       func(p *pv) { p.Spec.CSI.VolumeAttributes["subvolumeName"] = "csi-vol-1" },
+		"in-tree CephFS":       func(p *pv) { p.Spec.CSI, p.Spec.CephFS = nil, &corev1.CephFSPersistentVolumeSource{} },
+		"come back":            func(p *pv) { onCephFS(p)["kernelMountOptions"] = "recover_session=clean" },
+		"ceph-csi encrypts":    func(p *pv) { onCephFS(p)["encrypted"] = "true" },
+		"mountOptions: share":  func(p *pv) { onCephFS(p); p.Spec.MountOptions = []string{"share"} },
 		"in-tree":              func(p *pv) { p.Spec.CSI, p.Spec.RBD = nil, &corev1.RBDPersistentVolumeSource{} },
 		"rbd-nbd":              func(p *pv) { p.Spec.CSI.VolumeAttributes["mounter"] = "rbd-nbd" },
 		"encrypts":             func(p *pv) { p.Spec.CSI.VolumeAttributes["encrypted"] = "true" },

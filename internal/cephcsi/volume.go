@@ -13,12 +13,14 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Volume is an image that is reached by a handle which Palisade did not issue: ceph-csi's, or a static PV's.
+// Volume is an image or a CephFS folder that is reached by a handle which Palisade did not issue: ceph-csi's, or a static PV's.
 // It need not have a record yet.
 type Volume struct {
 	*state.Volume
 	// entry is nil for a static PV.
 	entry *entry
+	// folder describes a static PV on CephFS that was found by its attributes.
+	folder *volume.Spec
 }
 
 // Find resolves a handle that is not Palisade's, and changes nothing.
@@ -28,16 +30,27 @@ func Find(s *ceph.Session, handle string, attributes Attributes) (*Volume, error
 	if err != nil {
 		return nil, err
 	}
-	if isStatic {
-		return findStatic(s, static)
-	}
 	parsed, isJournaled := ParseHandle(handle)
-	if !isJournaled {
+	find := volumeJournal.find
+	switch {
+	case isStatic && static.Path != "":
+		return findFolder(s, static)
+	case isStatic:
+		return findStatic(s, static)
+	case volume.DescribesCephFS(attributes) && !isJournaled:
+		return nil, volume.ErrNotFound.Errorf("volume %.128q does not exist: that is not a handle of ceph-csi's, "+
+			"and its PV does not have staticVolume", handle)
+	case !isJournaled:
 		return findBound(s, handle)
+	case attributes["subvolumeName"] != "":
+		find = volumeJournal.findOnCephFS
 	}
-	entry, err := volumeJournal.read(s, parsed)
-	if err != nil {
+	entry, err := find(s, parsed)
+	switch {
+	case err != nil:
 		return nil, err
+	case entry.onCephFS():
+		return subvolumeOf(s, entry), nil
 	}
 	return imageOf(s, entry)
 }
@@ -61,8 +74,24 @@ func inherit(v *state.Volume, handle string, entry *entry) *Volume {
 	return &Volume{Volume: v, entry: entry}
 }
 
-// Check refuses an image that Palisade cannot take on, and returns its name otherwise.
-func (v *Volume) Check() (string, error) {
+// check refuses a volume that Palisade cannot take on. Otherwise it returns its names and, on CephFS, its folder.
+func (v *Volume) check() (volume.Spec, error) {
+	if !v.ID.OnCephFS() {
+		name, err := v.checkImage()
+		return inheritedSpec(v.Pool.Name, name), err
+	}
+	if v.entry != nil || v.folder != nil {
+		return v.cephFSSpec()
+	}
+	rec, err := v.LoadReady()
+	if err != nil {
+		return volume.Spec{}, err
+	}
+	return rec.Spec, nil
+}
+
+// checkImage refuses an image that Palisade cannot take on, and returns its name otherwise.
+func (v *Volume) checkImage() (string, error) {
 	name, err := v.Image().Name()
 	if err != nil {
 		return "", err
@@ -96,7 +125,14 @@ func (v *Volume) draft() (*record.Record, error) {
 	case !errors.Is(err, volume.ErrNotFound):
 		return nil, err
 	}
-	name, err := v.Check()
+	if v.ID.OnCephFS() {
+		spec, err := v.cephFSSpec()
+		if err != nil {
+			return nil, err
+		}
+		return record.New(spec, volume.Used, volume.NewToken()), nil
+	}
+	name, err := v.checkImage()
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +140,8 @@ func (v *Volume) draft() (*record.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec := volume.Spec{
-		Pool: v.Pool.Name, Image: name, Size: image.Size, Layout: volume.Layout{Features: image.Features},
-		Topology: volume.Everywhere(), Node: volume.DefaultNodeOptions(),
-	}
+	spec := inheritedSpec(v.Pool.Name, name)
+	spec.Size, spec.Layout.Features = image.Size, image.Features
 	if v.entry != nil && v.entry.Source == "" {
 		spec.Claim.PV = v.entry.Name
 	}
@@ -118,10 +152,14 @@ func (v *Volume) draft() (*record.Record, error) {
 	return record.New(spec, volume.Used, volume.NewToken()), nil
 }
 
+func inheritedSpec(pool, image string) volume.Spec {
+	return volume.Spec{Pool: pool, Image: image, Topology: volume.Everywhere(), Node: volume.DefaultNodeOptions()}
+}
+
 // scannedDraft is the draft to store: it says if the image is blank. That scan can take long, so reading skips it.
 func (v *Volume) scannedDraft() (*record.Record, error) {
 	draft, err := v.draft()
-	if draft == nil || draft.Parent != nil {
+	if draft == nil || draft.Parent != nil || v.ID.OnCephFS() {
 		return draft, err
 	}
 	switch hasData, err := v.Image().HasData(); {
@@ -153,6 +191,9 @@ func (v *Volume) enrol() error {
 
 // EnrolAndList creates the image's record and lists its handle, unless it has a record.
 func (v *Volume) EnrolAndList() error {
+	if v.ID.OnCephFS() {
+		return v.enrolOnCephFS()
+	}
 	draft, err := v.scannedDraft()
 	if draft == nil {
 		return err
@@ -218,5 +259,5 @@ func (v *Volume) SnapshotHandles() ([]string, error) {
 	if v.entry == nil {
 		return nil, nil
 	}
-	return v.entry.snapshots(v.Session)
+	return v.entry.snapshots()
 }

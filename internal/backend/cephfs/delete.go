@@ -119,8 +119,8 @@ func (b *Backend) reap(v *state.Volume, rec *record.Record) (time.Duration, erro
 		return 0, err
 	}
 	rec, err := fencing.Update(v, func(rec *record.Record) error {
-		if !rec.Purgeable(time.Now()) {
-			return nil
+		if err := forgetVanished(v, rec); err != nil || !rec.Purgeable(time.Now()) {
+			return err
 		}
 		keepers, err := Keepers(v, rec)
 		if len(keepers) == 0 {

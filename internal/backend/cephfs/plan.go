@@ -153,7 +153,8 @@ func (p *planner) draftCopy(spec *volume.Spec, token string) (*volume.SnapshotID
 	}
 	spec.Subvolume.Group = rec.Spec.Subvolume.Group
 	backing := p.order.Class.BackingSnapshot
-	if p.order.ReadOnly && snapshot.Token != "" && (backing == nil || *backing) {
+	// Another driver's snapshot is copied: that driver could remove it from under a view.
+	if p.order.ReadOnly && snapshot.Token != "" && !snapshot.Inherited() && (backing == nil || *backing) {
 		spec.Subvolume = rec.Spec.Subvolume.ViewOf(snapshot.RBDName)
 	}
 	return &volume.SnapshotID{Volume: source.ID, Token: cmp.Or(snapshot.Token, token)}, nil
