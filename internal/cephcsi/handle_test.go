@@ -94,3 +94,23 @@ func TestJournalEntries(t *testing.T) {
 		}
 	}
 }
+
+func TestStaticFolderAttributes(t *testing.T) {
+	folder := func(rootPath string) Attributes {
+		return Attributes{"staticVolume": "true", "fsName": "myfs", "rootPath": rootPath}
+	}
+	for written, want := range map[string]string{"/": "/", "/a/b/": "/a/b", " //a/./b ": "/a/b"} {
+		got, _, err := folder(written).Static("any handle/at all")
+		if got.Path != want || got.Filesystem != "myfs" || err != nil {
+			t.Errorf("%q gives %+v and %v", written, got, err)
+		}
+	}
+	for _, bad := range []string{"", "a/b", "/a/../b", "/$host", "/a\nb"} {
+		_, _, err := folder(bad).Static("handle")
+		wantError(t, err, volume.ErrInvalid, "rootPath")
+	}
+	for _, bad := range []string{handle, "f1:ceph:2:csi:1f0c", "a\x00b"} {
+		_, _, err := folder("/a").Static(bad)
+		wantError(t, err, volume.ErrInvalid, "volumeHandle")
+	}
+}

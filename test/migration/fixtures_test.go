@@ -40,7 +40,7 @@ var (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // the tests mostly wait for Ceph; the command line can override this
-	os.Exit(harness.Main(m, &env, func(options *lab.Options) { options.Nodes = 2 }))
+	os.Exit(harness.Main(m, &env, func(options *lab.Options) { options.Nodes, options.CephFS = 2, true }))
 }
 
 // made is a volume or snapshot of ceph-csi's.
