@@ -4,6 +4,7 @@ package cephfs
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -64,14 +65,21 @@ func (p MountPoint) detach(flags int) error {
 	return nil
 }
 
+// paths returns where the filesystem is mounted. After its last unmount, another may have its device number.
+func (p MountPoint) paths() []string {
+	mounts, _ := filesystem.ReadMounts() // the paths only make a refusal sooner and clearer
+	return mounts.Paths(p.Mounted)
+}
+
 // awaitEnd is for after the unmount. It waits for the client to end, which that does with its last mount.
-func (p MountPoint) awaitEnd(ended func(time.Duration) bool, patience time.Duration) error {
+// Before has the paths from before the unmount.
+func (p MountPoint) awaitEnd(before []string, ended func(time.Duration) bool, patience time.Duration) error {
 	if ended(time.Second) {
 		return nil
 	}
-	if mounts, err := filesystem.ReadMounts(); err == nil {
-		if paths := mounts.Paths(p.Mounted); len(paths) > 0 && !ended(0) {
-			return volume.ErrRefused.Errorf("it is still mounted at %s", paths[0])
+	for _, path := range p.paths() {
+		if slices.Contains(before, path) && !ended(0) {
+			return volume.ErrRefused.Errorf("it is still mounted at %s", path)
 		}
 	}
 	_ = filesystem.DropCopies(p.Path) // if this fails, the error below says what to look for

@@ -84,12 +84,13 @@ func (f Fuse) Unmount(force bool) (bool, error) {
 		}
 		return f.Dir.Remove()
 	}
+	before := f.At.paths()
 	mounted, err := f.At.isMounted()
 	if mounted {
 		err = filesystem.Unmount(f.At.Path, false)
 	}
 	if err == nil {
-		err = f.At.awaitEnd(f.Dir.AwaitExit, flushPatience)
+		err = f.At.awaitEnd(before, f.Dir.AwaitExit, flushPatience)
 	}
 	if err != nil {
 		return false, err

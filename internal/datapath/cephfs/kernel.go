@@ -129,13 +129,14 @@ func (k Kernel) Unmount(force bool) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	before := k.At.paths()
 	flushed := mounted && syncFilesystem(k.At.Path) == nil
 	if mounted {
 		if err := filesystem.Unmount(k.At.Path, false); err != nil {
 			return false, err
 		}
 	}
-	return flushed, k.At.awaitEnd(k.endsWithin, blockdev.ClosePatience)
+	return flushed, k.At.awaitEnd(before, k.endsWithin, blockdev.ClosePatience)
 }
 
 func (k Kernel) endsWithin(timeout time.Duration) bool {
