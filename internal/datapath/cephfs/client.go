@@ -15,7 +15,7 @@ import (
 )
 
 // mountTimeout is how long a client may take to mount. The daemons were seen to be up just before.
-const mountTimeout = 20 * time.Second
+const mountTimeout = 45 * time.Second
 
 // Client is one mount of a subvolume, or what is left of it.
 type Client interface {
