@@ -30,6 +30,14 @@ ceph:
   secret: palisade-ceph
   # The pool of the chart's StorageClasses.
   pool: rbd
+  # The CephFS filesystem that serves ReadWriteMany filesystem claims of every block class. Empty means the lab's
+  # filesystem, shared, or else none.
+  filesystem: ""
+  # Secrets like ceph.secret, with other keys for CephFS volumes. Where one is not named or does not exist,
+  # ceph.secret serves.
+  cephfsSecrets:
+    controller: ""
+    node: ""
   # The pool for node records and the fence ledger. Empty means ceph.pool. Once volumes exist, a change is refused.
   statePool: ""
   # To move the state on purpose: the pool that has it now. See "Moving the state pool" in docs/runbook.md.

@@ -10,6 +10,12 @@ ceph:
   # Rook's node key may not remove blocklist entries, so both plugins use the provisioner's.
   secret: rook-csi-rbd-provisioner
   pool: replicapool
+  # Rook's keys for CephFS. The chart also installs where they do not exist.
+  cephfsSecrets:
+    controller: rook-csi-cephfs-provisioner
+    node: rook-csi-cephfs-node
+  # For ReadWriteMany claims of block classes, name your CephFilesystem, such as myfs.
+  filesystem: ""
 rbac:
   # The classes of Rook and ODF name Secrets, and so do copies of them.
   readSecrets: true

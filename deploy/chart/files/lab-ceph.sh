@@ -1,5 +1,5 @@
 #!/bin/bash
-# One monitor, one OSD and one manager, with their state in /data. Every step can be interrupted and run again.
+# One monitor, OSD, manager and MDS, with their state in /data. Every step can be interrupted and run again.
 # The chart sets ADDRESS, POOLS, SIZE and DEVICE, and puts the driver's key in /key.
 # It must also run on Ceph 18: after an upgrade of the chart, the old pod restarts with this script and its old image.
 set -euo pipefail
@@ -7,6 +7,7 @@ umask 077
 monitor="[v2:$ADDRESS:3300,v1:$ADDRESS:6789]"
 read -r _ _ version _ release_name _ < <(ceph-mon --version)
 release=${version%%.*}
+filesystem=shared
 
 # remember FILE COMMAND... prints what the command printed when it first ran.
 remember() {
@@ -38,7 +39,10 @@ keyring = /data/keyring
 mon_data = /data/mon
 [mgr]
 mgr_data = /run/ceph/mgr
-mgr_module_path = /run/ceph/mgr/none # it only counts usage, and needs no Python module for that
+mgr_module_path = /run/ceph/mgr/modules
+[mds]
+mds_data = /run/ceph/mds
+mds_cache_memory_limit = 256M
 [osd]
 osd_data = /data/osd
 osd_memory_target = 1G
@@ -115,23 +119,71 @@ require_this_release() {
   done
 }
 
-# The key is imported at every start, because a reinstall makes a new one. Caps that were added meanwhile are kept.
+# caps_with SERVICE GRANT... prints the keyring's line for the caps that $entry has, and those grants too.
+caps_with() {
+  local grant grants
+  grants=$(sed -n "s/^\s*caps $1 = \"\(.*\)\"$/\1/p" <<<"$entry")
+  for grant in "${@:2}"; do
+    [[ ", $grants," == *", $grant,"* ]] || grants+="${grants:+, }$grant"
+  done
+  echo "caps $1 = \"$grants\""
+}
+
+# The key is imported at every start, because a reinstall makes a new one. Caps are only ever added, all in one
+# step, so no client that is connected loses any.
 admit_driver() {
-  local user entry pool grants
+  local user entry pool pools=()
   user=client.$(</key/userID)
   ceph auth get-or-create "$user" >/dev/null # so that a failure of the next line is not taken for a new user
   entry=$(ceph auth get "$user")
-  grants=$(sed -n 's/^\s*caps osd = "\(.*\)"$/\1/p' <<<"$entry")
-  for pool in $POOLS; do
-    [[ ", $grants," == *", profile rbd pool=$pool,"* ]] || grants+="${grants:+, }profile rbd pool=$pool"
-  done
+  for pool in $POOLS; do pools+=("profile rbd pool=$pool"); done
   ceph auth import -i - <<KEYRING
 [$user]
 key = $(</key/userKey)
-$(grep 'caps mon =' <<<"$entry" || echo 'caps mon = "profile rbd, allow command \"osd blocklist\""')
-$(grep -E 'caps (mgr|mds) =' <<<"$entry" || true)
-caps osd = "$grants"
+$(caps_with mon 'profile rbd' 'allow command \"osd blocklist\"' 'allow r')
+$(caps_with mgr 'allow rw')
+$(caps_with mds 'allow *')
+$(caps_with osd "${pools[@]}" "allow rw pool=$filesystem-metadata namespace=csi" "allow rw tag cephfs data=$filesystem")
 KEYRING
+}
+
+# admit_daemon TYPE CAPS... writes the key of the daemon TYPE.a. One that an earlier release made gets these caps.
+admit_daemon() {
+  mkdir -p "/run/ceph/$1" &&
+    ceph auth get-or-create "$1.a" -o "/run/ceph/$1/keyring" &&
+    ceph auth caps "$1.a" "${@:2}"
+}
+
+# The manager gets only the modules that CephFS needs, as each costs memory. Without them it still counts usage.
+run_manager() {
+  mkdir -p /run/ceph/mgr/modules
+  ! has_cephfs || ln -sft /run/ceph/mgr/modules /usr/share/ceph/mgr/{*.py,volumes,orchestrator,status}
+  admit_daemon mgr mon 'allow profile mgr' osd 'allow *' mds 'allow *' && ceph-mgr -f -i a
+}
+
+create_filesystem() {
+  ceph osd pool create "$filesystem-metadata" 8 &&
+    ceph osd pool create "$filesystem-data" 8 &&
+    ceph fs new "$filesystem" "$filesystem-metadata" "$filesystem-data"
+}
+
+run_mds() {
+  { ceph fs get "$filesystem" &>/dev/null || create_filesystem; } &&
+    ceph auth caps client.admin mon 'allow *' osd 'allow *' mgr 'allow *' mds 'allow *' &&
+    admit_daemon mds mon 'allow profile mds' mgr 'allow profile mds' osd 'allow *' mds allow &&
+    ceph-mds -f -i a
+}
+
+# The image of Ceph 18 has no MDS.
+has_cephfs() { command -v ceph-mds >/dev/null; }
+
+# keep_running COMMAND is for what block volumes can do without: its end must not take the monitor and the OSD along.
+keep_running() {
+  while :; do
+    "$1" || true
+    echo "$1 has ended, and starts again" >&2
+    sleep 5
+  done
 }
 
 trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
@@ -155,13 +207,11 @@ for pool in $POOLS; do
   ceph osd pool application enable "$pool" rbd
 done
 admit_driver
-mkdir -p /run/ceph/mgr/none
-ceph auth get mgr.a -o /run/ceph/mgr/keyring 2>/dev/null ||
-  ceph auth get-or-create mgr.a mon 'allow profile mgr' osd 'allow *' -o /run/ceph/mgr/keyring
 touch /run/ceph/ready
-ceph-mgr -f -i a &
+keep_running run_manager &
+if has_cephfs; then keep_running run_mds & fi
 for check in MGR_MODULE_DEPENDENCY MGR_MODULE_ERROR; do ceph health mute $check --sticky; done
 
 wait -n
-echo "a Ceph daemon has ended" >&2
+echo "the monitor or the OSD has ended" >&2
 exit 1

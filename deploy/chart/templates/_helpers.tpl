@@ -63,6 +63,10 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{ .Values.ceph.statePool | default .Values.ceph.pool }}
 {{- end }}
 
+{{- define "palisade.filesystem" -}}
+{{ .Values.ceph.filesystem | default (ternary "shared" "" .Values.lab.enabled) }}
+{{- end }}
+
 {{- define "palisade.secret" -}}
 {{ ternary (printf "%s-lab-key" (include "palisade.name" .)) .Values.ceph.secret .Values.lab.enabled }}
 {{- end }}
@@ -85,7 +89,10 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{/* The parameters of the first class, as JSON. */}}
 {{- define "palisade.classParameters" -}}
 {{- $defaults := dict "clusterID" .Values.ceph.clusterID "pool" .Values.ceph.pool }}
-{{- merge (dict) (.Values.storageClasses.parameters | default dict) $defaults | toJson }}
+{{- $given := .Values.storageClasses.parameters | default dict }}
+{{- /* With fsName, pool would name a data pool of that filesystem. */}}
+{{- if $given.fsName }}{{ $defaults = omit $defaults "pool" }}{{ end }}
+{{- merge (dict) $given $defaults | toJson }}
 {{- end }}
 
 {{/* The parameters of each StorageClass by its name, as JSON. */}}
@@ -101,21 +108,40 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{- toJson $classes }}
 {{- end }}
 
+{{/* This and the next three take (list $ COMPONENT). */}}
+{{- define "palisade.cephfsSecret" -}}
+{{ get ((first .).Values.ceph.cephfsSecrets | default dict) (last .) }}
+{{- end }}
+
 {{/* In the environment, so that commands run with "kubectl exec" need no flags. */}}
 {{- define "palisade.cephEnv" -}}
+{{- $cephfsSecret := include "palisade.cephfsSecret" . }}
+{{- with first . -}}
 - {name: PALISADE_DRIVER_NAME, value: {{ quote .Values.driverName }}}
 - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster{{ if not (include "palisade.rook" .) }}/config.json{{ end }}}
 - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}
 - {name: PALISADE_CLUSTER_ID, value: {{ quote .Values.ceph.clusterID }}}
 - {name: PALISADE_STATE_POOL, value: {{ include "palisade.statePool" . | quote }}}
+{{- with include "palisade.filesystem" . }}
+- {name: PALISADE_SHARED_FILESYSTEM, value: {{ quote . }}}
+{{- end }}
+{{- end }}
+{{- if $cephfsSecret }}
+- {name: PALISADE_CEPHFS_CREDENTIALS_DIR, value: /etc/palisade/cephfs-credentials}
+{{- end }}
 {{- end }}
 
 {{- define "palisade.cephMounts" -}}
 - {name: cluster, mountPath: /etc/palisade/cluster, readOnly: true}
 - {name: credentials, mountPath: /etc/palisade/credentials, readOnly: true}
+{{- if include "palisade.cephfsSecret" . }}
+- {name: cephfs-credentials, mountPath: /etc/palisade/cephfs-credentials, readOnly: true}
+{{- end }}
 {{- end }}
 
 {{- define "palisade.cephVolumes" -}}
+{{- $cephfsSecret := include "palisade.cephfsSecret" . }}
+{{- with first . -}}
 - name: cluster
   {{- if include "palisade.rook" . }}
   # The driver takes each cluster from the first of these files that lists it.
@@ -140,7 +166,7 @@ Each driver has a default of its own, and with two, every snapshot that names no
   configMap:
     {{- with .Values.ceph.configMap.name }}
     name: {{ . }}
-    items: [{key: {{ $.Values.ceph.configMap.key }}, path: config.json}]
+    items: [{key: {{ (first $).Values.ceph.configMap.key }}, path: config.json}]
     {{- else }}
     name: {{ include "palisade.name" . }}-cluster
     {{- end }}
@@ -148,6 +174,10 @@ Each driver has a default of its own, and with two, every snapshot that names no
 - name: credentials
   secret:
     secretName: {{ include "palisade.secret" . }}
+{{- end }}
+{{- with $cephfsSecret }}
+- {name: cephfs-credentials, secret: {secretName: {{ quote . }}, optional: true}}
+{{- end }}
 {{- end }}
 
 {{/* Liveness does not depend on Ceph: a restart would not bring it back. */}}

@@ -53,13 +53,16 @@ spec:
             {{- with .Values.failover.afterSeconds }}
             - --failover-after={{ . }}s
             {{- end }}
+            {{- with include "palisade.filesystem" . }}
+            - --shared-filesystem={{ . }}
+            {{- end }}
             {{- include "palisade.commonArgs" . | nindent 12 }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            {{- include "palisade.cephEnv" . | nindent 12 }}
+            {{- include "palisade.cephEnv" (list . "controller") | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.controller.httpPort }}}
           {{- include "palisade.probes" . | nindent 10 }}
@@ -67,7 +70,7 @@ spec:
           resources: {{ toJson .Values.controller.resources }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
-            {{- include "palisade.cephMounts" . | nindent 12 }}
+            {{- include "palisade.cephMounts" (list . "controller") | nindent 12 }}
         {{- range $name, $args := $sidecars }}
         - name: {{ $name }}
           image: {{ get $.Values.sidecars $name }}
@@ -104,7 +107,7 @@ spec:
         {{- if .Values.snapshotMetadata.enabled }}
         - {name: tls, secret: {secretName: {{ include "palisade.metadataSecret" . }}}}
         {{- end }}
-        {{- include "palisade.cephVolumes" . | nindent 8 }}
+        {{- include "palisade.cephVolumes" (list . "controller") | nindent 8 }}
 {{- if gt (int .Values.controller.replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -46,7 +46,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- include "palisade.cephEnv" . | nindent 12 }}
+            {{- include "palisade.cephEnv" (list . "node") | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.node.httpPort }}}
           {{- include "palisade.probes" . | nindent 10 }}
@@ -65,7 +65,7 @@ spec:
             - {name: selinux, mountPath: /etc/selinux, readOnly: true}
             - {name: sys, mountPath: /sys}
             {{- end }}
-            {{- include "palisade.cephMounts" . | nindent 12 }}
+            {{- include "palisade.cephMounts" (list . "node") | nindent 12 }}
       volumes:
         - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
         - {name: dev, hostPath: {path: /dev}}
@@ -77,4 +77,4 @@ spec:
         - {name: selinux, hostPath: {path: /etc/selinux}}
         - {name: sys, hostPath: {path: /sys}}
         {{- end }}
-        {{- include "palisade.cephVolumes" . | nindent 8 }}
+        {{- include "palisade.cephVolumes" (list . "node") | nindent 8 }}
