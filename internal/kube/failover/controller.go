@@ -94,7 +94,7 @@ func New(config Config) *Controller { return &Controller{Config: config} }
 // Start has the controller decide and act until ctx ends.
 func (c *Controller) Start(ctx context.Context, storage Storage) {
 	c.storage = storage
-	c.observer = observer{holdings: newHoldingCache(storage, c.Log), deaths: map[string]deathCount{}}
+	c.observer = observer{holdings: newHoldingCache(storage, c.Log), deaths: map[placement]deathCount{}}
 	go wait.UntilWithContext(ctx, c.reconcile, decisionInterval)
 	go wait.UntilWithContext(ctx, c.reportProblems, healthInterval)
 }

@@ -102,16 +102,31 @@ func (p *Plan) failOver(x *index, failover *NodeFailover, group Group, failure s
 		// Taint the node even if the group stays, so that a pod which is deleted by hand does not come back to it.
 		failover.Failure = failure
 	}
+	unschedulable, tolerating := x.unschedulable(node, group), group.Pods
+	if x.holdsUpOthers(node, group) {
+		// The fence is a gain even for a pod that cannot move. A DaemonSet's tolerations are not the user's wish:
+		// Kubernetes adds them.
+		unschedulable, tolerating = "", slices.DeleteFunc(slices.Clone(tolerating), pinnedByOwner)
+	}
 	var tolerated string
-	if stay := tolerationOf(group); stay.after > 0 && x.failure(node, group, stay.after) == "" {
+	if stay := tolerationOf(tolerating); stay.after > 0 && x.failure(node, group, stay.after) == "" {
 		tolerated = stay.source
 	}
-	why := cmp.Or(whyPaused, x.blocker(node, group), x.unschedulable(node, group), tolerated)
+	why := cmp.Or(whyPaused, x.blocker(node, group), unschedulable, tolerated)
 	if why != "" {
 		p.hold(x, node, group, failure, why, whyPaused)
 		return
 	}
 	failover.Moves = append(failover.Moves, Move{Group: group, Reason: failure, Silent: node.silent()})
+}
+
+// holdsUpOthers reports whether the node has fallen silent on a CephFS volume that other nodes use. Until it is fenced,
+// they wait for its locks and for the files that it has open.
+func (x *index) holdsUpOthers(node Node, group Group) bool {
+	isOther := func(name string) bool { return name != node.Name }
+	return node.HeartbeatSilent >= ShortestSilence && slices.ContainsFunc(group.Volumes, func(v Volume) bool {
+		return v.onCephFS() && slices.ContainsFunc(x.attachedTo[v.PV.Name], isOther)
+	})
 }
 
 // hold leaves a group on its failed node, and says why in an Event.

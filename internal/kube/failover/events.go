@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -12,15 +13,16 @@ import (
 
 const healthInterval = 15 * time.Second
 
-// RecordOnImage writes an Event about an image on its PVC, on the pods that use it, and on the nodes given.
+// RecordOnImage writes an Event about an image or a subvolume on its PVC, on its pods, and on the nodes given.
 func (c *Controller) RecordOnImage(pool, image string, event kube.Event, nodes ...string) {
 	objects := c.Cluster.Objects()
 	for _, pv := range objects.Volumes {
 		source := pv.Spec.CSI
-		if source == nil || source.Driver != c.Driver || source.VolumeAttributes["pool"] != pool {
+		if source == nil || source.Driver != c.Driver || poolOf(pv) != pool {
 			continue
 		}
-		if source.VolumeAttributes["imageName"] == image || source.VolumeHandle == image {
+		attributes := source.VolumeAttributes
+		if cmp.Or(attributes["subvolumeName"], attributes["imageName"]) == image || source.VolumeHandle == image {
 			c.recordOnPV(objects, pv, event, nodes)
 		}
 	}
@@ -47,7 +49,9 @@ func (c *Controller) recordOnPV(objects Objects, pv *corev1.PersistentVolume, ev
 		event.About = append(event.About, *pvc)
 		for _, pod := range objects.Pods {
 			uses := func(source corev1.Volume) bool { return pvcName(pod, source) == pvc.Name }
-			if pod.Namespace == pvc.Namespace && slices.ContainsFunc(pod.Spec.Volumes, uses) {
+			// What happens to a shared volume on one node does not concern its pods on the others.
+			concerned := singleNode(pv) || slices.Contains(nodes, pod.Spec.NodeName)
+			if concerned && pod.Namespace == pvc.Namespace && slices.ContainsFunc(pod.Spec.Volumes, uses) {
 				event.About = append(event.About, kube.Refer(pod)...)
 			}
 		}

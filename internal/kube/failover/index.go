@@ -33,9 +33,16 @@ func (v Volume) pool() string {
 	if v.PV == nil {
 		return ""
 	}
-	attributes := v.PV.Spec.CSI.VolumeAttributes
-	return attributes["clusterID"] + "/" + attributes["pool"]
+	return v.PV.Spec.CSI.VolumeAttributes["clusterID"] + "/" + poolOf(v.PV)
 }
+
+// poolOf returns the pool of an image, or the filesystem of a subvolume.
+func poolOf(pv *corev1.PersistentVolume) string {
+	attributes := pv.Spec.CSI.VolumeAttributes
+	return cmp.Or(attributes["fsName"], attributes["pool"])
+}
+
+func (v Volume) onCephFS() bool { return v.PV != nil && v.PV.Spec.CSI.VolumeAttributes["fsName"] != "" }
 
 // A placement is a volume on a node.
 type placement struct{ node, handle string }

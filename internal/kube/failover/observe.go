@@ -27,8 +27,8 @@ type observer struct {
 	lastRound  time.Time
 	recovery   recovery
 	holdings   *holdingCache
-	// deaths is by handle.
-	deaths map[string]deathCount
+	// deaths has no node in the key of a single-node volume, whose count follows it from node to node.
+	deaths map[placement]deathCount
 }
 
 // A condition is something that is true of a node or a pod. With another detail, it is timed from zero again.
@@ -93,7 +93,7 @@ func (c *Controller) observe(ctx context.Context) Observation {
 		o.Nodes[i].HasLapsed = c.hasLapsed(node, o.CephWorks)
 	}
 	c.holdings.forgetUnwanted(o.Now)
-	maps.DeleteFunc(c.deaths, func(_ string, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
+	maps.DeleteFunc(c.deaths, func(_ placement, d deathCount) bool { return o.Now.Sub(d.last) > forgetDeathsAfter })
 	c.recovery = c.recovery.advance(o.Nodes, min(gap, apiProbeTimeout))
 	o.Recovering = c.recovery > 0
 	return o
@@ -156,13 +156,17 @@ func (c *Controller) observeVolumes(ctx context.Context, x *index, node Node) {
 			if x.CephWorks && (troubled || inFlux) {
 				state.Holding, state.Read = c.holdings.latest(ctx, node.Name, v, node.HeartbeatSilent >= watchesAfter)
 			}
+			if v.onCephFS() && state.Watch == record.WatchAlive {
+				// An MDS keeps a silent client's session open for minutes, so an open one shows nothing.
+				state.Watch = record.WatchUnknown
+			}
 			lapsed := state.Watch == record.WatchLapsed
 			state.LapsedFor = heldFor(&c.seen, lapsed, condition{"lapsed", node.Name, v.Handle})
 			state.AbandonedFor = heldFor(&c.seen, len(group.Pods) == 0, condition{"abandoned", node.Name, v.Handle})
 			onDeadTarget := func(pod *corev1.Pod) bool { return state.deadFor(pod) && !terminating(pod) }
 			if i := slices.IndexFunc(group.Pods, onDeadTarget); i >= 0 {
 				state.DeadFor = c.ages.Observe(condition{"dead", node.Name, v.Handle})
-				state.Deaths = c.countDeath(v.Handle, group.Pods[i].UID, state.DeadFor == 0)
+				state.Deaths = c.countDeath(node.Name, v, group.Pods[i].UID, state.DeadFor == 0)
 			}
 			node.Volumes[v.Handle] = state
 		}
@@ -204,12 +208,17 @@ func (c *Controller) hasLapsed(node Node, cephWorks bool) bool {
 }
 
 // countDeath counts each pod once, as a plugin that restarts reports the same death anew.
-func (c *Controller) countDeath(handle string, pod types.UID, firstSeen bool) int {
-	deaths := c.deaths[handle]
+// The mounts of a shared volume count apart, or those that die together would look like one that keeps dying.
+func (c *Controller) countDeath(node string, v Volume, pod types.UID, firstSeen bool) int {
+	at := placement{handle: v.Handle}
+	if !singleNode(v.PV) {
+		at.node = node
+	}
+	deaths := c.deaths[at]
 	if firstSeen && deaths.lastPod != pod {
 		deaths.count++
 	}
 	deaths.lastPod, deaths.last = pod, time.Now()
-	c.deaths[handle] = deaths
+	c.deaths[at] = deaths
 	return deaths.count
 }

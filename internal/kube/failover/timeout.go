@@ -106,9 +106,9 @@ func parseAfter(value string, fallback time.Duration) (after time.Duration, prob
 	}
 }
 
-// tolerationOf returns the longest that any of the group's pods has asked to stay on a failed node, or nothing.
-func tolerationOf(group Group) (longest timeout) {
-	for _, pod := range group.Pods {
+// tolerationOf returns the longest that any of the pods has asked to stay on a failed node, or nothing.
+func tolerationOf(pods []*corev1.Pod) (longest timeout) {
+	for _, pod := range pods {
 		for _, key := range []string{corev1.TaintNodeUnreachable, corev1.TaintNodeNotReady} {
 			stay := tolerates(pod, key)
 			if stay <= defaultToleration || pod.DeletionTimestamp != nil {
