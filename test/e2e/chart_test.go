@@ -76,6 +76,14 @@ func TestChartValues(t *testing.T) {
 		{"--set=sidecars.attacher=example/csi-attacher:v4.9.0" + monitors, "renew-deadline=9s\n          securityContext", false},
 		{"--set=failover.afterSeconds=30" + monitors, "--failover-after=30s", false},
 		{"--set=failover.afterSeconds=1" + monitors, "/failover/afterSeconds", true},
+		{lab, "--shared-filesystem=shared", false},
+		{lab + ",ceph.filesystem=null,ceph.cephfsSecrets=null", `PALISADE_SHARED_FILESYSTEM, value: "shared"`, false},
+		{monitors, "--failover-after=15s\n            - --kubernetes", false},
+		{"--set=ceph.filesystem=myfs" + monitors, "--shared-filesystem=myfs", false},
+		{"--set=ceph.filesystem=a/b" + monitors, "/ceph/filesystem", true},
+		{"--set=storageClasses.parameters.fsName=myfs" + monitors, "fsName: myfs\nreclaimPolicy", false},
+		{values + "rook.yaml", `"rook-csi-cephfs-provisioner", optional: true`, false},
+		{values + "rook.yaml", `"rook-csi-cephfs-node", optional: true`, false},
 		{"--set=failovr.enabled=false" + monitors, "failovr", true},
 	} {
 		arguments := append([]string{"template", "palisade", chart}, strings.Fields(test.arguments)...)

@@ -113,6 +113,7 @@ func (s *suite) cutOffAndKubeletStopped(t *testing.T) {
 func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 	stays := s.gatherWithOptedOut(t, victim, "stays")
 	stayer := s.pod(t, stays.pod())
+	sharers := s.startSharers(t, "cut", victim)
 	s.prefer(t, heir)
 
 	start := time.Now()
@@ -123,6 +124,7 @@ func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 		s.awaitEvent(t, object, "FailedOver", victim.Name, "default/files-0", "its machine, its kubelet and its Ceph heartbeat")
 	}
 	s.awaitEvent(t, "Pod/"+stays.pod(), "FailoverHeld", "has opted out", "delete pod stays-0 --force")
+	sharers.awaitFailover(t, start)
 
 	// A fence hits one mapping, so the pod that stayed writes on.
 	must(t, victim.Heal())
@@ -132,6 +134,7 @@ func (s *suite) cutOff(t *testing.T, victim, heir *cluster.Host) {
 		t.Error("the pod that opted out was replaced")
 	}
 	s.kubectl(t, "delete", "statefulset/stays", "pvc/stays", "--wait=false")
+	sharers.remove(t)
 }
 
 func unknown(node *corev1.Node) bool {
@@ -157,6 +160,7 @@ func (s *suite) nodeKilled(t *testing.T) {
 	const podsMoved = `palisade_failovers_total{outcome="pod_moved"}`
 	leader, victim := s.controllerNodes(t)
 	s.gatherOn(t, victim)
+	sharers := s.startSharers(t, "unpowered", victim)
 	s.prefer(t, leader)
 	before, start := s.metric(t, "controller", leader, podsMoved), time.Now()
 	must(t, victim.Kill())
@@ -164,7 +168,9 @@ func (s *suite) nodeKilled(t *testing.T) {
 	if after := s.metric(t, "controller", leader, podsMoved); after <= before {
 		t.Errorf("%s went from %v to %v", podsMoved, before, after)
 	}
+	sharers.awaitFailover(t, start)
 	must(t, victim.Boot())
+	sharers.remove(t)
 	s.awaitReturn(t, victim)
 }
 

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -81,7 +83,7 @@ func (s *suite) awaitNothingLeft(t *testing.T) {
 		eventually(t, func() error {
 			processes, err := node.Processes()
 			for _, process := range processes {
-				if program, _, _ := strings.Cut(process, " "); slices.Contains([]string{"palisade", "exe", "ceph-mon", "ceph-osd"}, filepath.Base(program)) {
+				if program, _, _ := strings.Cut(process, " "); slices.Contains([]string{"palisade", "exe", "ceph-fuse", "ceph-mon", "ceph-osd"}, filepath.Base(program)) {
 					return fmt.Errorf("%s still runs %q", node.Name, process)
 				}
 			}
@@ -121,21 +123,30 @@ func (s *suite) reinstall(t *testing.T) {
 	addedCapsKept(t)
 }
 
+// labCaps returns the grants of the driver's user, by service.
+func (s *suite) labCaps(t *testing.T) map[string]string {
+	t.Helper()
+	var users []struct{ Caps map[string]string }
+	must(t, json.Unmarshal([]byte(s.inLabCeph(t, "ceph", "auth", "get", "client.palisade", "--format=json")), &users))
+	return users[0].Caps
+}
+
 // addLabCaps gives the driver's user more caps, as "palisade setup" does, and returns a check that it has them still.
 func (s *suite) addLabCaps(t *testing.T) func(*testing.T) {
 	t.Helper()
-	s.inLabCeph(t, "ceph", "auth", "caps", "client.palisade", "mgr", "allow r",
-		"mon", `profile rbd, allow command "osd blocklist", allow command "df"`,
-		"osd", "profile rbd pool=rbd, profile rbd pool=other")
-	caps := func(t *testing.T) string {
-		return s.inLabCeph(t, "sh", "-c", "ceph auth get client.palisade | grep caps")
+	caps := s.labCaps(t)
+	caps["mon"] += `, allow command "df"`
+	caps["osd"] += ", profile rbd pool=other"
+	command := []string{"ceph", "auth", "caps", "client.palisade"}
+	for service, grants := range caps {
+		command = append(command, service, grants)
 	}
-	before := caps(t)
+	s.inLabCeph(t, command...)
 	return func(t *testing.T) {
 		t.Helper()
 		s.awaitPod(t, system, labCephPod)
-		if after := caps(t); after != before {
-			t.Errorf("the lab Ceph's start changed the driver's caps from\n%s\nto\n%s", before, after)
+		if after := s.labCaps(t); !maps.Equal(after, caps) {
+			t.Errorf("the lab Ceph's start changed the driver's caps from\n%s\nto\n%s", caps, after)
 		}
 	}
 }

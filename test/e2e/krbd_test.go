@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// TestKRBD has the chart's node pod drive the kernel's rbd module, on a fourth node that is a QEMU guest.
+// TestKRBD has the chart's node pod drive the kernel's rbd and ceph modules, on a fourth node that is a QEMU guest.
 func TestKRBD(t *testing.T) {
 	s := newSuite(t)
 	defer func() {
@@ -43,13 +43,16 @@ func TestKRBD(t *testing.T) {
 		t.Errorf("the pods' cgroup has the limits %q", limits)
 	}
 
-	calm := s.expectCalm(t)
+	sharers := s.startSharers(t, "shared", guest)
+	s.expectOutput(t, sharers.holder.pod(), mountType, "ceph")
+	calm, upgraded := s.expectCalm(t), time.Now()
 	s.helm(t, withLab, auto, "--set=log.format=json")
 	s.kubectl(t, "rollout", "status", "-n", system, "daemonset/palisade-node", "deployment/palisade-controller")
 	if command := onGuest(`cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' '`); !strings.Contains(command, "--log-format=json") {
 		t.Fatal("the guest's plugin was not replaced")
 	}
 	calm(t)
+	sharers.expectUndisturbed(t, upgraded)
 
 	s.prefer(t, s.nodes[1])
 	cut := time.Now()
@@ -58,7 +61,9 @@ func TestKRBD(t *testing.T) {
 		moved := w.await(t, cut, "record off the guest", func(e entry) bool { return e.event == "ack" && e.node != guest.Name })
 		s.report(t, "failover of "+w.Name+" from a krbd node that is cut off", moved.at.Sub(cut))
 	}
+	sharers.awaitFailover(t, cut)
 	must(t, guest.Heal())
+	sharers.remove(t)
 	s.awaitHealthy(t) // the taint goes only once the old mappings have
 	s.gatherOn(t, guest)
 	s.awaitWriters(t)

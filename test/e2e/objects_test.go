@@ -29,9 +29,9 @@ type claim struct {
 }
 
 type pod struct {
-	Name, Claim, Node string
-	Group             int
-	Block             bool
+	Name, Claim, Node, SubPath string
+	Group                      int
+	Block                      bool
 }
 
 // A pair is a pod that has the claims NAME-left and NAME-right.

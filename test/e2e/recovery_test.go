@@ -75,16 +75,23 @@ func killMapper(node *cluster.Host, staged staging) error {
 func (s *suite) linkLostAndMappingsDead(t *testing.T) {
 	victim, heir := s.controllerNodes(t)
 	s.gatherOn(t, victim)
+	killCephFuse := s.startOrphan(t, heir)
 	moving := s.startOn(t, victim, writer{Name: "job", Kind: "Job"}, writer{Name: "deployment", Kind: "Deployment"})
 	staying := s.startOn(t, heir,
 		writer{Name: "killed", Node: heir.Name}, writer{Name: "released", Node: heir.Name, OptOut: true})
 
 	start := time.Now()
 	must(t, s.cutFromCeph(victim))
-	must(t, killMapper(heir, s.stagingOf(t, heir, staying[0])))
-	s.report(t, "a restart after the mapper is killed, as the leading attacher loses Ceph", staying[0].awaitRestart(t, start).Sub(start))
-	s.awaitEvent(t, "PersistentVolumeClaim/killed", "Evicted", "its mapper process has died")
-	s.releaseAndDelete(t, staying[1])
+	sideBySide(t, map[string]func(*testing.T){
+		"CephFuse": killCephFuse,
+		"Mapper": func(t *testing.T) {
+			must(t, killMapper(heir, s.stagingOf(t, heir, staying[0])))
+			restarted := staying[0].awaitRestart(t, start)
+			s.report(t, "a restart after the mapper is killed, as the leading attacher loses Ceph", restarted.Sub(start))
+			s.awaitEvent(t, "PersistentVolumeClaim/killed", "Evicted", "its mapper process has died")
+			s.releaseAndDelete(t, staying[1])
+		},
+	})
 
 	s.report(t, "failover after a node loses its link to Ceph", s.awaitFailover(t, victim, start).Sub(start))
 	for _, w := range moving {

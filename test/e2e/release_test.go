@@ -24,6 +24,7 @@ func TestFromTheRelease(t *testing.T) {
 		step{"RestartOldCeph", u.restartOldCeph},
 		step{"UpgradeCeph", u.upgradeCeph},
 		step{"FenceOldMappers", u.fenceOldMappers},
+		step{"SharedFiles", u.sharedFiles},
 		step{"OpenOldData", u.openOldData},
 		step{"HelmTest", u.helmTest},
 	)
@@ -131,6 +132,7 @@ func (u *releaseUpgrade) restartOldCeph(t *testing.T) {
 	calm(t)
 }
 
+// upgradeCeph also expects the filesystem, for plugins that connected before their key had its caps.
 func (u *releaseUpgrade) upgradeCeph(t *testing.T) {
 	calm, addedCapsKept := u.expectCalm(t), u.addLabCaps(t)
 	start := time.Now()
@@ -140,6 +142,10 @@ func (u *releaseUpgrade) upgradeCeph(t *testing.T) {
 	u.report(t, "from deleting the pod of Ceph 18 to writing on Ceph 20", time.Since(start))
 	addedCapsKept(t)
 	u.expectOldMappers(t)
+	u.run(t, pod{Name: "gained", Claim: "gained", Node: u.nodes[0].Name}, claim{Name: "gained", Access: readWriteMany})
+	u.expectOutput(t, "gained", mountType, "fuse.ceph-fuse")
+	u.removeClaim(t, "gained", "pod/gained")
+	calm(t)
 	if health := u.inLabCeph(t, "ceph", "health", "detail"); strings.HasPrefix(health, "HEALTH_ERR") {
 		t.Error(health)
 	}

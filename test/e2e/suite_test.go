@@ -54,6 +54,7 @@ func TestKubernetes(t *testing.T) {
 	s.runSteps(t, []step{
 		{"Install", s.install},
 		{"Upgrade", s.upgrade},
+		{"SharedFiles", s.sharedFiles},
 		{"FixedValues", s.fixedValues},
 		{"HelmTest", s.helmTest},
 		{"WrongKubeletDir", s.wrongKubeletDir},

@@ -19,11 +19,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var upstreamFocus = flag.String("focus", "", "run only the upstream specs that match this regular expression, and count none")
+var (
+	upstreamFocus = flag.String("focus", "", "run only the upstream specs that match this regular expression, and count none")
+	upstreamClass = flag.String("class", "", "run the upstream specs for only one kind of class: rbd or cephfs")
+)
 
 const (
-	upstreamSpecs  = `External.Storage`
-	upstreamPasses = 122
+	upstreamSpecs = `External.Storage`
+	rbdPasses     = 122
+	cephFSPasses  = 0
 	// podlessSpecs start no pod, so they need a class that binds at once.
 	podlessSpecs = `volume-modify-stress`
 	// mountedGrowthSpecs grow the class's filesystem while it is mounted.
@@ -39,12 +43,12 @@ var leftOutSpecs = map[string]*regexp.Regexp{
 	needsPopulator: regexp.MustCompile(`\(default fs\).*with any volume data source`),
 }
 
-// upstreamSkips are the reasons for which specs may be skipped, and how many are for each.
-var upstreamSkips = map[string]int{
+// rbdSkips are the reasons for which specs may be skipped, and how many are for each.
+var rbdSkips = map[string]int{
 	needsSSH:       24,
 	needsPopulator: 1,
 
-	// What Palisade does not offer. ReadWriteMany is for raw block alone, which a driver's definition cannot say.
+	// What Palisade does not offer. On RBD, ReadWriteMany is for raw block alone, which a definition cannot say.
 	`Driver "palisade.rbd.csi" does not support volume type "CSIInlineVolume" - skipping`: 5,
 	`Driver palisade.rbd.csi does not support volume limits`:                              2,
 	`Driver palisade.rbd.csi doesn't publish storage capacity -- skipping`:                1,
@@ -80,10 +84,22 @@ var upstreamSkips = map[string]int{
 		`when the volumes get created in separate topology segments.`: 1,
 }
 
+var cephFSSkips = map[string]int{}
+
 // TestUpstreamStorage runs Kubernetes' own tests for external storage drivers, which the module in ./upstream builds.
 func TestUpstreamStorage(t *testing.T) {
+	if !slices.Contains([]string{"", "rbd", "cephfs"}, *upstreamClass) {
+		t.Fatalf("-class is %q: allowed are rbd and cephfs", *upstreamClass)
+	}
 	s := newSuite(t)
-	s.runSteps(t, step{"Install", s.installForUpstream}, step{"Specs", s.upstreamStorage})
+	steps := []step{{"Install", s.installForUpstream}}
+	if *upstreamClass != "cephfs" {
+		steps = append(steps, step{"RBD", s.upstreamOnRBD})
+	}
+	if *upstreamClass != "rbd" {
+		steps = append(steps, step{"CephFS", s.upstreamOnCephFS})
+	}
+	s.runSteps(t, steps...)
 }
 
 func (s *suite) installForUpstream(t *testing.T) {
@@ -92,11 +108,11 @@ func (s *suite) installForUpstream(t *testing.T) {
 	}
 	s.installSnapshotController(t)
 	s.helm(t, withLab)
-	s.kubectl(t, "create", "-f", "testdata/classes.yaml")
+	s.kubectl(t, "create", "-f", "testdata/classes.yaml", "-f", "testdata/cephfs.yaml")
 	s.awaitRollout(t)
 }
 
-func (s *suite) upstreamStorage(t *testing.T) {
+func (s *suite) upstreamOnRBD(t *testing.T) {
 	if *upstreamFocus != "" {
 		t.Log(s.runUpstream(t, "palisade", *upstreamFocus))
 		return
@@ -111,8 +127,22 @@ func (s *suite) upstreamStorage(t *testing.T) {
 	for outcome, count := range s.runUpstream(t, "xfs", onXFS) {
 		outcomes[outcome] += count
 	}
-	want := maps.Clone(upstreamSkips)
-	want["passed"] = upstreamPasses
+	s.expectOutcomes(t, outcomes, rbdPasses, rbdSkips)
+}
+
+func (s *suite) upstreamOnCephFS(t *testing.T) {
+	outcomes := s.runUpstream(t, "cephfs", *upstreamFocus)
+	if *upstreamFocus != "" {
+		t.Log(outcomes)
+		return
+	}
+	s.expectOutcomes(t, outcomes, cephFSPasses, cephFSSkips)
+}
+
+func (s *suite) expectOutcomes(t *testing.T, outcomes map[string]int, passes int, skips map[string]int) {
+	want := maps.Clone(skips)
+	want["passed"] = passes
+	s.figures = append(s.figures, t.Name())
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
 		s.figures = append(s.figures, fmt.Sprintf("%4d  %s", outcomes[outcome], outcome))
 	}

@@ -25,6 +25,8 @@ type writer struct {
 	Block, OptOut bool
 	// After is the failover-after annotation, Node the only node for the pod, and OtherDisk a second claim.
 	After, Node, Toleration, OtherDisk string
+	// Claim, if set, is one that it shares. Writers with the same Lock take turns at one file, and have one journal.
+	Claim, Lock string
 	// StopSeconds is how long the pod goes on writing once it is told to stop.
 	StopSeconds int
 }
@@ -79,7 +81,7 @@ type entry struct {
 
 func (w writer) journal(t *testing.T) []entry {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(w.Journals, w.Name))
+	text, err := os.ReadFile(filepath.Join(w.Journals, cmp.Or(w.Lock, w.Name)))
 	if !errors.Is(err, fs.ErrNotExist) {
 		must(t, err)
 	}

@@ -32,7 +32,7 @@ spec:
   containers:
     - name: main
       image: localhost/workload:e2e
-      {{if .Block}}volumeDevices{{else}}volumeMounts{{end}}: [{name: data, {{if .Block}}devicePath{{else}}mountPath{{end}}: /data}]
+      {{if .Block}}volumeDevices{{else}}volumeMounts{{end}}: [{name: data, {{if .Block}}devicePath{{else}}mountPath{{end}}: /data{{with .SubPath}}, subPath: {{.}}{{end}}}]
   volumes: [{name: data, persistentVolumeClaim: {claimName: {{.Claim}}}}]
 {{end}}
 
@@ -83,7 +83,8 @@ spec:
       containers:
         - name: main
           image: localhost/workload:e2e
-          command: [writer, {{if .Block}}/data{{else}}/data/records{{end}}, /journals/{{.Name}}, $(NODE)]
+          {{$records := or .Lock .Name}}
+          command: [writer, /data{{if not .Block}}/{{$records}}{{end}}, /journals/{{$records}}, $(NODE){{if .Lock}}, lock{{end}}]
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           {{with .StopSeconds}}lifecycle: {preStop: {exec: {command: [sleep, "{{.}}"]}}}{{end}}
           volumeMounts:
@@ -93,7 +94,7 @@ spec:
             {{if .Block}}- {name: data, devicePath: /data}{{end}}
             {{if .OtherDisk}}- {name: other, devicePath: /other}{{end}}
       volumes:
-        - {name: data, persistentVolumeClaim: {claimName: {{.Name}}}}
+        - {name: data, persistentVolumeClaim: {claimName: {{or .Claim .Name}}}}
         - {name: journals, hostPath: {path: {{.Journals}}, type: DirectoryOrCreate}}
         {{with .OtherDisk}}- {name: other, persistentVolumeClaim: {claimName: {{.}}}}{{end}}
 {{end}}

@@ -3,6 +3,8 @@
 //
 // A journal line is "EVENT NUMBER NODE UNIX_MILLISECONDS". The events are "found" (the intact records at start),
 // "ack" and "error". The writer keeps trying after an error, as the worst kind of application would.
+//
+// With "lock" as its last argument it reports "waiting", and starts only once it has the file's lock.
 package main
 
 import (
@@ -12,6 +14,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -21,13 +24,14 @@ const (
 )
 
 func main() {
-	if len(os.Args) != 4 {
-		log.Fatal("usage: writer TARGET JOURNAL NODE")
+	lock := len(os.Args) == 5 && os.Args[4] == "lock"
+	if len(os.Args) != 4 && !lock {
+		log.Fatal("usage: writer TARGET JOURNAL NODE [lock]")
 	}
-	log.Fatal(run(os.Args[1], os.Args[2], os.Args[3]))
+	log.Fatal(run(os.Args[1], os.Args[2], os.Args[3], lock))
 }
 
-func run(targetPath, journalPath, node string) error {
+func run(targetPath, journalPath, node string, lock bool) error {
 	target, err := os.OpenFile(targetPath, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -39,6 +43,13 @@ func run(targetPath, journalPath, node string) error {
 	report := func(event string, number int64) {
 		if _, err := fmt.Fprintln(journal, event, number, node, time.Now().UnixMilli()); err != nil {
 			log.Fatal(err)
+		}
+	}
+
+	if lock {
+		report("waiting", 0)
+		if err := takeLock(target); err != nil {
+			return err
 		}
 	}
 
@@ -55,6 +66,14 @@ func run(targetPath, journalPath, node string) error {
 		}
 		last++
 		report("ack", last)
+	}
+}
+
+func takeLock(target *os.File) error {
+	for {
+		if err := syscall.Flock(int(target.Fd()), syscall.LOCK_EX); !errors.Is(err, syscall.EINTR) {
+			return err
+		}
 	}
 }
 
