@@ -157,7 +157,8 @@ func (o publisher) bind(wanted target, flags []string) error {
 	}
 	if a.CephFS != nil {
 		source := filepath.Join(a.StagingPath, a.CephFS.Folder)
-		return filesystem.Bind(source, wanted.Path, slices.Concat(a.CephFS.BindFlags, flags), wanted.ReadOnly)
+		flags = slices.Concat(a.CephFS.BindFlags, flags)
+		return filesystem.BindWithOwnFlags(source, wanted.Path, flags, wanted.ReadOnly)
 	}
 	return filesystem.Bind(a.StagingPath, wanted.Path, flags, wanted.ReadOnly)
 }
