@@ -160,7 +160,8 @@ that is reserved for its old claim. "palisade status" lists such volumes.
 	flags.StringVar(&options.Image, "image", "", "new name for the image and the PV, if the old one is taken")
 	flags.StringVar(&options.StorageClass, "storage-class", "palisade", "class of the PV")
 	flags.StringVar((*string)(&options.AccessMode), "access-mode", "",
-		"access mode of the PV; by default ReadWriteOnce, or ReadWriteMany for a volume created so")
+		"access mode of the PV; by default ReadWriteOnce, ReadWriteMany for a volume created so, "+
+			"or ReadOnlyMany for a view of a CephFS snapshot")
 	flags.BoolVar(&options.Block, "block", false, "the claim has volumeMode: Block")
 	f.register(cmd)
 	return cmd
@@ -209,9 +210,13 @@ func setupCommand() *cobra.Command {
 		Long: `Create the pools and the Ceph user that are missing, and print the chart's values. It needs an
 administrator's key, never takes a cap away, and never prints a key.`,
 		Example: `  palisade setup --pool kubernetes --dry-run
-  palisade setup --pool kubernetes --secret-file secret.yaml >values.yaml`,
+  palisade setup --pool kubernetes --secret-file secret.yaml >values.yaml
+  palisade setup --pool kubernetes --filesystem cephfs >values.yaml`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("filesystem") && wanted.Filesystem == "" {
+				return volume.ErrInvalid.Errorf("--filesystem is empty")
+			}
 			wanted.User = strings.TrimPrefix(wanted.User, "client.")
 			a, err := f.admin(cmd)
 			if err := errors.Join(wanted.Check(), err); err != nil {
@@ -227,6 +232,7 @@ administrator's key, never takes a cap away, and never prints a key.`,
 	flags := cmd.Flags()
 	flags.StringSliceVar(&wanted.Pools, "pool", []string{"rbd"},
 		"pools for volumes; the first is that of the chart's classes and of the driver's state")
+	flags.StringVar(&wanted.Filesystem, "filesystem", "", "existing CephFS filesystem for ReadWriteMany claims")
 	flags.StringVar(&wanted.User, "user", "palisade", "Ceph user for the driver")
 	flags.StringVar(&wanted.KeyType, "key-type", "",
 		"aes or aes256k, which krbd can use only from Linux 7.0; by default the type that the cluster prefers")

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,14 +13,15 @@ import (
 )
 
 const volumeHelp = `VOLUME is a claim or a pod, as NAME, NAMESPACE/NAME, pvc/NAME or pod/NAME. It may also be a PV,
-an image, a pool/image or a volume id.`
+an image or subvolume, a POOL/IMAGE or FILESYSTEM/SUBVOLUME, or a volume id.`
 
 func whoCommand() *cobra.Command {
 	var f operatorFlags
 	cmd := &cobra.Command{
 		Use:   "who VOLUME",
 		Short: "Show who uses a volume, and what to do next",
-		Long: `Show a volume's holders, pods, RBD lock, watchers and latest fences, and what to do next.
+		Long: `Show a volume's holders, pods, RBD lock and watchers or CephFS mounts, latest fences,
+and what to do next.
 
 ` + volumeHelp,
 		Example: `  palisade who default/data-db-0
@@ -41,7 +43,10 @@ func doctorCommand() *cobra.Command {
 		Short: "Check an installation, and say how to mend what is wrong",
 		Long: `Check the monitors, the caps of the keys, the pools, the nodes, the fences, and each volume's
 record against Ceph, and list the PVs of ceph-csi's that cannot move to Palisade. It changes nothing
-in Ceph, and exits with 7 if it finds a failure.`,
+in Ceph, and exits with 7 if it finds a failure.
+
+Where a volume, a class or --filesystem is on CephFS, it also checks that filesystem, its MDS, the
+manager and the caps for them.`,
 		Example: `  palisade doctor
   palisade doctor --pool replicapool --user csi-rbd-node
   kubectl -n palisade-system exec ds/palisade-node -- palisade doctor --this-node`,
@@ -55,6 +60,9 @@ in Ceph, and exits with 7 if it finds a failure.`,
 			for _, pool := range scope.Pools {
 				err = errors.Join(err, volume.CheckWord("--pool", pool))
 			}
+			if scope.Filesystem != "" {
+				err = errors.Join(err, volume.CheckWord("--filesystem", scope.Filesystem))
+			}
 			if err != nil {
 				return err
 			}
@@ -64,10 +72,12 @@ in Ceph, and exits with 7 if it finds a failure.`,
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&scope.Pools, "pool", nil, "more pools to check, such as that of a class with no volumes yet")
+	flags.StringVar(&scope.Filesystem, "filesystem", os.Getenv("PALISADE_SHARED_FILESYSTEM"),
+		"CephFS filesystem to check, beside those of the volumes and classes ($PALISADE_SHARED_FILESYSTEM)")
 	flags.StringSliceVar(&scope.Users, "user", nil,
 		"Ceph users whose caps to check, with an administrator's key; by default client.palisade*")
 	flags.BoolVar(&scope.ThisNode, "this-node", false,
-		"also check this machine's data paths and programs, loading the rbd module as a node plugin would")
+		"also check this machine's data paths and programs, loading kernel modules as a node plugin would")
 	f.register(cmd)
 	return cmd
 }

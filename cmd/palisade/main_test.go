@@ -23,7 +23,9 @@ func isolate(t *testing.T) {
 	t.Setenv("CEPH_CONF", absent)
 	t.Setenv("KUBECONFIG", absent)
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	for _, name := range []string{"CLUSTER_FILE", "CREDENTIALS_DIR", "CLUSTER_ID", "STATE_POOL", "DRIVER_NAME"} {
+	for _, name := range []string{
+		"CLUSTER_FILE", "CREDENTIALS_DIR", "CLUSTER_ID", "STATE_POOL", "DRIVER_NAME", "SHARED_FILESYSTEM",
+	} {
 		t.Setenv("PALISADE_"+name, "")
 	}
 }
@@ -69,6 +71,9 @@ func TestBadCommandLines(t *testing.T) {
 		{"setup --pool a,a", 2, "twice"},
 		{"setup --pool=", 2, "--pool is required"},
 		{"setup --user a'b", 2, "--user"},
+		{"setup --filesystem a,b", 2, "--filesystem"},
+		{"setup --filesystem=", 2, "--filesystem is empty"},
+		{"doctor --filesystem a'b", 2, "--filesystem"},
 		{"doctor --pool a/b", 2, "--pool"},
 		{"doctor --user client.", 2, "--user"},
 		{"controller", 1, "--cluster-file is required"},

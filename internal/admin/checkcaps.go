@@ -18,7 +18,10 @@ func checkCaps(ctx context.Context, d *Doctor) error {
 		pools := needed
 		accounts, err := d.accountsToCheck(ctx, cluster.ID)
 		for _, account := range accounts {
-			d.accounts = append(d.accounts, checkedAccount{account, cluster.ID, needed})
+			d.accounts = append(d.accounts, checkedAccount{Account: account, cluster: cluster.ID, pools: needed})
+			if isOnlyForCephFS(account) {
+				continue
+			}
 			lacks, silent, err := d.probe(ctx, account, cluster, pools)
 			for _, pool := range silent {
 				d.report(Failure, "pool "+pool+" does not answer", "ceph health detail")

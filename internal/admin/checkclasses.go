@@ -19,8 +19,12 @@ func checkClasses(ctx context.Context, d *Doctor) error {
 	if d.Kube == nil {
 		return nil
 	}
-	classes, pvs := d.listClassesAndPVs(ctx)
-	for _, class := range classes {
+	found := d.inventory(ctx)
+	for _, problem := range found.problems {
+		d.report(Warning, problem, "")
+	}
+	pvs := found.pvs
+	for _, class := range found.classes {
 		warnings, err := judgeClass(class)
 		switch {
 		case err != nil && class.Driver == d.DriverName:
@@ -39,21 +43,42 @@ func checkClasses(ctx context.Context, d *Doctor) error {
 			d.report(Failure, fmt.Sprintf("%s cannot be mounted: %v", describePV(pv), err), "")
 		}
 	}
-	ours := filter(classes, func(c kube.Class) bool { return c.Driver == d.DriverName })
-	d.checkSecrets(ctx, ours, pvs)
+	d.checkSecrets(ctx, d.ownClasses(ctx), pvs)
 	d.allWell("the driver can use each of its classes and PVs")
 	return nil
 }
 
-// listClassesAndPVs returns this driver's PVs, and its classes and ceph-csi's. It reports what it cannot list.
-func (d *Doctor) listClassesAndPVs(ctx context.Context) (classes []kube.Class, pvs []*corev1.PersistentVolume) {
+// inventory is this driver's PVs, and its classes and ceph-csi's. Problems say what could not be listed.
+type inventory struct {
+	classes  []kube.Class
+	pvs      []*corev1.PersistentVolume
+	problems []string
+}
+
+func (d *Doctor) ownClasses(ctx context.Context) []kube.Class {
+	if d.Kube == nil {
+		return nil
+	}
+	return filter(d.inventory(ctx).classes, func(c kube.Class) bool { return c.Driver == d.DriverName })
+}
+
+// inventory asks Kubernetes only once.
+func (d *Doctor) inventory(ctx context.Context) *inventory {
+	if d.inKubernetes == nil {
+		d.inKubernetes = d.takeInventory(ctx)
+	}
+	return d.inKubernetes
+}
+
+func (d *Doctor) takeInventory(ctx context.Context) *inventory {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	pvs, err := d.Kube.Volumes.List(ctx)
 	if err != nil {
-		d.report(Warning, fmt.Sprintf("could not look at the PVs and classes: %v", err), "")
-		return nil, nil
+		return &inventory{problems: []string{fmt.Sprintf("could not look at the PVs and classes: %v", err)}}
 	}
+	var classes []kube.Class
+	var problems []string
 	pvs = slices.DeleteFunc(pvs, func(pv *corev1.PersistentVolume) bool {
 		return pv.Spec.CSI == nil || pv.Spec.CSI.Driver != d.DriverName
 	})
@@ -61,14 +86,15 @@ func (d *Doctor) listClassesAndPVs(ctx context.Context) (classes []kube.Class, p
 	for _, kind := range kinds {
 		found, err := d.Kube.Classes(ctx, kind)
 		if err != nil {
-			d.report(Warning, fmt.Sprintf("could not %v", err), "")
+			problems = append(problems, fmt.Sprintf("could not %v", err))
 		}
 		classes = append(classes, found...)
 	}
 	classes = slices.DeleteFunc(classes, func(class kube.Class) bool {
-		return class.Driver != d.DriverName && !cephcsi.IsRBDDriver(class.Driver)
+		ofCephCSI := cephcsi.IsRBDDriver(class.Driver) || strings.HasSuffix(class.Driver, "cephfs.csi.ceph.com")
+		return class.Driver != d.DriverName && !ofCephCSI
 	})
-	return classes, pvs
+	return &inventory{classes: classes, pvs: pvs, problems: problems}
 }
 
 func judgeClass(class kube.Class) (volume.Warnings, error) {
@@ -84,8 +110,13 @@ func judgeClass(class kube.Class) (volume.Warnings, error) {
 	default:
 		parsed, classErr := volume.ParseClass(class.Parameters)
 		filesystem := cmp.Or(class.Parameters["csi.storage.k8s.io/fstype"], parsed.Filesystem)
-		_, filesystemErr := volume.NewAccess(volume.SingleNodeWriter, false, filesystem)
-		_, mountErr := volume.ParseMountFlags(class.MountOptions)
+		access, filesystemErr := volume.NewAccess(volume.SingleNodeWriter, false, filesystem)
+		flags, mountErr := volume.ParseMountFlags(class.MountOptions)
+		if parsed.Backing == volume.RBD {
+			filesystemErr = cmp.Or(filesystemErr, access.CheckForImage())
+		} else if mountErr == nil {
+			_, mountErr = volume.SortClientOptions(flags, parsed.Node)
+		}
 		return parsed.Warnings, cmp.Or(classErr, filesystemErr, mountErr)
 	}
 }

@@ -84,7 +84,8 @@ func checkTools(_ context.Context, d *Doctor) error {
 	if !d.ThisNode {
 		return nil
 	}
-	programs := slices.Sorted(maps.Keys(exec.Packages))
+	// Only some nodes need ceph-fuse, and checkFilesystems says if this is one.
+	programs := filter(slices.Sorted(maps.Keys(exec.Packages)), func(name string) bool { return name != "ceph-fuse" })
 	for _, program := range programs {
 		if err := exec.Need(program); err != nil {
 			d.report(Failure, "this machine lacks "+program, "install the package "+exec.Packages[program])

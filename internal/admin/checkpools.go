@@ -17,6 +17,9 @@ func (d *Doctor) poolsInUse(ctx context.Context) (map[string][]string, error) {
 	pools := map[string][]string{home.ID: append([]string{d.Ceph.StatePool}, d.Pools...)}
 	entries, err := d.allVolumes(ctx)
 	for _, e := range entries {
+		if e.at.OnCephFS() { // checkFilesystems looks at its pools
+			continue
+		}
 		if e.Pool != "" {
 			pools[e.at.Cluster] = append(pools[e.at.Cluster], e.Pool)
 		}
@@ -61,16 +64,24 @@ func judgePool(name string, pools []ceph.PoolInfo, statePool string) Finding {
 	case i < 0:
 		return finding(Failure, "pool "+name+" does not exist", "palisade setup --pool "+name)
 	case pools[i].Full:
-		return finding(Failure, "pool "+name+" is full or at its quota, so writes wait",
-			`free some space, or raise the quota with "ceph osd pool set-quota"`)
+		return fullPool(name)
 	case pools[i].Erasure && name == statePool:
 		return finding(Failure, "the state pool, "+name+", is erasure-coded",
 			"give the driver a replicated --state-pool")
 	case !slices.Contains(pools[i].Applications, "rbd"):
 		return finding(Warning, "pool "+name+" is not marked for RBD", "ceph osd pool application enable "+name+" rbd")
 	case pools[i].Replicas < 2:
-		return finding(Warning, "pool "+name+" keeps one copy, so a lost disk loses its volumes",
-			"ceph osd pool set "+name+" size 3")
+		return singleCopy(name)
 	}
 	return finding(OK, "pool "+name+" is ready for RBD", "")
+}
+
+func fullPool(name string) Finding {
+	return finding(Failure, "pool "+name+" is full or at its quota, so writes wait",
+		`free some space, or raise the quota with "ceph osd pool set-quota"`)
+}
+
+func singleCopy(name string) Finding {
+	return finding(Warning, "pool "+name+" keeps one copy, so a lost disk loses its volumes",
+		"ceph osd pool set "+name+" size 3")
 }

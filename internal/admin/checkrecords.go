@@ -60,6 +60,7 @@ func checkRecords(ctx context.Context, d *Doctor) error {
 					`"rados rmomapkey"`)
 		}
 	}
+	d.askDaemons(ctx, entries)
 	findings, err := forEach(ctx, d.Admin, entries, func(s *ceph.Session, e entry) ([]Finding, error) {
 		findings, err := checkVolume(s, e, d.seenNodes)
 		if err != nil && !errors.Is(err, ceph.Blocklisted) {
@@ -68,6 +69,9 @@ func checkRecords(ctx context.Context, d *Doctor) error {
 		return findings, err
 	})
 	d.add(slices.Concat(findings...)...)
+	if slices.ContainsFunc(entries, func(e entry) bool { return e.daemons != nil && e.daemons.manager != nil }) {
+		d.report(Warning, "some subvolumes were not looked for, as the manager is down or refuses this key", "")
+	}
 	if err == nil {
 		d.allWell("Ceph agrees with the records of " + count(len(entries), "volume"))
 	}
@@ -81,7 +85,7 @@ func checkVolume(s *ceph.Session, e entry, nodes Nodes) ([]Finding, error) {
 		return nil, err
 	}
 	findings := judgeVolume(examined, e)
-	if e.rec == nil || examined.Phase == record.Purging || examined.hasCondition(volume.ImageMissing) {
+	if e.rec == nil || e.at.OnCephFS() || examined.Phase == record.Purging || examined.hasCondition(volume.ImageMissing) {
 		return findings, nil
 	}
 	v, err := e.open(s)
@@ -120,6 +124,11 @@ func judgeVolume(examined Volume, e entry) (findings []Finding) {
 
 // fixOf returns "" for a keeper that needs no mending.
 func fixOf(keeper rbdbackend.Keeper, e entry) string {
+	if e.at.OnCephFS() && keeper.Kind == rbdbackend.ForeignSnapshot {
+		return fmt.Sprintf(`"palisade undelete %s" to use it, or, if no VolumeSnapshot has that snapshot, `+
+			`"ceph fs subvolume snapshot rm %s %s %s %s" to let it go`,
+			e.ID, e.Pool, e.Image, keeper.Name, e.rec.Spec.Subvolume.Group)
+	}
 	image := "--pool " + e.Pool + " --image-id " + e.at.Image
 	if e.at.Namespace != "" {
 		image += " --namespace " + e.at.Namespace

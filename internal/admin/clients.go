@@ -3,6 +3,7 @@ package admin
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
@@ -24,7 +25,7 @@ const (
 	OwnerUnknown    Owner = "unknown"
 )
 
-// Client is a Ceph client that watches an image or holds its lock.
+// Client is a Ceph client that watches an image or holds its lock. On CephFS, Watching means an open session.
 type Client struct {
 	Address  entity.Address `json:"address"`
 	Name     string         `json:"name"`
@@ -34,6 +35,13 @@ type Client struct {
 	Watching bool           `json:"watching"`
 	Locking  bool           `json:"locking"`
 	LockID   string         `json:"lockID,omitempty"`
+	// Host and Root are the machine of a CephFS client and the folder that it has mounted, as the client says.
+	Host string `json:"host,omitempty"`
+	Root string `json:"root,omitempty"`
+}
+
+func (c Client) describeOwner(instance string) string {
+	return strings.TrimSpace(string(c.Owner) + " " + plainName(c.Node, instance))
 }
 
 func (c Client) user() entity.User {
@@ -44,6 +52,9 @@ func (c Client) user() entity.User {
 
 // clientsOf judges the image's users as a publish would.
 func clientsOf(s *ceph.Session, e entry) ([]Client, error) {
+	if e.at.OnCephFS() {
+		return mountsOf(s, e)
+	}
 	clients := []Client{}
 	v, err := e.open(s)
 	if err != nil {
@@ -98,4 +109,19 @@ func ownerOf(rec *record.Record, foreign []record.ForeignClient, address entity.
 		return OwnerMirror, ""
 	}
 	return OwnerStaging, ""
+}
+
+func (p *page) clients(clients []Client, instance string) {
+	var rows [][]string
+	for _, c := range clients {
+		kind, watch := "librbd", "no"
+		if c.Kernel {
+			kind = "kernel"
+		}
+		if c.Watching {
+			watch = "yes"
+		}
+		rows = append(rows, []string{string(c.Address), c.Name, kind, c.describeOwner(instance), watch, c.LockID})
+	}
+	p.table([]string{"CLIENT", "NAME", "KIND", "OWNER", "WATCHING", "LOCK"}, rows)
 }

@@ -27,6 +27,7 @@ var checks = []check{
 	{name: "state", run: checkState, vital: true},
 	{name: "monitors", run: checkOtherMonitors},
 	{name: "caps", run: checkCaps},
+	{name: "cephfs", run: checkFilesystems},
 	{name: "keys", run: checkKeyTypes},
 	{name: "pools", run: checkPools},
 	{name: "room", run: checkRoom, needsState: true},
@@ -68,6 +69,8 @@ type Scope struct {
 	Pools []string
 	// Users are the Ceph users whose caps are checked, beside the one that is logged in.
 	Users []string
+	// Filesystem is checked beside those of the volumes and classes.
+	Filesystem string
 	// ThisNode checks the machine that the command runs on as a node.
 	ThisNode bool
 }
@@ -86,8 +89,10 @@ type Doctor struct {
 	listed    []state.Row[state.Listed]
 	entries   []entry
 	// unreachable are the clusters whose failure has been reported.
-	unreachable []string
-	accounts    []checkedAccount
+	unreachable  []string
+	accounts     []checkedAccount
+	filesystems  []filesystem
+	inKubernetes *inventory
 }
 
 // allVolumes reads the volumes only once, because each reading would wait again for a pool that is down.

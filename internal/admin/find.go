@@ -48,7 +48,7 @@ func (a *Admin) findReadable(ctx context.Context, name string, wantDeleted bool)
 }
 
 func volumesNamed(entries []entry, name string, meant meaning, wantDeleted bool) []entry {
-	matches := filter(entries, func(e entry) bool { return e.has(name) || meant.fits(e) })
+	matches := filter(entries, func(e entry) bool { return e.isCalled(name) || meant.fits(e) })
 	if wanted := filter(matches, func(e entry) bool { return e.deleted() == wantDeleted }); len(wanted) > 0 {
 		return wanted
 	}
@@ -61,8 +61,8 @@ func noSuchVolume(name string, entries []entry) error {
 	if i >= 0 && !errors.Is(entries[i].problem, ceph.ErrUnknownCluster) {
 		return fmt.Errorf("no volume that can be read is called %.128q, and %w", name, entries[i].problem)
 	}
-	return volume.ErrNotFound.Errorf("no volume is called %.128q: name one by its claim, pod, PV, image or id, "+
-		`as "palisade status" lists them`, name)
+	return volume.ErrNotFound.Errorf("no volume is called %.128q: name one by its claim, pod, PV, image, "+
+		`subvolume or id, as "palisade status" lists them`, name)
 }
 
 // onlyVolume refuses a name that fits more than one image.
@@ -80,7 +80,7 @@ func onlyVolume(name string, matches []entry) (entry, error) {
 	return matches[0], nil
 }
 
-// unlisted looks through the pools for an image of that name which has a record.
+// unlisted looks through the pools for an image or subvolume of that name which has a record.
 // The driver's refusals can name a volume that is in no listing, such as one whose creation was cut short.
 func unlisted(s *ceph.Session, name string) (found []entry, _ error) {
 	onlyPool, image, qualified := strings.Cut(name, "/")
@@ -99,6 +99,10 @@ func unlisted(s *ceph.Session, name string) (found []entry, _ error) {
 			pools, err = state.RBDPools(link)
 		}
 		errs = append(errs, err)
+		if err == nil {
+			subvolumes, err := unlistedSubvolumes(s, cluster.ID, name)
+			found, errs = append(found, subvolumes...), append(errs, err)
+		}
 		for _, pool := range pools {
 			if qualified && pool.Name != onlyPool {
 				continue

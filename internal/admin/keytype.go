@@ -64,6 +64,9 @@ func createAccount(s *ceph.Session, account ceph.Account, keyType ceph.KeyType) 
 // aesCommands is a shell line that makes a second user, with a key that any krbd can use.
 func (i Installation) aesCommands(policy ceph.KeyPolicy) string {
 	setup := fmt.Sprintf("palisade setup --pool %s --user %s-aes --key-type aes", strings.Join(i.Pools, ","), i.User)
+	if i.Filesystem != "" {
+		setup += " --filesystem " + i.Filesystem
+	}
 	if slices.Contains(policy.Allowed, ceph.KeyAES) {
 		return setup
 	}
@@ -75,6 +78,8 @@ type checkedAccount struct {
 	ceph.Account
 	cluster string
 	pools   []string
+	// filesystem is one that the driver uses in that cluster, if any.
+	filesystem string
 }
 
 func checkKeyTypes(ctx context.Context, d *Doctor) error {
@@ -85,6 +90,11 @@ func checkKeyTypes(ctx context.Context, d *Doctor) error {
 		policy, err := fromCluster(ctx, d.Admin, account.cluster, (*ceph.Link).KeyPolicy)
 		if err != nil {
 			return err
+		}
+		for _, fs := range d.filesystems {
+			if fs.records.Cluster == account.cluster {
+				account.filesystem = cmp.Or(account.filesystem, fs.name)
+			}
 		}
 		d.add(judgeKeyType(account, policy, d.Ceph.StatePool))
 	}
@@ -105,6 +115,6 @@ func judgeKeyType(account checkedAccount, policy ceph.KeyPolicy, statePool strin
 	if slices.Contains(account.pools, statePool) {
 		pools = slices.Insert(pools, 0, statePool)
 	}
-	fix := Installation{Pools: pools, User: account.User}.aesCommands(policy)
+	fix := Installation{Pools: pools, Filesystem: account.filesystem, User: account.User}.aesCommands(policy)
 	return finding(Warning, krbdWarning(account.User), fix)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -93,6 +94,9 @@ func (m *stateMove) planAll(ctx context.Context) error {
 	}
 	for _, cluster := range clusters {
 		err := m.planCluster(ctx, cluster.ID)
+		if err == nil {
+			err = m.planFilesystems(ctx, cluster.ID)
+		}
 		if errors.Is(err, volume.ErrUnavailable) {
 			m.leaveOut("cluster "+cluster.ID, err)
 		} else if err != nil {
@@ -131,6 +135,55 @@ func (m *stateMove) planCluster(ctx context.Context, cluster string) error {
 	for _, pool := range slices.Sorted(maps.Keys(unread)) {
 		m.leaveOut("pool "+pool, unread[pool])
 	}
+	return m.addMarked(ctx, images)
+}
+
+// planFilesystems looks at every record of the filesystems that the key sees, and of those that the old pool lists.
+func (m *stateMove) planFilesystems(ctx context.Context, cluster string) error {
+	places, err := ask(ctx, m.old, func(s *ceph.Session) ([]volume.Place, error) { return recordPlaces(s, cluster) })
+	if err != nil {
+		return err
+	}
+	for _, place := range places {
+		ids, err := ask(ctx, m.Admin, func(s *ceph.Session) ([]volume.ID, error) {
+			pool, err := s.Pool(place)
+			if err != nil {
+				return nil, volume.IgnoreNotFound(err)
+			}
+			return state.RecordsIn(pool)
+		})
+		if volume.KeyRefused(err) || errors.Is(err, volume.ErrUnavailable) {
+			m.leaveOut(fmt.Sprintf("the filesystem on pool %d", place.Pool), err)
+			continue
+		}
+		subvolumes := make([]entry, len(ids))
+		for i, id := range ids {
+			subvolumes[i] = entry{Names: Names{ID: id.String()}, at: id}
+		}
+		if err := cmp.Or(err, m.addMarked(ctx, subvolumes)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func recordPlaces(s *ceph.Session, cluster string) (places []volume.Place, _ error) {
+	pools, poolsErr := recordPools(s, cluster)
+	for _, name := range slices.Sorted(maps.Keys(pools)) {
+		places = append(places, pools[name].Place)
+	}
+	listed, listedErr := state.Volumes.List(s, "", "", 0)
+	for _, handle := range keys(listed) {
+		id, _ := volume.ParseID(handle) // an inherited volume's handle does not say where its record is
+		if place := identityOf(id).Place; id.OnCephFS() && id.Cluster == cluster && !slices.Contains(places, place) {
+			places = append(places, place)
+		}
+	}
+	return places, errors.Join(poolsErr, listedErr)
+}
+
+// addMarked adds a step for each of the volumes that belongs to the old state pool.
+func (m *stateMove) addMarked(ctx context.Context, images []entry) error {
 	marked, err := forEach(ctx, m.Admin, images, func(s *ceph.Session, image entry) (bool, error) {
 		v, err := image.open(s)
 		if err != nil {
@@ -185,6 +238,8 @@ func (m *stateMove) planVolume(ctx context.Context, name string) error {
 	switch {
 	case e.problem != nil:
 		return e.problem
+	case e.rec.Phase == record.Creating:
+		return volume.ErrRefused.Errorf("volume %s is still being created, and can move once it is ready", e.title())
 	case len(e.rec.Holders) > 0 || !e.rec.Settled():
 		return volume.ErrRefused.Errorf("volume %s is attached, or being fenced: stop its pods before it moves",
 			e.title())

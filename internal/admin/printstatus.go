@@ -77,6 +77,9 @@ func (s *Status) shortName(id string) string {
 }
 
 func (v Volume) healthSummary() string {
+	if v.Phase == record.Creating {
+		return "creating"
+	}
 	var reasons []string
 	for _, condition := range v.Health {
 		reasons = append(reasons, string(condition.Reason))

@@ -37,7 +37,11 @@ func (a *Admin) Release(ctx context.Context, name, node, why string) (*Plan, err
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
 		nodes, nodesErr := readNodes(s, e.heldBy)
-		clients, clientsErr := clientsOf(s, e)
+		var clients []Client
+		var clientsErr error
+		if !e.at.OnCephFS() { // there a foreign client is in nobody's way, and the MDS may be down
+			clients, clientsErr = clientsOf(s, e)
+		}
 		if err := errors.Join(nodesErr, clientsErr); err != nil {
 			return nil, err
 		}
@@ -153,12 +157,16 @@ func (p *Plan) concludeRelease(nodes Nodes) {
 	}
 }
 
-// ReleaseClient plans to fence a client that is not Palisade's. The client must be using the image, so that a
+// ReleaseClient plans to fence a client that is not Palisade's. The client must be using the volume, so that a
 // mistyped address fences nobody.
 func (a *Admin) ReleaseClient(ctx context.Context, name string, address entity.Address, why string) (*Plan, error) {
 	e, err := a.findReadable(ctx, name, false)
 	if err != nil {
 		return nil, err
+	}
+	if e = a.withDaemons(ctx, e); e.daemons != nil && e.daemons.mds != nil {
+		return nil, fmt.Errorf("only the MDS knows whether client %s has mounted volume %s: %w",
+			address, e.title(), e.daemons.mds)
 	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
 		clients, clientsErr := clientsOf(s, e)
@@ -171,13 +179,21 @@ func (a *Admin) ReleaseClient(ctx context.Context, name string, address entity.A
 			return planReleaseClient(e, client, fenceReason("released", a.Operator, why))
 		}
 		if !fence.Exists() {
-			return nil, volume.ErrNotFound.Errorf("client %s neither watches nor locks volume %s: "+
-				`"palisade who %s" lists those that do`, address, e.title(), e.Image)
+			return nil, noSuchClient(e, address)
 		}
 		plan := newPlan()
 		plan.Notes = []string{fmt.Sprintf("Client %s was fenced at %s.", address, stamp(fence.Value.Time))}
 		return plan, nil
 	})
+}
+
+func noSuchClient(e entry, address entity.Address) error {
+	if e.at.OnCephFS() {
+		return volume.ErrNotFound.Errorf(`client %s has not mounted volume %s: "palisade who %s" lists those that have`,
+			address, e.title(), e.Image)
+	}
+	return volume.ErrNotFound.Errorf("client %s neither watches nor locks volume %s: "+
+		`"palisade who %s" lists those that do`, address, e.title(), e.Image)
 }
 
 // findClient looks for an address among the image's clients, and then among the fences that are not finished.
@@ -201,6 +217,10 @@ func planReleaseClient(e entry, client Client, reason string) (*Plan, error) {
 	}
 	plan := newPlan()
 	plan.Warnings = []string{foreignWarning(client)}
+	if e.at.OnCephFS() {
+		plan.Warnings = append(plan.Warnings,
+			"a mount with recover_session=clean or client_reconnect_stale comes back under a new address")
+	}
 	target := record.Target{Client: record.Client{Address: address}, Reason: reason}
 	description := fmt.Sprintf("blocklist client %s on host %s, and break any lock that it has on volume %s",
 		address, address.Host(), e.title())

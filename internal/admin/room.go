@@ -9,6 +9,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -41,7 +42,7 @@ func (a *Admin) Measure(ctx context.Context, status *Status) {
 
 // measure leaves Used nil after a failure. The volume's health already tells of one that lasts.
 func (v *Volume) measure(ctx context.Context, a *Admin) {
-	if v.Phase == "" || ctx.Err() != nil {
+	if v.Phase == "" || v.CephFS != nil && !v.mayMeasure || ctx.Err() != nil {
 		return
 	}
 	at := v.at
@@ -49,6 +50,9 @@ func (v *Volume) measure(ctx context.Context, a *Admin) {
 		opened, err := state.Open(s, at)
 		if err != nil {
 			return 0, err
+		}
+		if at.OnCephFS() {
+			return usedBySubvolume(opened)
 		}
 		return opened.Image().Used()
 	})
@@ -60,8 +64,8 @@ func (v *Volume) measure(ctx context.Context, a *Admin) {
 func sumClaims(entries []entry) *catalog.Claims {
 	claims := catalog.NewClaims()
 	for _, e := range entries {
-		if e.rec != nil && !e.deleted() {
-			claims.Add(e.at, e.Pool, e.rec.Spec)
+		if e.rec != nil && e.rec.Phase == record.Ready {
+			claims.Add(identityOf(e.at), e.recordPool, e.rec.Spec)
 		}
 	}
 	return claims
@@ -136,7 +140,10 @@ func (p *page) pools(rooms []volume.PoolRoom) {
 }
 
 func (v Volume) roughlyUsed() string {
-	if v.Used == nil {
+	switch {
+	case v.CephFS != nil && v.CephFS.View:
+		return "view"
+	case v.Used == nil:
 		return "?"
 	}
 	return volume.RoughSize(*v.Used)

@@ -7,12 +7,14 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/cephfs"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -24,7 +26,9 @@ const secretName = "palisade-ceph"
 type Installation struct {
 	// The first pool is that of the chart's classes and of the driver's state.
 	Pools []string
-	User  string
+	// Filesystem, if set, is the CephFS filesystem that the user gets the caps for.
+	Filesystem string
+	User       string
 	// KeyType is aes or aes256k. Empty means the type that the user has, or else the one that the cluster prefers.
 	KeyType string
 	// SecretFile, if set, is where the key is written as a Kubernetes Secret.
@@ -34,10 +38,11 @@ type Installation struct {
 // Values are the chart's values for a prepared Ceph. They hold no key.
 type Values struct {
 	Ceph struct {
-		ClusterID string   `json:"clusterID"`
-		Monitors  []string `json:"monitors"`
-		Pool      string   `json:"pool"`
-		Secret    string   `json:"secret"`
+		ClusterID  string   `json:"clusterID"`
+		Monitors   []string `json:"monitors"`
+		Pool       string   `json:"pool"`
+		Secret     string   `json:"secret"`
+		Filesystem string   `json:"filesystem,omitempty"`
 	} `json:"ceph"`
 }
 
@@ -46,6 +51,9 @@ func (i Installation) Check() error {
 	errs := []error{volume.CheckWord("--user", i.User)}
 	if _, known := keyTypes[i.KeyType]; !known && i.KeyType != "" {
 		errs = append(errs, volume.ErrInvalid.Errorf("--key-type is %.16q: allowed are aes and aes256k", i.KeyType))
+	}
+	if i.Filesystem != "" {
+		errs = append(errs, volume.CheckWord("--filesystem", i.Filesystem))
 	}
 	if len(i.Pools) == 0 {
 		errs = append(errs, volume.Missing("--pool"))
@@ -85,8 +93,12 @@ func planSetup(link *ceph.Link, wanted Installation) (*Plan, error) {
 		poolsErr = plan.preparePools(pools, wanted.Pools)
 	}
 	account, policy, userErr := readUser(link, wanted.User)
+	var grants []grant
 	if userErr == nil {
-		userErr = plan.prepareUser(account, policy, wanted)
+		grants, userErr = filesystemGrants(link, wanted.Filesystem)
+	}
+	if userErr == nil {
+		userErr = plan.prepareUser(account, policy, wanted, grants...)
 	}
 	if err := errors.Join(poolsErr, userErr); err != nil {
 		return nil, err
@@ -98,11 +110,27 @@ func planSetup(link *ceph.Link, wanted Installation) (*Plan, error) {
 	plan.Values = &Values{}
 	values := &plan.Values.Ceph
 	values.ClusterID, values.Pool, values.Secret = cluster.ID, wanted.Pools[0], secretName
-	values.Monitors = monitors.V2
+	values.Filesystem, values.Monitors = wanted.Filesystem, monitors.V2
 	if len(monitors.V1) > len(monitors.V2) {
 		values.Monitors = monitors.V1
 	}
 	return plan, nil
+}
+
+// filesystemGrants returns the caps with which one key serves a filesystem, for controllers and for nodes.
+func filesystemGrants(link *ceph.Link, name string) ([]grant, error) {
+	if name == "" {
+		return nil, nil
+	}
+	fs, err := cephfs.Named(link, "--filesystem", name)
+	if err != nil {
+		return nil, err
+	}
+	records, err := fs.RecordPool()
+	if err != nil {
+		return nil, err
+	}
+	return capsFor(fs, records).grants(allDuties), volume.CheckWord("the filesystem's metadata pool", records.Name)
 }
 
 func (p *Plan) preparePools(pools []ceph.PoolInfo, names []string) error {
@@ -148,7 +176,7 @@ func readUser(link *ceph.Link, user string) (ceph.Account, ceph.KeyPolicy, error
 	return account, policy, err
 }
 
-func (p *Plan) prepareUser(before ceph.Account, policy ceph.KeyPolicy, wanted Installation) error {
+func (p *Plan) prepareUser(before ceph.Account, policy ceph.KeyPolicy, wanted Installation, more ...grant) error {
 	keyType, err := wanted.keyTypeFor(before, policy)
 	if err != nil {
 		return err
@@ -156,7 +184,11 @@ func (p *Plan) prepareUser(before ceph.Account, policy ceph.KeyPolicy, wanted In
 	if keyType == ceph.KeyAES256K {
 		p.Warnings = append(p.Warnings, krbdWarning(wanted.User)+". For krbd there, run: "+wanted.aesCommands(policy))
 	}
-	account := withDriverCaps(before, wanted.Pools, "")
+	if served := filesystemsOf(before); len(served) > 0 && wanted.Filesystem == "" {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("client.%s keeps its caps for filesystem %s, "+
+			"but the values have ceph.filesystem only with --filesystem", wanted.User, strings.Join(served, " and ")))
+	}
+	account := withGranted(withDriverCaps(before, wanted.Pools, ""), more)
 	switch {
 	case before.Key == "":
 		description := fmt.Sprintf("create client.%s with the caps %s, and an %s key",

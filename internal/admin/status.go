@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 
@@ -49,8 +50,12 @@ type Volume struct {
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
 	// KeptFor is what else keeps a deleted volume's image, or any volume's deleted snapshots, in Ceph.
 	KeptFor []rbdbackend.Keeper `json:"keptFor,omitempty"`
+	// CephFS is nil for an image.
+	CephFS *Folder `json:"cephFS,omitempty"`
 
 	at volume.ID
+	// mayMeasure is set for a CephFS volume whose use the manager can be asked for.
+	mayMeasure bool
 }
 
 // Holder is a node that a volume is published to.
@@ -78,6 +83,7 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.askDaemons(ctx, entries)
 	volumes, err := forEach(ctx, a, entries, func(s *ceph.Session, e entry) (Volume, error) {
 		found, err := examine(s, e, nodes)
 		if err != nil && !errors.Is(err, ceph.Blocklisted) {
@@ -129,10 +135,15 @@ func problemsOf(entries []entry) (problems []string) {
 	}
 	seen := map[kind]bool{}
 	for _, e := range entries {
+		for _, problem := range e.daemons.problems(e.Pool) {
+			if !slices.Contains(problems, problem) {
+				problems = append(problems, problem)
+			}
+		}
 		if e.rec != nil {
 			continue
 		}
-		k := kind{e.at.Place, state.Unreadable(e.problem)[0].Reason}
+		k := kind{identityOf(e.at).Place, state.Unreadable(e.problem)[0].Reason}
 		if !seen[k] {
 			seen[k] = true
 			problems = append(problems, e.problem.Error())
@@ -157,7 +168,7 @@ func forEach[T any](
 	return results, group.Wait()
 }
 
-// examine describes a volume, and asks Ceph about its health.
+// examine describes a volume, and asks Ceph about its health. Call askDaemons first.
 func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	found := Volume{Names: e.Names, Holders: []Holder{}, Health: volume.Health{}, at: e.at}
 	if e.rec == nil {
@@ -165,7 +176,7 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 		return found, nil
 	}
 	rec := e.rec
-	found.Size, found.Phase = rec.Spec.Size, rec.Phase
+	found.Size, found.Phase, found.CephFS = rec.Spec.Size, rec.Phase, folderOf(rec.Spec)
 	for _, snapshot := range rec.Snapshots {
 		if snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
 			found.Snapshots++
@@ -180,26 +191,42 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 		})
 	}
 	v, err := e.open(s)
-	if err != nil {
+	if err != nil || rec.Phase == record.Creating {
 		return found, err
 	}
-	found.KeptFor, err = rbdbackend.Keepers(v, rec)
+	found.KeptFor, err = keepersOf(v, e)
 	// ENOENT is for a snapshot that was removed while it was being read. That one keeps nothing.
 	if volume.IgnoreNotFound(err) != nil && !errors.Is(err, syscall.ENOENT) {
 		return found, err
 	}
 	if e.deleted() {
 		found.Deleted, found.KeptUntil = rec.Deleted, rec.Deleted.Add(rec.Spec.RetainFor)
+		found.mayMeasure = mayMeasure(found, e)
 		return found, nil
 	}
 	fencer := fencing.Fencer{TakeoverAfter: silentAfter, Heartbeat: nodes.heartbeatOf, Reported: nodes.reportedHealth}
-	health, err := fencer.Examine(v)
+	health, err := healthOf(&fencer, v, e)
 	found.Health = append(found.Health, health...)
+	found.mayMeasure = mayMeasure(found, e)
 	if errors.Is(err, volume.ErrNotFound) { // deleted since it was listed
 		found.Phase = record.Purging
 		return found, nil
 	}
 	return found, err
+}
+
+func keepersOf(v *state.Volume, e entry) ([]rbdbackend.Keeper, error) {
+	if e.at.OnCephFS() {
+		return subvolumeKeepers(v, e)
+	}
+	return rbdbackend.Keepers(v, e.rec)
+}
+
+func healthOf(fencer *fencing.Fencer, v *state.Volume, e entry) (volume.Health, error) {
+	if e.at.OnCephFS() {
+		return examineSubvolume(fencer, v, e.daemons)
+	}
+	return fencer.Examine(v)
 }
 
 func clientOf(holder record.Holder) entity.Address {

@@ -54,6 +54,9 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 	if err != nil {
 		return nil, err
 	}
+	if e.at.OnCephFS() {
+		return a.undeleteSubvolume(ctx, e, options)
+	}
 	if options.AccessMode == corev1.ReadWriteMany && !e.rec.Spec.Shared {
 		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as",
 			e.title())
@@ -67,14 +70,7 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 		if err != nil {
 			return nil, err
 		}
-		plan := newPlan()
-		if e.hasPV && !e.deleted() {
-			plan.Notes = []string{fmt.Sprintf("The volume's PV, %s, still exists.", e.PV)}
-		} else {
-			plan.PersistentVolume = undeletedPV(e, image, a.DriverName, options)
-			plan.Notes = []string{"Unless the volume has a PV, apply this one and create its claim again. " +
-				"Its policy is Retain, so deleting that claim keeps the data."}
-		}
+		plan := a.planPV(e, image, options)
 		if inPlace && !e.deleted() {
 			plan.Warnings = []string{fmt.Sprintf("volume %s is not deleted", e.title())}
 			return plan, nil
@@ -94,19 +90,32 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 	})
 }
 
+// planPV returns a plan with no steps yet, and the volume's PV unless Kubernetes has it.
+func (a *Admin) planPV(e entry, image string, options UndeleteOptions) *Plan {
+	plan := newPlan()
+	if e.hasPV && !e.deleted() {
+		plan.Notes = []string{fmt.Sprintf("The volume's PV, %s, still exists.", e.PV)}
+		return plan
+	}
+	plan.PersistentVolume = undeletedPV(e, image, a.DriverName, options)
+	plan.Notes = []string{"Unless the volume has a PV, apply this one and create its claim again. " +
+		"Its policy is Retain, so deleting that claim keeps the data."}
+	return plan
+}
+
 func undeletedPV(e entry, image, driver string, options UndeleteOptions) *corev1.PersistentVolume {
 	spec := e.rec.Spec
-	name, access, mode := e.PV, corev1.ReadWriteOnce, corev1.PersistentVolumeFilesystem
+	name, access, mode := e.PV, usualAccess(spec), corev1.PersistentVolumeFilesystem
 	if image != spec.Image { // a new volume that took the image's name has the PV's name too
 		name = image
 	}
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		name = "palisade-" + e.at.Image
 	}
-	if spec.Shared {
-		access = corev1.ReadWriteMany
-	}
-	if spec.Shared || options.Block {
+	attributes := map[string]string{"pool": e.Pool, "imageName": image}
+	if spec.OnCephFS() {
+		attributes = subvolumeAttributes(e)
+	} else if spec.Shared || options.Block {
 		mode = corev1.PersistentVolumeBlock
 	}
 	pv := &corev1.PersistentVolume{
@@ -123,8 +132,7 @@ func undeletedPV(e entry, image, driver string, options UndeleteOptions) *corev1
 			StorageClassName:              options.StorageClass,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: driver, VolumeHandle: e.ID,
-				VolumeAttributes: map[string]string{"pool": e.Pool, "imageName": image},
+				Driver: driver, VolumeHandle: e.ID, VolumeAttributes: attributes,
 			}},
 			NodeAffinity: affinity(spec.Topology.Labels(driver)),
 		},

@@ -15,7 +15,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Names are all that a volume can be called.
+// Names are all that a volume can be called. On CephFS, Pool is the filesystem and Image the subvolume.
 type Names struct {
 	ID    string `json:"id"`
 	Pool  string `json:"pool"`
@@ -53,14 +53,25 @@ type entry struct {
 	problem error
 	// hasPV is set if Kubernetes was asked, and has a PV for the volume.
 	hasPV bool
+	// recordPool is the present name of the pool that has the record.
+	recordPool string
+	// daemons is set by askDaemons, for a CephFS volume that has a record.
+	daemons *daemons
 }
 
-func (e entry) deleted() bool { return e.rec != nil && e.rec.Phase != record.Ready }
+func (e entry) deleted() bool {
+	return e.rec != nil && e.rec.Phase != record.Ready && e.rec.Phase != record.Creating
+}
+
+// isCalled also knows a subvolume whose record cannot be read, by the token in its name.
+func (e entry) isCalled(name string) bool {
+	return e.has(name) || e.rec == nil && e.at.OnCephFS() && tokenIn(name) == e.at.Image
+}
 
 func (e entry) heldBy(node string) bool { return e.rec != nil && e.rec.Epochs(node, "") != nil }
 
 // sameImage reports whether two entries are one volume, which may be listed under several handles.
-func (e entry) sameImage(other entry) bool { return e.at == other.at }
+func (e entry) sameImage(other entry) bool { return identityOf(e.at) == identityOf(other.at) }
 
 func (e entry) open(s *ceph.Session) (*state.Volume, error) { return state.Open(s, e.at) }
 
@@ -76,13 +87,17 @@ func readIn(survey *catalog.Survey, s *ceph.Session, handle string) (entry, erro
 		if err != nil {
 			return err
 		}
-		e.at, e.Pool = v.ID, v.Pool.Name
+		if e.at = v.ID; !v.ID.OnCephFS() {
+			e.Pool = v.Pool.Name
+		}
 		rec, err := v.Load()
 		switch {
 		case err == nil:
 			e = entryOf(handle, v, rec)
 		case errors.Is(err, record.ErrUnreadable), errors.Is(err, state.ErrOtherStatePool):
-			e.problem = err
+			if e.problem = err; v.ID.OnCephFS() { // only the record has a subvolume's name
+				return nil
+			}
 			e.Image, err = v.Image().Name()
 		}
 		return err
@@ -99,7 +114,10 @@ func entryOf(handle string, v *state.Volume, rec *record.Record) entry {
 	if pvc.Name != "" {
 		names.Claim = pvc.Namespace + "/" + pvc.Name
 	}
-	return entry{Names: names, at: v.ID, rec: rec}
+	if v.ID.OnCephFS() {
+		names.Pool = rec.Spec.Pool
+	}
+	return entry{Names: names, at: v.ID, rec: rec, recordPool: v.Pool.Name}
 }
 
 // everyVolume returns more than the driver's listing does: also deleted volumes, those of unknown clusters, and
@@ -116,13 +134,14 @@ func everyVolume(s *ceph.Session) (entries []entry, _ error) {
 	})
 	survey, seen := catalog.NewSurvey(s), map[string]bool{}
 	for i, handle := range slices.Concat(keys(listed), keys(work), keys(refusals)) {
-		if i >= len(listed) && seen[handle] {
+		id, _ := volume.ParseID(handle)
+		if i >= len(listed) && (seen[handle] || id.OnCephFS() && seen[identityOf(id).String()]) {
 			continue
 		}
 		e, err := readIn(survey, s, handle)
 		switch {
 		case err == nil:
-			seen[handle], seen[e.at.String()] = true, true
+			seen[handle], seen[identityOf(e.at).String()] = true, true
 			entries = append(entries, e)
 		case !errors.Is(err, volume.ErrNotFound):
 			return nil, err
