@@ -167,7 +167,7 @@ func (d *Doctor) tryDuties(
 	ctx context.Context, fs filesystem, key dutyHolder, managerServes bool,
 ) (lacks []grant, failure error) {
 	note := func(needed grant, err error) {
-		if errors.Is(err, volume.ErrDenied) || errors.Is(err, errSilent) {
+		if errors.Is(err, volume.ErrDenied) {
 			lacks = append(lacks, needed)
 		} else {
 			failure = cmp.Or(failure, err)
@@ -201,16 +201,25 @@ func (d *Doctor) tryDuties(
 	if fs.down != nil || !key.fence && !key.mount {
 		return lacks, failure
 	}
-	// An MDS refuses the command of a key that may only use files, and ignores a key that has no caps for it.
-	switch _, err := d.askMDS(ctx, key.Secrets(), fs.records); {
-	case key.fence:
-		note(commandMDS, err)
-	case !errors.Is(err, volume.ErrDenied):
-		note(useFilesAtMDS, err)
-	case key.Caps["mds"] == "allow r":
-		lacks = append(lacks, useFilesAtMDS)
-	}
+	note(d.tryMDS(ctx, fs, key))
 	return lacks, failure
+}
+
+// tryMDS returns the cap that the key needs at the MDS, and ErrDenied if it lacks it.
+func (d *Doctor) tryMDS(ctx context.Context, fs filesystem, key dutyHolder) (grant, error) {
+	needed := useFilesAtMDS
+	if key.fence {
+		needed = commandMDS
+	}
+	// An MDS ignores a key that has no caps for it, and that looks the same as an MDS that hangs.
+	if has := key.Caps["mds"]; key.Caps != nil && (has == "" || has == "allow r") {
+		return needed, volume.ErrDenied
+	}
+	_, err := d.askMDS(ctx, key.Secrets(), fs.records)
+	if !key.fence && errors.Is(err, volume.ErrDenied) { // it knows the key, and refuses only the command
+		return needed, nil
+	}
+	return needed, err
 }
 
 func probeMap(records *ceph.Pool) error {

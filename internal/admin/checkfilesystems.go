@@ -51,6 +51,11 @@ func checkFilesystems(ctx context.Context, d *Doctor) error {
 			d.checkFilesystem(ctx, fs, entries)
 		}
 	}
+	for _, account := range d.accounts {
+		if len(uses) == 0 && isOnlyForCephFS(account.Account) && slices.Contains(d.Users, account.User) {
+			d.report(Warning, "client."+account.User+" is for CephFS, so it was not tried", "give --filesystem")
+		}
+	}
 	if len(uses) > 0 && d.ThisNode {
 		d.add(judgeCephFSClients(cephfspath.ProbeKernel(), cephfspath.ProbeFuse()))
 	}

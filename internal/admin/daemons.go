@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -74,9 +73,6 @@ func managerOn(records *ceph.Pool) (cephfs.Manager, error) {
 	return fs.Manager()
 }
 
-// errSilent is in the error for a daemon that took too long. A daemon also ignores a key that has no caps for it.
-var errSilent = errors.New(`see "ceph status"`)
-
 func askDaemon[T any](
 	ctx context.Context, a *Admin, secrets ceph.Secrets, records volume.Place, service string,
 	question func(*ceph.Pool) (T, error),
@@ -91,7 +87,7 @@ func askDaemon[T any](
 		return question(pool)
 	})
 	if err != nil && ctx.Err() != nil {
-		err = volume.ErrUnavailable.Errorf("%w: %w, and check that the key has %s caps", err, errSilent, service)
+		err = volume.ErrUnavailable.Errorf(`%w: see "ceph status", and check that the key has %s caps`, err, service)
 	}
 	return answer, err
 }

@@ -158,7 +158,10 @@ func mayMeasure(v Volume, e entry) bool {
 	inDoubt := slices.ContainsFunc(v.Holders, func(h Holder) bool {
 		return h.Client != "" && (!h.Alive || h.State == record.Revoking)
 	})
-	return answers && !inDoubt && !v.hasCondition(volume.HolderSilent)
+	stale := slices.ContainsFunc(e.daemons.sessions, func(s cephfs.Session) bool {
+		return !s.Open && isWithin(s.Root, e.rec.Spec.Subvolume.Path)
+	})
+	return answers && !inDoubt && !stale && !v.hasCondition(volume.HolderSilent)
 }
 
 // usedBySubvolume returns the size of a subvolume's files.

@@ -108,7 +108,7 @@ func (w *Who) advise() (next []string) {
 			say(`To free the volume, stop %s. If that cannot be done, fence it with "%s".`, pod, release)
 		}
 	}
-	if sharers > 0 {
+	if sharers > 0 && !w.hasCondition(volume.MDSUnavailable) {
 		say(`More nodes can share the volume. If a mount hangs, fence it with "palisade release %s --node NODE".`,
 			w.Image)
 	}

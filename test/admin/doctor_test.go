@@ -18,7 +18,7 @@ import (
 )
 
 // mend runs the fix that the doctor gave for a finding.
-func mend(t *testing.T, examination result, phrase string) {
+func mend(t *testing.T, examination result, phrase string, flags ...string) {
 	t.Helper()
 	var doctor struct{ Findings []admin.Finding }
 	harness.Must(t, json.Unmarshal([]byte(examination.stdout), &doctor))
@@ -26,14 +26,14 @@ func mend(t *testing.T, examination result, phrase string) {
 	if i < 0 {
 		t.Fatalf("the doctor found no failure that says %q", phrase)
 	}
-	env.Run(t, "sh", "-c", doctor.Findings[i].Fix)
+	env.Run(t, "sh", "-c", doctor.Findings[i].Fix+" "+strings.Join(flags, " "))
 }
 
 func TestDoctor(t *testing.T) {
 	renamed, damaged := blockVolume(t), blockVolume(t)
 	pod := damaged.Attach(node1)
 	palisade(t, "doctor", "--this-node").want(0, "client.palisade-node can fence", "keeps one copy", "heartbeats come from 2 nodes",
-		env.Options.Mounter+" is the data path of 2 nodes", "this machine has e2fsck", "Ceph agrees with the records")
+		env.Options.Mounter+" is the data path of 2 nodes", "this machine has e2fsck", "Ceph agrees with the records").wantNo("cephfs").wantNo("ceph-fuse")
 
 	weak, err := env.NewKey(harness.Context(t), "weak", "profile rbd", lab.OSDCaps("rbd"))
 	harness.Must(t, err)

@@ -76,7 +76,7 @@ func apiServer(t *testing.T, v *harness.Volume) *httptest.Server {
 			Spec: corev1.PodSpec{NodeName: node1, Volumes: []corev1.Volume{{VolumeSource: source}}},
 		}
 	}
-	server := &httptest.Server{Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return serve(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		switch r.URL.Path {
 		case "/api/v1/persistentvolumes":
@@ -98,7 +98,13 @@ func apiServer(t *testing.T, v *harness.Volume) *httptest.Server {
 		default:
 			http.NotFound(w, r)
 		}
-	})}}
+	})
+}
+
+// serve starts a server inside the lab, where the commands run.
+func serve(t *testing.T, handler http.HandlerFunc) *httptest.Server {
+	t.Helper()
+	server := &httptest.Server{Config: &http.Server{Handler: handler}}
 	harness.Must(t, env.Do(func() (err error) {
 		server.Listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", "10.0.0.2:0")
 		return err
@@ -108,13 +114,19 @@ func apiServer(t *testing.T, v *harness.Volume) *httptest.Server {
 	return server
 }
 
+func kubeconfigFor(t *testing.T, server *httptest.Server) string {
+	t.Helper()
+	return writeFile(t, t.TempDir(), "config", fmt.Sprintf(`{"current-context":"c",
+		"contexts":[{"name":"c","context":{"cluster":"c","namespace":"bank"}}],
+		"clusters":[{"name":"c","cluster":{"server":%q}}]}`, server.URL))
+}
+
 func TestWhoAsksKubernetes(t *testing.T) {
 	t.Parallel()
 	v := env.Create(t, claimed("original"))
 	harness.Must(t, v.Publish(node1))
 	server := apiServer(t, v)
-	kubeconfig := "--kubeconfig=" + writeFile(t, t.TempDir(), "config", fmt.Sprintf(
-		`{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c","namespace":"bank"}}],"clusters":[{"name":"c","cluster":{"server":%q}}]}`, server.URL))
+	kubeconfig := "--kubeconfig=" + kubeconfigFor(t, server)
 
 	palisade(t, "who", "bank/moved", kubeconfig).want(0, "by-hand", v.ID(), "stop pod bank/db-0.").wantNo("ended").wantNo("bystander")
 	palisade(t, "who", "shop/original", kubeconfig).want(notFound)
