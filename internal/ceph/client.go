@@ -31,7 +31,7 @@ type Client struct {
 	NotesRefusals bool
 	State         StateCache
 
-	slots, maintainers, managerCalls chan struct{}
+	slots, maintainers, managerTurns chan struct{}
 	lingering                        atomic.Int64
 	lastUnanswered                   atomic.Pointer[time.Time]
 
@@ -64,6 +64,8 @@ type sharedConn struct {
 	full   atomic.Pointer[fullPools]
 	usages atomic.Pointer[poolUsages]
 
+	managerCalls managerCalls
+
 	// announced is set once a maintenance connection's address is on record.
 	announceMu sync.Mutex
 	announced  bool
@@ -78,7 +80,7 @@ type sharedConn struct {
 func NewClient(config Config) *Client {
 	return &Client{
 		Config: config, slots: make(chan struct{}, maxSessions), maintainers: make(chan struct{}, maxMaintainers),
-		managerCalls: make(chan struct{}, maxManagerCalls),
+		managerTurns: make(chan struct{}, maxManagerCalls),
 		shared:       map[connKey]*sharedConn{}, own: map[entity.Address]bool{}, hostBans: map[string]hostBan{},
 	}
 }

@@ -3,6 +3,7 @@ package ceph
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"syscall"
 	"time"
 
@@ -16,7 +17,36 @@ const (
 	maxManagerCalls = 64
 	turnPatience    = 5 * time.Second
 	managerPatience = 20 * time.Second
+	// New calls are refused at once while the manager has left all its calls unanswered for this long.
+	managerStall = 10 * time.Second
 )
+
+// managerCalls times for how long a connection's calls have waited with no answer to any.
+type managerCalls struct {
+	mu      sync.Mutex
+	waiting int
+	since   time.Time
+}
+
+// begin counts a call in, unless the manager has stalled.
+func (m *managerCalls) begin(now time.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.waiting == 0 {
+		m.since = now
+	}
+	if now.Sub(m.since) > managerStall {
+		return false
+	}
+	m.waiting++
+	return true
+}
+
+func (m *managerCalls) end(now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.waiting, m.since = m.waiting-1, now
+}
 
 // AskManager runs a call to the manager, on a connection of its own with the link's key.
 // After ErrUnavailable the call may still land.
@@ -26,14 +56,13 @@ func AskManager[T any](l *Link, doing string, call func(*rados.Conn) (T, error))
 		return value, err
 	}
 	defer s.Awaiting("Ceph's manager to " + doing)()
-	select {
-	case client.managerCalls <- struct{}{}:
-	case <-time.After(turnPatience):
-		return value, unavailable("%s: %d calls are already waiting for Ceph's manager", doing, maxManagerCalls)
-	}
 	shared, err := client.acquire(s.ctx, l.login, manager)
 	if err != nil {
-		<-client.managerCalls
+		return value, err
+	}
+	end, err := client.takeManagerTurn(shared, doing)
+	if err != nil {
+		client.release(shared)
 		return value, err
 	}
 	type outcome struct {
@@ -42,7 +71,8 @@ func AskManager[T any](l *Link, doing string, call func(*rados.Conn) (T, error))
 	}
 	done := make(chan outcome, 1)
 	go func() {
-		defer func() { client.release(shared); <-client.managerCalls }()
+		defer client.release(shared)
+		defer end()
 		value, err := call(shared.rados)
 		done <- outcome{value, err}
 	}()
@@ -52,8 +82,26 @@ func AskManager[T any](l *Link, doing string, call func(*rados.Conn) (T, error))
 	case <-s.ctx.Done():
 		return value, s.ctx.Err()
 	case <-time.After(managerPatience):
-		return value, unavailable(`%s: Ceph's manager has not answered in %s: see "ceph status"`, doing, managerPatience)
+		return value, errManagerSilent(doing)
 	}
+}
+
+func (c *Client) takeManagerTurn(shared *sharedConn, doing string) (end func(), _ error) {
+	select {
+	case c.managerTurns <- struct{}{}:
+	case <-time.After(turnPatience):
+		return nil, unavailable("%s: %d calls are already waiting for Ceph's manager", doing, maxManagerCalls)
+	}
+	if !shared.managerCalls.begin(time.Now()) {
+		<-c.managerTurns
+		return nil, errManagerSilent(doing)
+	}
+	return func() { shared.managerCalls.end(time.Now()); <-c.managerTurns }, nil
+}
+
+func errManagerSilent(doing string) error {
+	return unavailable(`%s: Ceph's manager does not answer: see "ceph status"; `+
+		"it may be waiting for a dead node's mount, until that is fenced", doing)
 }
 
 // explainManager keeps the manager's own words, which say more than its errno.

@@ -108,7 +108,7 @@ func cutOff(v Fenceable, address entity.Address) error {
 
 // endSessions finishes the fence of a CephFS client that is on the blocklist. The volume's other mounts are older than
 // the fence, so no new client's OSD map protects them. An MDS that has the map drops the session, which frees its
-// locks, and passes its files on only to clients that have the map too.
+// locks and raises the epoch barrier: the OSD map that a client must have to use the files which are passed on to it.
 func endSessions(servers MetadataServers, address entity.Address) error {
 	if failpoint.Without("mds") {
 		return nil

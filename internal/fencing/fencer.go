@@ -39,8 +39,8 @@ type Blocklist interface {
 
 // MetadataServers are the active servers of a CephFS volume's filesystem.
 type MetadataServers interface {
-	// Barrier has each server take the newest OSD map, and hold its clients to that map. It then returns the clients
-	// that still have a session with any of them. It fails unless every rank has a server that is active.
+	// Barrier waits until each server has the newest OSD map, and so opens no session for a blocklisted client. It then
+	// returns the clients that still have a session with any of them. It fails unless every rank has an active server.
 	Barrier() (sessions []entity.Address, err error)
 	Sleep(duration time.Duration, awaiting string) error
 }

@@ -214,3 +214,19 @@ func TestAMountThatLosesItsGrantIsGivenToNoPod(t *testing.T) {
 		t.Error("it is still mounted")
 	}
 }
+
+func TestAFencedMountIsEndedThoughItsStagingPathWasUnmounted(t *testing.T) {
+	v := env.Create(t, shared())
+	pod := v.Attach(nodeA)
+	data := pod.Fill(0)
+	run(t, pod, "umount", v.StagingPath(nodeA))
+	client := clientOn(t, v, nodeA)
+	harness.Must(t, v.NodePublish(nodeA, "next"))
+	v.Pod(nodeA, "next").Want(0, data)
+	wantFenced(t, client, true)
+	env.Run(t, "ceph", "osd", "blocklist", "rm", client)
+	if err := pod.Write(0, data); err == nil {
+		t.Error("the pod of the earlier mount could write")
+	}
+	run(t, pod, "grep", "-q", pod.Path, "/proc/self/mountinfo") // or its next container would get the node's own disk
+}

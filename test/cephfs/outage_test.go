@@ -106,3 +106,14 @@ func TestAMissingCapIsNamed(t *testing.T) {
 	}
 	harness.Must(t, v.Stage(nodeA))
 }
+
+func TestAPublishIsRefusedIfTheDriversOwnKeyCouldNotFence(t *testing.T) {
+	able, err := env.Key(lab.Controller)
+	harness.Must(t, err)
+	blockOnly, err := env.NewKey(harness.Context(t), harness.Name("block"), lab.MonCaps, lab.OSDCaps("rbd"))
+	harness.Must(t, err)
+	env.Extra(t, lab.Driver{Name: "block-only", Key: blockOnly})
+	v := env.Create(t, shared()).Via("block-only")
+	v.Secrets = map[string]string{"userID": able.UserID, "userKey": able.UserKey}
+	harness.WantCode(t, v.Publish(nodeA), codes.PermissionDenied, "the driver's own key", "mon 'allow r'")
+}

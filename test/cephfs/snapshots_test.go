@@ -2,8 +2,11 @@ package cephfs
 
 import (
 	"errors"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -112,4 +115,28 @@ func TestASlowCopySurvivesItsControllerAndItsSource(t *testing.T) {
 	claim.Controller = lab.ControllerName(2)
 	create(t, claim).Attach(nodeB).Want(0, data)
 	env.WantGone(t, harness.Traces(v)...)
+}
+
+func TestAViewKeepsItsSnapshotAfterTheNamespaceHasChanged(t *testing.T) {
+	admin, err := env.Key(lab.ClientHost)
+	harness.Must(t, err)
+	clusters, err := os.ReadFile(env.ClusterFile())
+	harness.Must(t, err)
+	changed := strings.Replace(string(clusters), "{", `{"cephFS": {"radosNamespace": "other"}, `, 1)
+	harness.Must(t, os.WriteFile(filepath.Join(filepath.Dir(env.ClusterFile()), "other.json"), []byte(changed), 0o644))
+	const later = "other-namespace"
+	env.Extra(t, lab.Driver{Name: later, Key: admin, Args: []string{"--cluster-file=other.json"}})
+
+	v := env.Create(t, harness.Claim{Controller: later}.OnCephFS())
+	snapshot, err := v.Snapshot(harness.Name("snapshot"))
+	harness.Must(t, err)
+	claim := restoreOf(snapshot, withMode(harness.ROX))
+	claim.Secrets = map[string]string{"userID": admin.UserID, "userKey": admin.UserKey}
+	view := env.Create(t, claim)
+	harness.Must(t, env.DeleteSnapshot(t, later, snapshot.GetSnapshotId()))
+	if len(snapshotsOf(t, v)) != 1 {
+		t.Error("the snapshot was removed under its view")
+	}
+	harness.Must(t, errors.Join(view.Delete(), v.Delete()))
+	env.WantGone(t, harness.Traces(v, view)...)
 }

@@ -6,7 +6,9 @@ package cephfs
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/palisade-csi/palisade/internal/backend"
 	"github.com/palisade-csi/palisade/internal/ceph"
@@ -90,12 +92,25 @@ func (*Backend) Capacity(s *ceph.Session, class volume.Class, placement volume.P
 	return usage.Available, err
 }
 
-// CheckGrant refuses a holder that could not mount the volume now, or that this key could not fence later.
+// CheckGrant refuses a holder that could not mount the volume now, or that could not be fenced later.
 func (*Backend) CheckGrant(v *state.Volume, _ *record.Record, _ volume.Access) error {
 	if err := v.CheckServing(); err != nil {
 		return err
 	}
-	return cephfs.ProbeFencing(v.Pool)
+	if err := cephfs.ProbeFencing(v.Pool); err != nil {
+		return err
+	}
+	place := v.ID.Place
+	return ceph.Do(v.Session.Context(), v.Session.Client(), nil, func(s *ceph.Session) error {
+		records, err := s.Pool(place)
+		if err == nil {
+			err = cephfs.ProbeFencing(records)
+		}
+		if volume.KeyRefused(err) {
+			return fmt.Errorf("failover and purges use the driver's own key, whatever Secrets the class has: %w", err)
+		}
+		return err
+	})
 }
 
 // PrepareGrant has nothing to do: a subvolume has no lock.
@@ -109,8 +124,20 @@ func (*Backend) Modify(v *state.Volume, parameters map[string]string) error {
 
 // Examine reports a subvolume that is gone. It says nothing where the manager cannot be asked: pods do not need that.
 func Examine(v *state.Volume) volume.Health {
+	const patience = 2 * time.Second // a listing asks about one volume after the other
 	rec, err := v.LoadReady()
-	if err != nil || !errors.Is(checkExists(v, rec.Spec), volume.ErrNotFound) {
+	if err != nil {
+		return nil
+	}
+	id := v.ID
+	err = v.Session.Regardless(patience, func(s *ceph.Session) error {
+		v, err := state.Open(s, id)
+		if err != nil {
+			return err
+		}
+		return checkExists(v, rec.Spec)
+	})
+	if !errors.Is(err, volume.ErrNotFound) {
 		return nil
 	}
 	return fencing.Removed(rec.Spec)

@@ -12,6 +12,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
+	"github.com/palisade-csi/palisade/internal/state/jobs"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -187,8 +188,13 @@ func (b *Backend) cleanUpAfter(failure error, v *state.Volume, planned *record.R
 			if err := volume.IgnoreConflict(v.Save(again)); err != nil {
 				return err
 			}
-		case err != nil || mayPass:
+		case err != nil:
 			return err
+		case mayPass:
+			if _, err := fencing.Apply(v, func(rec *record.Record) { rec.NoteTried(time.Now().UTC()) }); err != nil {
+				return err
+			}
+			return jobs.Add(s, v.ID)
 		}
 		return b.abandon(v)
 	})

@@ -107,8 +107,12 @@ func (b *Backend) advance(v *state.Volume, rec *record.Record) (wait time.Durati
 			wait = lookAgainAfter
 		}
 	}
-	if err := errors.Join(errs...); err != nil || rec.Phase == record.Ready || rec.Phase == record.Creating {
+	if err := errors.Join(errs...); err != nil || rec.Phase == record.Ready {
 		return wait, err
+	}
+	rec, err := fencing.Apply(v, func(rec *record.Record) { rec.AbandonIfUnwanted(time.Now().UTC()) })
+	if err != nil || rec.Phase == record.Creating {
+		return lookAgainAfter, err
 	}
 	return b.reap(v, rec)
 }

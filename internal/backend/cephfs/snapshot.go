@@ -118,8 +118,13 @@ func sweep(v *state.Volume, snapshot volume.Snapshot) (gone bool, _ error) {
 func dropEndedViews(v *state.Volume) (*record.Record, error) {
 	return fencing.Update(v, func(rec *record.Record) error {
 		for _, view := range slices.Clone(rec.Views) {
-			// On this volume's pool, as the view's id may ask for another key.
-			own, err := state.At(v.Session, v.Pool, view.Volume.Image).Load()
+			place := view.Volume.Place
+			place.Backing = v.ID.Backing // the view's own may ask for another key
+			records, err := v.Pool.Link.Pool(place)
+			if err != nil {
+				return err
+			}
+			own, err := state.At(v.Session, records, view.Volume.Image).Load()
 			switch {
 			case errors.Is(err, volume.ErrNotFound), err == nil && own.Phase == record.Purging:
 				rec.DropView(view)

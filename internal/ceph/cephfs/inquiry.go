@@ -36,8 +36,8 @@ const (
 type inquiry struct {
 	Login   ceph.Login
 	Servers []server
-	// Barrier is an OSD map's epoch, or 0.
-	Barrier int64
+	// Epoch is that of the OSD map which each server must have before it lists its sessions, or 0.
+	Epoch int64
 }
 
 type report struct {
@@ -95,12 +95,10 @@ func (q inquiry) ask() (all []Session, _ error) {
 		return nil, err
 	}
 	for _, server := range q.Servers {
-		if q.Barrier != 0 {
-			if _, err := q.tell(conn, server, mdsCommand{Prefix: "osdmap barrier", Epoch: q.Barrier}); err != nil {
-				return nil, err
-			}
+		if err := q.awaitEpoch(conn, server); err != nil {
+			return nil, err
 		}
-		listing, err := q.tell(conn, server, mdsCommand{Prefix: "session ls"})
+		listing, err := q.tell(conn, server, "session ls")
 		if err != nil {
 			return nil, err
 		}
@@ -113,17 +111,29 @@ func (q inquiry) ask() (all []Session, _ error) {
 	return all, nil
 }
 
-type mdsCommand struct {
-	Prefix string `json:"prefix"`
-	Epoch  int64  `json:"target_epoch,omitempty"`
-	Format string `json:"format"`
+// awaitEpoch only waits: an MDS follows the OSD map by itself, and raises its barrier as it drops a session.
+// The command "osdmap barrier" would set whatever it is given, so a late one could lower the barrier.
+func (q inquiry) awaitEpoch(conn *ceph.DataConn, of server) error {
+	const poll = 250 * time.Millisecond
+	for ; q.Epoch != 0; time.Sleep(poll) {
+		output, err := q.tell(conn, of, "status")
+		if err != nil {
+			return err
+		}
+		var status struct {
+			Epoch int64 `json:"osdmap_epoch"`
+		}
+		if err := json.Unmarshal(output, &status); err != nil || status.Epoch >= q.Epoch {
+			return err
+		}
+	}
+	return nil
 }
 
 // tell makes a client for each command. An MDS hangs up after its answer, and a second command could get lost in that.
 // The clients end with the process.
-func (q inquiry) tell(conn *ceph.DataConn, to server, command mdsCommand) (output []byte, _ error) {
-	command.Format = "json"
-	text, err := json.Marshal(command)
+func (q inquiry) tell(conn *ceph.DataConn, to server, command string) (output []byte, _ error) {
+	text, err := json.Marshal(map[string]string{"prefix": command, "format": "json"})
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +153,7 @@ func (q inquiry) tell(conn *ceph.DataConn, to server, command mdsCommand) (outpu
 		return nil, volume.ErrDenied.Errorf("client.%s may not command the MDS, so it cannot fence a CephFS mount: "+
 			`it needs the caps mds '%s', which "palisade setup --filesystem" gives`, q.Login.User, MDSCaps)
 	}
-	return nil, volume.ErrUnavailable.Errorf("ceph tell mds.%s %s: %v: %s", to.Name, command.Prefix, err, status)
+	return nil, volume.ErrUnavailable.Errorf("ceph tell mds.%s %s: %v: %s", to.Name, command, err, status)
 }
 
 // parseSessions fails on any entry that it cannot read, as a session that is passed over would count as gone.

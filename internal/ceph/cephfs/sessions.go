@@ -26,7 +26,7 @@ type Session struct {
 // Sessions lists the sessions of every active MDS of the filesystem on that metadata pool.
 func Sessions(metadata *ceph.Pool) ([]Session, error) { return inquiries.share(metadata, false) }
 
-// SessionsAfterBarrier is Sessions, once each MDS has the newest OSD map and holds its clients to it.
+// SessionsAfterBarrier is Sessions, once each MDS has the newest OSD map.
 func SessionsAfterBarrier(metadata *ceph.Pool) ([]Session, error) {
 	return inquiries.share(metadata, true)
 }
@@ -115,7 +115,7 @@ func inquire(metadata *ceph.Pool, barrier bool) ([]Session, error) {
 		if err != nil {
 			return nil, err
 		}
-		if question.Barrier = osdMap.Epoch; question.Barrier == 0 {
+		if question.Epoch = osdMap.Epoch; question.Epoch == 0 {
 			return nil, volume.ErrRefused.Errorf(`"ceph osd stat" shows no epoch`)
 		}
 	}

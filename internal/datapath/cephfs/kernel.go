@@ -23,6 +23,8 @@ type Kernel struct {
 	At MountPoint
 	// Address is empty until the client has been registered.
 	Address entity.Address
+	// Targets are where pods may have the mount.
+	Targets []string
 }
 
 // ProbeKernel loads the ceph module if need be, and returns why the kernel's client cannot be used from here, or nil.
@@ -123,6 +125,9 @@ func (k Kernel) Unmount(force bool) (bool, error) {
 		return false, k.At.detach(0)
 	}
 	if force {
+		if mounted, err := k.At.isMounted(); !mounted && err == nil {
+			return false, k.abortThroughPods()
+		}
 		return false, k.At.abort()
 	}
 	mounted, err := k.At.isMounted()
@@ -137,6 +142,23 @@ func (k Kernel) Unmount(force bool) (bool, error) {
 		}
 	}
 	return flushed, k.At.awaitEnd(before, k.endsWithin, blockdev.ClosePatience)
+}
+
+// abortThroughPods reaches a client whose staging mount somebody has removed. The pods' mounts stay, and give errors.
+func (k Kernel) abortThroughPods() error {
+	mounts, err := filesystem.ReadMounts()
+	for _, target := range k.Targets {
+		if mounts.At(target) != k.At.Mounted {
+			continue
+		}
+		// The kernel aborts the client first, and then finds the mount busy with this file.
+		// If any of that fails, the blocklist still holds the client.
+		if fd, err := unix.Open(target, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+			_ = unix.Unmount(target, unix.MNT_FORCE)
+			_ = unix.Close(fd)
+		}
+	}
+	return err
 }
 
 func (k Kernel) endsWithin(timeout time.Duration) bool {

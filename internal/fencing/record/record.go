@@ -77,8 +77,10 @@ type Record struct {
 	// On CephFS it is the snapshot that is being copied, or that a view shows.
 	Parent  *volume.SnapshotID `json:"parent,omitempty"`
 	Flatten bool               `json:"flatten,omitempty"`
-	Deleted time.Time          `json:"deleted,omitzero"`
-	Trashed bool               `json:"trashed,omitempty"`
+	// Tried is when a call last left the volume in the phase Creating.
+	Tried   time.Time `json:"tried,omitzero"`
+	Deleted time.Time `json:"deleted,omitzero"`
+	Trashed bool      `json:"trashed,omitempty"`
 
 	stored string
 }

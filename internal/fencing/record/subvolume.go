@@ -25,7 +25,7 @@ func NewSubvolume(spec volume.Spec, incarnation string, parent *volume.SnapshotI
 // FinishCreating makes the volume ready, at that place.
 func (r *Record) FinishCreating(made volume.Subvolume) error {
 	if r.Phase == Creating {
-		r.Phase, r.Spec.Subvolume = Ready, made
+		r.Phase, r.Spec.Subvolume, r.Tried = Ready, made, time.Time{}
 	}
 	return r.CheckReady()
 }
@@ -34,6 +34,23 @@ func (r *Record) FinishCreating(made volume.Subvolume) error {
 func (r *Record) AbandonCreating(now time.Time) {
 	if r.Phase == Creating {
 		r.Phase, r.Deleted, r.Trashed = Purging, now, true
+	}
+}
+
+// unwantedAfter is far longer than the provisioner waits between two tries.
+const unwantedAfter = 24 * time.Hour
+
+// NoteTried notes that somebody still wants a volume that is being created.
+func (r *Record) NoteTried(now time.Time) {
+	if r.Phase == Creating {
+		r.Tried = now
+	}
+}
+
+// AbandonIfUnwanted gives up on a volume that nobody has asked for again, as when its claim has been deleted.
+func (r *Record) AbandonIfUnwanted(now time.Time) {
+	if !r.Tried.IsZero() && now.Sub(r.Tried) > unwantedAfter {
+		r.AbandonCreating(now)
 	}
 }
 

@@ -48,3 +48,19 @@ func TestADeletedSnapshotTakesAViewOnlyWhileItHasOne(t *testing.T) {
 		t.Errorf("got %v and %v", err, rec.Views)
 	}
 }
+
+func TestASubvolumeThatNobodyAsksForIsGivenUpAfterADay(t *testing.T) {
+	now := time.Now()
+	waiting, ready := subvolumeRecord(), subvolumeRecord()
+	waiting.NoteTried(now)
+	ready.NoteTried(now)
+	err := ready.FinishCreating(ready.Spec.Subvolume)
+	if waiting.AbandonIfUnwanted(now.Add(23 * time.Hour)); waiting.Phase != record.Creating {
+		t.Error("it was given up early")
+	}
+	waiting.AbandonIfUnwanted(now.Add(25 * time.Hour))
+	ready.AbandonIfUnwanted(now.Add(25 * time.Hour))
+	if err != nil || waiting.Phase != record.Purging || ready.Phase != record.Ready {
+		t.Errorf("got %v, and the phases %s and %s", err, waiting.Phase, ready.Phase)
+	}
+}
