@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -98,6 +99,7 @@ func (s *suite) adoptOneClaim(t *testing.T, single oldClaim) {
 	client := s.labCephClient(t)
 	var interruptions sync.WaitGroup
 	defer interruptions.Wait()
+	interruptions.Go(func() { t.Run("subvolume", s.adoptSubvolume) })
 	for writes := range adoptWrites + 1 {
 		for _, undo := range []bool{false, true} {
 			twin := single
@@ -119,6 +121,37 @@ func (s *suite) adoptOneClaim(t *testing.T, single oldClaim) {
 	}
 	s.expectGrownInheritance(t, "single")
 	s.expectPalisade(t, "adopt default/single --undo", false, "still being used by pod single")
+}
+
+// adoptSubvolume moves a claim of ceph-csi's CephFS driver there, back and there again.
+func (s *suite) adoptSubvolume(t *testing.T) {
+	const uuid, oldDriver = "5d0c8a1e-7b52-4f0e-9c1d-2a6b3e4f7a90", "rook-ceph.cephfs.csi.ceph.com"
+	fscid, err := strconv.Atoi(strings.TrimSpace(s.inLabCeph(t, "sh", "-ec", `uuid=$0
+		ceph fs subvolumegroup create shared old >&2
+		ceph fs subvolume create shared csi-vol-$uuid --group_name old --size 16777216 >&2
+		rados -p shared-metadata -N csi setomapval csi.volume.$uuid csi.volname pv-old-files >&2
+		ceph fs get shared | sed -n "s/^Filesystem 'shared' (\([0-9]*\)).*/\1/p"`, uuid)))
+	must(t, err)
+	s.createManifest(t, fmt.Sprintf(`---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: pv-old-files, annotations: {pv.kubernetes.io/provisioned-by: %[1]s}},
+  spec: {accessModes: [ReadWriteMany], capacity: {storage: 16Mi}, storageClassName: rook-cephfs,
+    persistentVolumeReclaimPolicy: Delete, claimRef: {namespace: default, name: old-files},
+    csi: {driver: %[1]s, volumeHandle: %[2]s, nodeStageSecretRef: {name: rook-csi-cephfs-node, namespace: rook-ceph},
+      volumeAttributes: {clusterID: ceph, fsName: shared, subvolumeName: csi-vol-%[3]s}}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: old-files, labels: {e2e/brief: "true"}},
+  spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 16Mi}}, storageClassName: rook-cephfs,
+    volumeName: pv-old-files}}`, oldDriver, cephcsi.Handle{Cluster: "ceph", Pool: int64(fscid), UUID: uuid}, uuid))
+	c := oldClaim{Name: "old-files"}
+	s.kubectl(t, "annotate", "pvc/"+c.Name, "e2e/poked=true")
+	original := s.awaitPV(t, c)
+
+	s.expectPalisade(t, "adopt default/old-files", true, "moved", driverName)
+	s.expectPalisade(t, "adopt default/old-files --undo", true, "moved", oldDriver)
+	s.expectPV(t, c, original)
+	s.expectPalisade(t, "adopt default/old-files", true, "moved")
+	s.run(t, pod{Name: c.Name, Claim: c.Name})
+	s.expectOutput(t, c.Name, `echo kept >/data/file; df -m /data | awk 'END {print $2}'`, "16")
 }
 
 // interruptAdoption cuts a move off after that many changes, and then finishes it or takes it back.
