@@ -13,7 +13,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Volume is an image or a CephFS folder that is reached by a handle which Palisade did not issue: ceph-csi's, or a static PV's.
+// Volume is an image or CephFS folder that is reached by a handle of ceph-csi's, or of a static PV.
 // It need not have a record yet.
 type Volume struct {
 	*state.Volume

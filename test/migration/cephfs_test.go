@@ -85,19 +85,19 @@ func TestSnapshotsOfASubvolumeThatCephCSIRemoved(t *testing.T) {
 
 	view := fs.reserve("volume", "csi.volume.backingsnapshotid", shown.handle)
 	tracker := "rt-backingsnapshot-" + shown.handle
-	must(t, fs.journal.SetOmap(tracker, map[string][]byte{shown.handle: {1}, view.handle: {1}}))
+	must(t, fs.journal.SetOmap(tracker, map[string][]byte{shown.handle: {1}, view.cephName: {1}}))
 	viewPV := view.pv(t, harness.Filesystem(harness.ROX, ""))
 	for _, err := range []error{viewPV.Publish(node1), viewPV.Delete()} {
 		harness.WantCode(t, err, codes.FailedPrecondition, "only shows ceph-csi's snapshot")
 	}
-	harness.WantCode(t, deleteSnapshot(t, shown.handle), codes.FailedPrecondition, view.handle, "still shows")
+	harness.WantCode(t, deleteSnapshot(t, shown.handle), codes.FailedPrecondition, view.cephName, "still shows")
 
 	must(t, deleteSnapshot(t, first.handle))
 	reader := copyOf(t, harness.Claim{FromSnapshot: shown.handle}).Attach(node2)
 	_, err = reader.Node.Run(harness.Context(t), "ls", path.Join(reader.Path, "kept"))
 	must(t, err)
 
-	must(t, fs.journal.RmOmapKeys(tracker, []string{view.handle}))
+	must(t, fs.journal.RmOmapKeys(tracker, []string{view.cephName}))
 	fs.release(view)
 	must(t, deleteSnapshot(t, shown.handle))
 	fs.awaitGone(old, first, shown)
