@@ -175,7 +175,8 @@ func checkRecordReturnable(rec *record.Record) error {
 			"attach it once more with Palisade", rec.Spec)
 	}
 	for _, snapshot := range rec.Snapshots {
-		if snapshot.State != volume.SnapshotDeleted && !(rec.Spec.OnCephFS() && snapshot.Inherited()) {
+		isCephCSIs := rec.Spec.OnCephFS() && snapshot.Inherited()
+		if snapshot.State != volume.SnapshotDeleted && !isCephCSIs {
 			return volume.ErrRefused.Errorf("volume %s has Palisade's snapshot %s, which ceph-csi would not keep: "+
 				"restore it to a new claim or delete it first", rec.Spec, snapshot.Name)
 		}

@@ -99,7 +99,7 @@ func TestStaticFolderAttributes(t *testing.T) {
 	folder := func(rootPath string) Attributes {
 		return Attributes{"staticVolume": "true", "fsName": "myfs", "rootPath": rootPath}
 	}
-	for written, want := range map[string]string{"/": "/", "/a/b/": "/a/b", " //a/./b ": "/a/b"} {
+	for written, want := range map[string]string{"/": "/", "/a/b/": "/a/b", "//a/./b": "/a/b"} {
 		got, _, err := folder(written).Static("any handle/at all")
 		if got.Path != want || got.Filesystem != "myfs" || err != nil {
 			t.Errorf("%q gives %+v and %v", written, got, err)

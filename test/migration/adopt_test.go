@@ -70,7 +70,8 @@ func (c *oneClaim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var answer runtime.Object
-	version, kind := "v1", ""
+	var kind string
+	version := "v1"
 	switch path.Base(r.URL.Path) {
 	case "files":
 		kind, answer = "PersistentVolumeClaim", &corev1.PersistentVolumeClaim{
