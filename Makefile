@@ -138,6 +138,9 @@ test-kernel-bin: deps-build
 	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/...
 
 # The same programs, with another release's Ceph daemons, librbd and filesystem tools.
+# Debian 13's manager loads no module, so its Ceph 18 makes no subvolume.
+test-ceph18: export PALISADE_TEST_NO_CEPHFS = 1
+test-ceph18: GO_TEST += -skip CephFS
 test-ceph20: SUITES = ./sanity ./test/fencing ./test/storage ./test/integrity ./test/admin
 test-ceph18 test-ceph20: test-ceph%: deps-build test-kernel-bin ## SUITES on that release of Ceph
 	$(call ceph_root,$*)

@@ -16,15 +16,20 @@ import (
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
-const cephFS = "cephfs"
+const runnableSpecs = 102
 
-// runnableSpecs is by kind of volume.
-var runnableSpecs = map[string]int{"mount": 102, "block": 102, cephFS: 102}
+// cephFS stands beside csi-sanity's two access types, for a mounted volume of a CephFS class.
+const cephFS = "cephfs"
 
 // Ginkgo runs once in a process, so all kinds of volume are in one test.
 func TestSanity(t *testing.T) {
-	env := harness.Start(t, func(o *lab.Options) { o.Nodes, o.CephFS, o.NodeArgs = 1, true, []string{"--max-volumes=4"} })
-	accessTypes := []string{"mount", "block", cephFS}
+	// "make test-ceph18" sets this, as that Debian's manager loads no module and so makes no subvolume.
+	withCephFS := os.Getenv("PALISADE_TEST_NO_CEPHFS") == ""
+	env := harness.Start(t, func(o *lab.Options) { o.Nodes, o.CephFS, o.NodeArgs = 1, withCephFS, []string{"--max-volumes=4"} })
+	accessTypes := []string{"mount", "block"}
+	if withCephFS {
+		accessTypes = append(accessTypes, cephFS)
+	}
 	for _, accessType := range accessTypes {
 		config := configFor(t, env, accessType)
 		ginkgo.Describe(accessType, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
@@ -39,8 +44,8 @@ func TestSanity(t *testing.T) {
 	for _, accessType := range accessTypes {
 		passed, skips := tally(report, accessType)
 		t.Logf("%s: %d passed, skipped %v", accessType, passed, skips)
-		if passed != runnableSpecs[accessType] || len(skips) > 0 {
-			t.Errorf("%s: %d passed and %v were skipped, want %d and none", accessType, passed, skips, runnableSpecs[accessType])
+		if passed != runnableSpecs || len(skips) > 0 {
+			t.Errorf("%s: %d passed and %v were skipped, want %d and none", accessType, passed, skips, runnableSpecs)
 		}
 	}
 }

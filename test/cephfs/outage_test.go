@@ -1,8 +1,12 @@
 package cephfs
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"os"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -116,4 +120,29 @@ func TestAPublishIsRefusedIfTheDriversOwnKeyCouldNotFence(t *testing.T) {
 	v := env.Create(t, shared()).Via("block-only")
 	v.Secrets = map[string]string{"userID": able.UserID, "userKey": able.UserKey}
 	harness.WantCode(t, v.Publish(nodeA), codes.PermissionDenied, "the driver's own key", "mon 'allow r'")
+}
+
+func TestAMissingManagerModuleIsNamed(t *testing.T) {
+	conf, err := os.ReadFile(env.CephConf())
+	harness.Must(t, err)
+	without := strings.Replace(string(conf), "mgr_disabled_modules = ", "mgr_disabled_modules = volumes ", 1)
+	harness.Must(t, os.WriteFile(env.CephConf(), []byte(without), 0o600))
+	// The lab would wait for the module for good.
+	restarting, giveUp := context.WithCancel(harness.Context(t))
+	restarted := make(chan error)
+	go func() { restarted <- env.Fault(restarting, lab.Restart, lab.Manager) }()
+	claim := shared()
+	harness.Eventually(t, "the refusal", func() error {
+		claim.Name = harness.Name("pvc")
+		if _, err := env.TryCreate(t, claim); !strings.Contains(fmt.Sprint(err), "module volumes is not running") {
+			return fmt.Errorf("got %v", err) //nolint:errorlint // it may be nil
+		}
+		return nil
+	})
+	env.Create(t, harness.Claim{})
+	giveUp()
+	<-restarted
+	harness.Must(t, os.WriteFile(env.CephConf(), conf, 0o600))
+	env.Break(t, lab.Restart, lab.Manager)
+	env.Create(t, claim)
 }
