@@ -2,6 +2,7 @@ package record
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,9 +20,19 @@ func (r *Record) InUse(holder Holder, beat Heartbeat) error {
 // ReleaseCommand returns the command that fences one of an image's holders, and none of the others.
 func ReleaseCommand(image, node string, holders int) string {
 	if holders > 1 {
-		return fmt.Sprintf("palisade release %s --node %s", image, node)
+		return fmt.Sprintf("palisade release %s --node %s", Argument(image), node)
 	}
-	return "palisade release " + image
+	return "palisade release " + Argument(image)
+}
+
+var plainArgument = regexp.MustCompile(`^[A-Za-z0-9_./:-]+$`)
+
+// Argument quotes a volume's name for a shell where that is needed, as for the folder of a static PV.
+func Argument(name string) string {
+	if plainArgument.MatchString(name) {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 }
 
 // Describe says since when the holder has the volume, with which client, and how alive its node is.
