@@ -111,7 +111,7 @@ func judgeVolume(examined Volume, e entry) (findings []Finding) {
 			level = Warning
 		}
 		message := fmt.Sprintf("%s: %s", e.title(), condition.Message)
-		findings = append(findings, finding(level, message, "palisade who "+e.ID))
+		findings = append(findings, finding(level, message, "palisade who "+record.Argument(e.ID)))
 	}
 	for _, keeper := range examined.KeptFor {
 		if fix := fixOf(keeper, e); fix != "" {

@@ -57,7 +57,7 @@ func holdersOn(e entry, node string) ([]record.Holder, error) {
 	id, err := pickNode(holderNodes(e), node)
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil, volume.ErrNotFound.Errorf(`node %.256q does not hold volume %s: "palisade who %s" says who does`,
-			node, e.title(), e.Image)
+			node, e.title(), e.argument())
 	}
 	return filter(e.rec.Holders, func(h record.Holder) bool { return h.Node == id }), err
 }
@@ -190,10 +190,10 @@ func (a *Admin) ReleaseClient(ctx context.Context, name string, address entity.A
 func noSuchClient(e entry, address entity.Address) error {
 	if e.at.OnCephFS() {
 		return volume.ErrNotFound.Errorf(`client %s has not mounted volume %s: "palisade who %s" lists those that have`,
-			address, e.title(), e.Image)
+			address, e.title(), e.argument())
 	}
 	return volume.ErrNotFound.Errorf("client %s neither watches nor locks volume %s: "+
-		`"palisade who %s" lists those that do`, address, e.title(), e.Image)
+		`"palisade who %s" lists those that do`, address, e.title(), e.argument())
 }
 
 // findClient looks for an address among the image's clients, and then among the fences that are not finished.
@@ -209,7 +209,7 @@ func planReleaseClient(e entry, client Client, reason string) (*Plan, error) {
 	address := client.Address
 	if client.Owner == OwnerHolder {
 		return nil, volume.ErrRefused.Errorf("client %s is that of node %q: "+
-			`fence it with "palisade release %s --node %s"`, address, client.Node, e.Image, client.Node)
+			`fence it with "palisade release %s --node %s"`, address, client.Node, e.argument(), client.Node)
 	}
 	if client.Owner != OwnerForeign && client.Owner != OwnerLeftover {
 		return nil, volume.ErrRefused.Errorf("client %s (%s) is in nobody's way, so it is not fenced",

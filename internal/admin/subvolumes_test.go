@@ -23,6 +23,7 @@ const testFolder = "/volumes/csi/files/uuid"
 func testSubvolume(nodes ...string) entry {
 	e := testVolume("files", nodes...)
 	e.at.Backing, e.daemons = volume.CephFS, &daemons{}
+	e.ID = e.at.String()
 	e.rec.Spec.Name, e.rec.Spec.Pool = "pv-files", "fs"
 	e.rec.Spec.Subvolume = volume.Subvolume{Group: "csi", Path: testFolder}
 	return e
@@ -68,7 +69,8 @@ func TestWhichSessionsAreAVolumesClients(t *testing.T) {
 	e, nested, staging := testSubvolume("a", "b"), testSubvolume("c"), heartbeatRow("b", 1, 0)
 	e.rec.Holders[1].Client, nested.rec.Holders[0].Client.Address = nil, "10.0.0.3:0/3"
 	staging.Value.Boot.Host = "10.0.0.2"
-	clients := withoutOurOwn(clientsAmong(sessions, e.rec), e.rec, []entry{e, nested, {}}, []state.Row[state.Node]{staging})
+	nodes := []state.Row[state.Node]{staging}
+	clients := withoutOurOwn(clientsAmong(sessions, e.rec), e.rec, []entry{e, nested, {}}, nodes)
 	if got := owners(clients); !slices.Equal(got, []string{"ours holder", "inside foreign", "new staging"}) {
 		t.Errorf("got %q", got)
 	}
@@ -102,11 +104,10 @@ func TestTheUndeletedPVOfASubvolume(t *testing.T) {
 		change func(*volume.Spec)
 		access corev1.PersistentVolumeAccessMode
 	}{
-		"subvolumeName:files":      {func(*volume.Spec) {}, corev1.ReadWriteOnce},
-		"fsName:fs":                {func(s *volume.Spec) { s.Shared = true }, corev1.ReadWriteMany},
-		"uuid/.snap/s":             {func(s *volume.Spec) { s.Subvolume.SnapshotPath = ".snap/s" }, corev1.ReadOnlyMany},
-		"clusterID:ceph":           {func(s *volume.Spec) { s.Name = "" }, corev1.ReadWriteMany},
-		"files/uuid staticVolume:": {func(s *volume.Spec) { s.Name, s.Subvolume.Group = "", "" }, corev1.ReadWriteMany},
+		"subvolumeName:files": {func(*volume.Spec) {}, corev1.ReadWriteOnce},
+		"fsName:fs":           {func(s *volume.Spec) { s.Shared = true }, corev1.ReadWriteMany},
+		"uuid/.snap/s":        {func(s *volume.Spec) { s.Subvolume.SnapshotPath = ".snap/s" }, corev1.ReadOnlyMany},
+		"subvolumePath:/":     {func(s *volume.Spec) { s.Name = "" }, corev1.ReadWriteMany},
 	} {
 		e := testSubvolume()
 		test.change(&e.rec.Spec)
@@ -119,7 +120,8 @@ func TestTheUndeletedPVOfASubvolume(t *testing.T) {
 	view := testSubvolume()
 	view.rec.Spec.Subvolume.SnapshotPath = ".snap/s"
 	wantError(t, UndeleteOptions{Image: "other"}.checkForSubvolume(view), volume.ErrInvalid, "keeps its name")
-	wantError(t, UndeleteOptions{AccessMode: corev1.ReadWriteMany}.checkForSubvolume(view), volume.ErrInvalid, "ReadOnlyMany")
+	writable := UndeleteOptions{AccessMode: corev1.ReadWriteMany}
+	wantError(t, writable.checkForSubvolume(view), volume.ErrInvalid, "ReadOnlyMany")
 }
 
 func TestTheCapsOfOneKeyForAFilesystem(t *testing.T) {

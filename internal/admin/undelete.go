@@ -115,6 +115,7 @@ func undeletedPV(e entry, image, driver string, options UndeleteOptions) *corev1
 	attributes := map[string]string{"pool": e.Pool, "imageName": image}
 	if spec.OnCephFS() {
 		attributes = subvolumeAttributes(e)
+		spec.Size = cmp.Or(spec.Size, volume.DefaultSize) // a folder may have no quota, and a PV needs a size
 	} else if spec.Shared || options.Block {
 		mode = corev1.PersistentVolumeBlock
 	}

@@ -8,6 +8,7 @@ import (
 
 	cephfsbackend "github.com/palisade-csi/palisade/internal/backend/cephfs"
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -65,11 +66,12 @@ func usualAccess(spec volume.Spec) corev1.PersistentVolumeAccessMode {
 func subvolumeAttributes(e entry) map[string]string {
 	spec := e.rec.Spec
 	folder := folderOf(spec).Path
-	if spec.Subvolume.Group == "" {
+	_, ofCephCSI := cephcsi.ParseHandle(e.ID)
+	if _, err := volume.ParseID(e.ID); err != nil && !ofCephCSI {
 		return map[string]string{"staticVolume": "true", "clusterID": e.at.Cluster, "fsName": spec.Pool, "rootPath": folder}
 	}
 	attributes := map[string]string{"fsName": spec.Pool, "subvolumeName": spec.Image, "subvolumePath": folder}
-	if spec.Inherited() {
+	if ofCephCSI {
 		attributes["clusterID"] = e.at.Cluster
 	}
 	return attributes

@@ -40,6 +40,9 @@ func (n Names) title() string {
 	return fmt.Sprintf("%s (claim %s)", n, n.Claim)
 }
 
+// argument names the volume in a command that is printed for the operator.
+func (n Names) argument() string { return record.Argument(n.Image) }
+
 func (n Names) has(name string) bool {
 	return name != "" && slices.Contains([]string{n.ID, n.String(), n.Image, n.PV, n.Claim}, name)
 }

@@ -78,7 +78,7 @@ func (w *Who) advise() (next []string) {
 	case w.Phase == record.Creating:
 		say("The volume is still being created: a copy takes as long as Ceph's manager needs for its files.")
 	case w.Phase == record.Deleting:
-		say(`The volume was deleted: "palisade undelete %s" brings it back.`, w.Image)
+		say(`The volume was deleted: "palisade undelete %s" brings it back.`, w.argument())
 	case w.Phase == record.Purging:
 		say("The volume was deleted, and its data is being removed.")
 	case w.hasCondition(volume.ImageMissing):
@@ -110,14 +110,14 @@ func (w *Who) advise() (next []string) {
 	}
 	if sharers > 0 && !w.hasCondition(volume.MDSUnavailable) {
 		say(`More nodes can share the volume. If a mount hangs, fence it with "palisade release %s --node NODE".`,
-			w.Image)
+			w.argument())
 	}
 	for _, client := range w.Clients {
 		switch {
 		case client.Owner != OwnerForeign:
 		case w.CephFS != nil:
 			say(`Client %s is not Palisade's, and keeps no node from the volume. If it hangs with a file or a lock, `+
-				`fence it with "palisade release %s --client %[1]s".`, client.Address, w.Image)
+				`fence it with "palisade release %s --client %[1]s".`, client.Address, w.argument())
 		default:
 			say(`Client %s is not Palisade's: unmap or unlock the image on host %s, `+
 				`or fence it with "palisade release %s --client %s".`,

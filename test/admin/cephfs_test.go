@@ -10,6 +10,8 @@ import (
 	"time"
 
 	gocephfs "github.com/ceph/go-ceph/cephfs"
+	fsadmin "github.com/ceph/go-ceph/cephfs/admin"
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,6 +32,7 @@ func TestCephFS(t *testing.T) {
 	beside.Go(func() { t.Run("MoveState", testSharedMoveState) })
 	t.Run("WhoAndRelease", testSharedWhoAndRelease)
 	t.Run("ViewsAndUndelete", testSharedViewsAndUndelete)
+	t.Run("Inherited", testInheritedFolders)
 	beside.Wait()
 	t.Run("SetupAndDoctor", testSharedSetupAndDoctor)
 	t.Run("RooksSecrets", testRooksSecrets)
@@ -148,6 +151,46 @@ func testSharedViewsAndUndelete(t *testing.T) {
 	palisade(t, "undelete", "shop/slow", "--yes").want(notFound, "still being created")
 	resume()
 	harness.Must(t, <-created)
+}
+
+func testInheritedFolders(t *testing.T) {
+	const uuid = "0b57c472-ed58-4bfe-9f33-58c86c43bf01"
+	const subvolume = "csi-vol-" + uuid
+	conn := env.Admin(t)
+	manager := fsadmin.NewFromConn(conn)
+	harness.Must(t, manager.CreateSubVolume(lab.Filesystem, "csi", subvolume, &fsadmin.SubVolumeOptions{Size: 1 << 26}))
+	folder, err := manager.SubVolumePath(lab.Filesystem, "csi", subvolume)
+	harness.Must(t, err)
+	journal, err := conn.OpenIOContext(lab.Filesystem + "-metadata")
+	harness.Must(t, err)
+	defer journal.Destroy()
+	journal.SetNamespace("csi")
+	harness.Must(t, journal.SetOmap("csi.volume."+uuid,
+		map[string][]byte{"csi.volname": []byte("pvc-old"), "csi.imagename": []byte(subvolume)}))
+	pv := func(handle string, attributes map[string]string) *harness.Volume {
+		attributes["clusterID"], attributes["fsName"] = "lab", lab.Filesystem
+		return env.Existing(t, &csi.Volume{VolumeId: handle, VolumeContext: attributes}, harness.Filesystem(harness.RWX, ""))
+	}
+	adopted := pv("0001-0003-lab-0000000000000001-"+uuid,
+		map[string]string{"subvolumeName": subvolume, "subvolumePath": folder})
+	pod := adopted.Attach(node1)
+	_, err = pod.Node.Run(harness.Context(t), "mkdir", pod.Path+"/my files")
+	harness.Must(t, err)
+	static := pv("by hand", map[string]string{"staticVolume": "true", "rootPath": folder + "/my files"})
+	inner := static.Attach(node2)
+
+	palisade(t, "status").want(0, adopted.Image(), "/my files").wantNo("Problems")
+	palisade(t, "who", "pvc-old").want(0, adopted.ID(), "holder node-1").wantNo("foreign")
+	for _, v := range []*harness.Volume{adopted, static} {
+		spec := report[admin.Plan](t, "undelete", v.ID()).PersistentVolume.Spec
+		if !maps.Equal(spec.CSI.VolumeAttributes, v.GetVolumeContext()) || spec.Capacity.Storage().IsZero() {
+			t.Fatalf("the PV has %+v", spec)
+		}
+	}
+	advice := strings.Split(report[admin.Who](t, "who", static.ID()).Next[0], `"`)[1]
+	env.Run(t, "sh", "-c", strings.Replace(advice, "NODE", node2, 1)+" --yes")
+	wantFenced(t, inner)
+	pod.Fill(0)
 }
 
 func testSharedMoveState(t *testing.T) {
