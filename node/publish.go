@@ -155,12 +155,11 @@ func (o publisher) bind(wanted target, flags []string) error {
 	if err := makeMountPoint(wanted.Path); err != nil {
 		return err
 	}
+	source := a.StagingPath
 	if a.CephFS != nil {
-		source := filepath.Join(a.StagingPath, a.CephFS.Folder)
-		flags = slices.Concat(a.CephFS.BindFlags, flags)
-		return filesystem.BindWithOwnFlags(source, wanted.Path, flags, wanted.ReadOnly)
+		source, flags = filepath.Join(source, a.CephFS.Folder), slices.Concat(a.CephFS.BindFlags, flags)
 	}
-	return filesystem.Bind(a.StagingPath, wanted.Path, flags, wanted.ReadOnly)
+	return filesystem.BindWithOwnFlags(source, wanted.Path, flags, wanted.ReadOnly)
 }
 
 // NodeUnpublishVolume takes a volume from a pod. It needs nothing of Ceph.

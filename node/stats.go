@@ -32,7 +32,8 @@ func (s *Service) NodeGetVolumeStats(
 		// A client that is cut off never answers, and each call that waited for it would keep a thread.
 		unlock, idle := s.measuring.TryLock(req.GetVolumePath())
 		if !idle {
-			return nil, volume.ErrUnavailable.Errorf("the CephFS mount of volume %s has not answered the last call", a.name())
+			return nil, volume.ErrUnavailable.Errorf("the CephFS mount of volume %s has not answered the last call",
+				a.name())
 		}
 		defer unlock()
 	}

@@ -23,7 +23,9 @@ func childCommands() []*cobra.Command {
 		Short:  "Run ceph-fuse for one volume; the node plugin starts this",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return cephfspath.Supervise(args[0], os.Stdin, os.Stdout) },
+		RunE: func(_ *cobra.Command, args []string) error {
+			return cephfspath.Supervise(args[0], os.Stdin, os.Stdout)
+		},
 	}, {
 		Use:    cephfs.InquiryCommand,
 		Short:  "Ask a filesystem's metadata servers for their sessions; the controller starts this",

@@ -56,7 +56,8 @@ func (o Order) OpenSource(s *ceph.Session, into volume.Place) (*state.Volume, vo
 		err = volume.ErrInvalid.Errorf("clusterID is %q, but a copy must stay in the cluster of its source, %q",
 			into.Cluster, from.Cluster)
 	case from.OnCephFS() && from.Pool != into.Pool:
-		err = volume.ErrInvalid.Errorf("fsName is %q, but a copy must stay in the filesystem of its source", o.Class.FSName)
+		err = volume.ErrInvalid.Errorf("fsName is %q, but a copy must stay in the filesystem of its source",
+			o.Class.FSName)
 	}
 	return source, snapshot, err
 }

@@ -24,7 +24,8 @@ type SnapshotBook struct {
 
 // Create reserves a snapshot's name, has take make the snapshot, and lists it.
 func (n *SnapshotBook) Create(
-	v *state.Volume, name string, class volume.SnapshotClass, take func(wanted volume.Snapshot) (volume.Snapshot, error),
+	v *state.Volume, name string, class volume.SnapshotClass,
+	take func(wanted volume.Snapshot) (volume.Snapshot, error),
 ) (Snapshot, error) {
 	s := v.Session
 	if err := class.Allows(v.ID); err != nil {

@@ -84,8 +84,8 @@ func (c *conn) explain(err error, doing string) error {
 func (c *conn) neededCaps() string {
 	switch c.use {
 	case filesystem:
-		return fmt.Sprintf("for CephFS the caps mon 'allow r', and osd 'allow rw' for the namespace %s of the metadata "+
-			`pool, which "palisade setup --filesystem" gives`, c.login.Cluster.CephFS.Namespace())
+		return fmt.Sprintf("for CephFS the caps mon 'allow r', and osd 'allow rw' for the namespace %s "+
+			`of the metadata pool, which "palisade setup --filesystem" gives`, c.login.Cluster.CephFS.Namespace())
 	case manager:
 		return `the caps mgr 'allow rw', which "palisade setup --filesystem" gives`
 	default:

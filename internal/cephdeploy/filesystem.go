@@ -16,7 +16,8 @@ func (f Filesystem) DataPool() string { return string(f) + "-data" }
 
 // AddMDS adds the key of a metadata server.
 func (k *Keyring) AddMDS(id string, keyType KeyType) {
-	k.Add("mds."+id, keyType, Caps{"mon": "allow profile mds", "mgr": "allow profile mds", "osd": "allow *", "mds": "allow"})
+	caps := Caps{"mon": "allow profile mds", "mgr": "allow profile mds", "osd": "allow *", "mds": "allow"}
+	k.Add("mds."+id, keyType, caps)
 }
 
 // MDSCommand returns the command line that runs a metadata server in the foreground. It has no store.

@@ -124,7 +124,8 @@ func Removed(spec volume.Spec) (health volume.Health) {
 	if spec.OnCephFS() {
 		kind = "subvolume"
 	}
-	health.Add(volume.DataLoss, volume.ImageMissing, fmt.Sprintf("%s %s was removed behind Palisade's back", kind, spec))
+	health.Add(volume.DataLoss, volume.ImageMissing,
+		fmt.Sprintf("%s %s was removed behind Palisade's back", kind, spec))
 	return health
 }
 

@@ -90,7 +90,8 @@ func ParseClass(parameters map[string]string) (Class, error) {
 	}
 	class.Warnings = warnings
 	if class.Pool == "" && len(class.ConstrainedPools) == 0 && class.Backing == RBD {
-		return Class{}, ErrInvalid.Errorf("parameter pool is required, unless topologyConstrainedPools or fsName is set")
+		return Class{}, ErrInvalid.Errorf(
+			"parameter pool is required, unless topologyConstrainedPools or fsName is set")
 	}
 	return class, class.Striping.check()
 }

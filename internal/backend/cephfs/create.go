@@ -110,8 +110,8 @@ func (b *Backend) copyParent(v *state.Volume, planned *record.Record, into cephf
 	}
 	for began := time.Now(); err == nil && !copied; copied, err = into.Copied() {
 		if time.Since(began) > copyPatience {
-			return volume.ErrBusy.Errorf("Ceph's manager is still copying the files of volume %s, and goes on: try again",
-				planned.Spec)
+			return volume.ErrBusy.Errorf(
+				"Ceph's manager is still copying the files of volume %s, and goes on: try again", planned.Spec)
 		}
 		if err := v.Sleep(copyPoll, "Ceph's manager to copy the files of volume "+planned.Spec.String()); err != nil {
 			return err

@@ -157,7 +157,8 @@ func Keepers(v *state.Volume, rec *record.Record) ([]string, error) {
 	names, err := subvolume.Snapshots()
 	return slices.DeleteFunc(names, func(name string) bool {
 		ofFolderAbove := strings.HasPrefix(name, "_")
-		return ofFolderAbove || slices.ContainsFunc(rec.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == name })
+		recorded := slices.ContainsFunc(rec.Snapshots, func(s volume.Snapshot) bool { return s.RBDName == name })
+		return ofFolderAbove || recorded
 	}), volume.IgnoreNotFound(err)
 }
 

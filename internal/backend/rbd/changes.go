@@ -24,8 +24,9 @@ type Changes struct {
 // FindChanges compares two snapshots of a volume from an offset on. With the zero base it finds what holds data.
 func FindChanges(base, target backend.Snapshot, offset int64) (_ Changes, err error) {
 	if target.Volume.ID.OnCephFS() {
-		return Changes{}, volume.ErrInvalid.Errorf("snapshot %s is on CephFS, which has files and no blocks to compare: "+
-			"restore it read-only, and back up its files", target.Handle())
+		return Changes{}, volume.ErrInvalid.Errorf(
+			"snapshot %s is on CephFS, which has files and no blocks to compare: "+
+				"restore it read-only, and back up its files", target.Handle())
 	}
 	if base.Volume != nil {
 		if err := checkBase(base, target); err != nil {

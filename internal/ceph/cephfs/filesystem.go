@@ -168,7 +168,8 @@ func (f *Filesystem) activeServers() (active []server, _ error) {
 		ranks = []int{0}
 	}
 	for _, rank := range ranks {
-		i := slices.IndexFunc(f.servers, func(s server) bool { return s.Rank == rank && s.State != "up:standby-replay" })
+		hasRank := func(s server) bool { return s.Rank == rank && s.State != "up:standby-replay" }
+		i := slices.IndexFunc(f.servers, hasRank)
 		var problem string
 		switch {
 		case i < 0:

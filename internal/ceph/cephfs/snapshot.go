@@ -31,8 +31,8 @@ func (s Subvolume) TakeSnapshot(name string) error {
 		return volume.ErrExhausted.Errorf("%s has as many snapshots as Ceph's mds_max_snaps_per_dir allows: "+
 			"delete some", s)
 	case syscall.EPERM: // a key without caps gets EACCES
-		return volume.ErrRefused.Errorf(`filesystem %[1]s takes no snapshots: run "ceph fs set %[1]s allow_new_snaps true"`,
-			s.fs.Name)
+		return volume.ErrRefused.Errorf(
+			`filesystem %[1]s takes no snapshots: run "ceph fs set %[1]s allow_new_snaps true"`, s.fs.Name)
 	default:
 		return asNotFound(err)
 	}

@@ -29,7 +29,9 @@ func (f *Filesystem) Manager() (Manager, error) {
 }
 
 func ask[T any](m Manager, doing string, call func(*fsadmin.FSAdmin) (T, error)) (T, error) {
-	return ceph.AskManager(m.fs.Link, doing, func(conn *rados.Conn) (T, error) { return call(fsadmin.NewFromConn(conn)) })
+	return ceph.AskManager(m.fs.Link, doing, func(conn *rados.Conn) (T, error) {
+		return call(fsadmin.NewFromConn(conn))
+	})
 }
 
 func (m Manager) do(doing string, call func(*fsadmin.FSAdmin) error) error {

@@ -37,7 +37,8 @@ func NewRequest(v *state.Volume, options volume.NodeOptions, flags []string, rea
 		Filesystem: fs.Name, Path: subvolume.Path,
 	}
 	// These go into option strings, and a stored one may have been edited.
-	err = cmp.Or(fs.CheckServing(), volume.CheckWord("fsName", fs.Name), volume.CheckCephFSPath("the path", request.Path))
+	err = cmp.Or(fs.CheckServing(),
+		volume.CheckWord("fsName", fs.Name), volume.CheckCephFSPath("the path", request.Path))
 	if err == nil && !rec.Spec.Inherited() { // another's folder may be in a RADOS namespace that is all its key can use
 		err = fs.CheckDataCaps(subvolume.DataPool)
 	}

@@ -184,6 +184,7 @@ func explainExit(request Request, exit error, log string) error {
 	case syscall.ENOENT:
 		return errNoFolder(request)
 	default:
-		return volume.ErrUnavailable.Errorf("ceph-fuse could not mount (%v): %s", exit, strings.Join(strings.Fields(log), " "))
+		return volume.ErrUnavailable.Errorf("ceph-fuse could not mount (%v): %s",
+			exit, strings.Join(strings.Fields(log), " "))
 	}
 }

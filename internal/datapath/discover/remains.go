@@ -112,7 +112,8 @@ func (r *Remains) addMapper(dir, comm string) error {
 	if err != nil {
 		return err
 	}
-	if args := strings.Split(string(line), "\x00"); len(args) > 2 && (args[1] == fuse.Command || args[1] == cephfs.Command) {
+	args := strings.Split(string(line), "\x00")
+	if len(args) > 2 && (args[1] == fuse.Command || args[1] == cephfs.Command) {
 		r.Names = append(r.Names, filepath.Base(args[2]))
 		return nil
 	}
