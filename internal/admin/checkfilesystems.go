@@ -159,13 +159,16 @@ func (d *Doctor) checkManager(ctx context.Context, fs filesystem, entries []entr
 	}
 	d.report(OK, "the manager's module volumes serves filesystem "+fs.name, "")
 	for _, group := range fs.groupsIn(entries) {
-		orphans, err := ask(ctx, d.Admin, func(s *ceph.Session) ([]string, error) { return fs.orphans(s, group, entries) })
+		orphans, err := ask(ctx, d.Admin, func(s *ceph.Session) ([]string, error) {
+			return fs.orphans(s, group, entries)
+		})
 		if err != nil {
 			d.report(Warning, "could not look for subvolumes that have no record: "+err.Error(), "")
 		}
 		for _, name := range orphans {
 			d.report(Warning, fmt.Sprintf("subvolume %s/%s is named like Palisade's, and no record accounts for it",
-				fs.name, name), fmt.Sprintf(`if no PV of any cluster has it, "ceph fs subvolume rm %s %s %s" deletes its files`,
+				fs.name, name), fmt.Sprintf(
+				`if no PV of any cluster has it, "ceph fs subvolume rm %s %s %s" deletes its files`,
 				fs.name, name, group))
 		}
 	}

@@ -85,7 +85,8 @@ func checkVolume(s *ceph.Session, e entry, nodes Nodes) ([]Finding, error) {
 		return nil, err
 	}
 	findings := judgeVolume(examined, e)
-	if e.rec == nil || e.at.OnCephFS() || examined.Phase == record.Purging || examined.hasCondition(volume.ImageMissing) {
+	if e.rec == nil || e.at.OnCephFS() || examined.Phase == record.Purging ||
+		examined.hasCondition(volume.ImageMissing) {
 		return findings, nil
 	}
 	v, err := e.open(s)

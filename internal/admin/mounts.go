@@ -36,7 +36,8 @@ func clientsAmong(sessions []cephfs.Session, rec *record.Record) []Client {
 	clients := []Client{}
 	for _, session := range sessions {
 		client := Client{
-			Address: session.Address, Name: session.Name, Watching: session.Open, Host: session.Host, Root: session.Root,
+			Address: session.Address, Name: session.Name, Watching: session.Open,
+			Host: session.Host, Root: session.Root,
 		}
 		client.Owner, client.Node = ownerOf(rec, nil, session.Address)
 		fenced := func(t record.Target) bool { return t.Address == session.Address }
@@ -70,7 +71,9 @@ func withoutOurOwn(clients []Client, rec *record.Record, volumes []entry, nodes 
 		}
 		stages := func(node state.Row[state.Node]) bool {
 			return node.Value.Boot.Host == client.Address.Host() && slices.ContainsFunc(rec.Holders,
-				func(h record.Holder) bool { return h.Node == node.Key && h.State == record.Granted && h.Client == nil })
+				func(h record.Holder) bool {
+					return h.Node == node.Key && h.State == record.Granted && h.Client == nil
+				})
 		}
 		switch {
 		case client.Owner != OwnerForeign:

@@ -17,7 +17,8 @@ import (
 // measureTime bounds what Measure adds to a status. Large images that have no object map would take minutes.
 const measureTime = 5 * time.Second
 
-// Measure fills in what the status's volumes use, and how full the pools are. It leaves out what it cannot learn in time.
+// Measure fills in what the status's volumes use, and how full the pools are.
+// It leaves out what it cannot learn in time.
 func (a *Admin) Measure(ctx context.Context, status *Status) {
 	ctx, cancel := context.WithTimeout(ctx, measureTime)
 	defer cancel()
@@ -105,7 +106,8 @@ func judgeRoom(room volume.PoolRoom) (findings []Finding) {
 		room.Name, room.PercentFull(), volume.RoughSize(room.Available))
 	if room.Filling() {
 		findings = append(findings, finding(Warning, fullness+": once it is full, writes wait",
-			`add disks or raise its quota, or delete volumes and snapshots; "palisade status" shows what each volume uses`))
+			`add disks or raise its quota, or delete volumes and snapshots; `+
+				`"palisade status" shows what each volume uses`))
 	}
 	if room.Overcommitted() {
 		findings = append(findings, finding(Warning,
@@ -134,7 +136,8 @@ func (p *page) pools(rooms []volume.PoolRoom) {
 		if room.Overcommitted() {
 			claimed += " (overcommitted)"
 		}
-		rows = append(rows, []string{name, volume.RoughSize(room.Stored), volume.RoughSize(room.Available), full, claimed})
+		rows = append(rows,
+			[]string{name, volume.RoughSize(room.Stored), volume.RoughSize(room.Available), full, claimed})
 	}
 	p.table([]string{"POOL", "STORED", "FREE", "FULL", "CLAIMED"}, rows)
 }

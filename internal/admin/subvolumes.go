@@ -31,7 +31,8 @@ func folderOf(spec volume.Spec) *Folder {
 		return nil
 	}
 	return &Folder{
-		Path: path.Join(spec.Subvolume.Path, spec.Subvolume.SnapshotPath), DataPool: spec.DataPool(), View: spec.IsView(),
+		Path:     path.Join(spec.Subvolume.Path, spec.Subvolume.SnapshotPath),
+		DataPool: spec.DataPool(), View: spec.IsView(),
 	}
 }
 

@@ -68,7 +68,9 @@ func subvolumeAttributes(e entry) map[string]string {
 	folder := folderOf(spec).Path
 	_, ofCephCSI := cephcsi.ParseHandle(e.ID)
 	if _, err := volume.ParseID(e.ID); err != nil && !ofCephCSI {
-		return map[string]string{"staticVolume": "true", "clusterID": e.at.Cluster, "fsName": spec.Pool, "rootPath": folder}
+		return map[string]string{
+			"staticVolume": "true", "clusterID": e.at.Cluster, "fsName": spec.Pool, "rootPath": folder,
+		}
 	}
 	attributes := map[string]string{"fsName": spec.Pool, "subvolumeName": spec.Image, "subvolumePath": folder}
 	if ofCephCSI {

@@ -180,7 +180,8 @@ func (w *Who) String() string {
 	}
 	for _, condition := range w.Health {
 		// "Next:" tells of a foreign client, and w.Problems of the MDS.
-		if condition.Reason != volume.ForeignClient && (condition.Reason != volume.MDSUnavailable || w.Problems == nil) {
+		if condition.Reason != volume.ForeignClient &&
+			(condition.Reason != volume.MDSUnavailable || w.Problems == nil) {
 			problems = append(problems, condition.Message)
 		}
 	}

@@ -143,10 +143,11 @@ func (l *Lab) awaitOSDsIfSeveral(ctx context.Context) error {
 }
 
 // watchCeph reports a daemon that exits, since the commands that wait for it would wait for ever.
+// An MDS is left to startMDS.
 func (l *Lab) watchCeph(ctx context.Context, fail func(error)) {
 	for ctx.Err() == nil {
 		for _, name := range l.cephDaemons() {
-			if p := l.daemon(name); p.Started != 0 && !p.Alive() {
+			if p := l.daemon(name); p.Started != 0 && !p.Alive() && !slices.Contains(l.MDSNames(), name) {
 				fail(l.withLog(name, fmt.Errorf("%s exited", name)))
 			}
 		}

@@ -3,9 +3,12 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/palisade-csi/palisade/internal/cephdeploy"
 )
@@ -16,6 +19,7 @@ const Filesystem = "shared"
 const (
 	filesystem = cephdeploy.Filesystem(Filesystem)
 	mdsPrefix  = "mds-"
+	mdsPoll    = 200 * time.Millisecond
 )
 
 // MDSName names a metadata server, counting from 0: mds-a, mds-b…
@@ -39,12 +43,12 @@ func addFilesystemCaps(caps cephdeploy.Caps, controller bool) {
 }
 
 func (l *Lab) createFilesystem(ctx context.Context) error {
+	var steps errgroup.Group
 	for _, name := range l.MDSNames() {
-		if err := l.startCephDaemon(ctx, name); err != nil {
-			return err
-		}
+		steps.Go(func() error { return l.startMDS(ctx, name, nil) })
 	}
-	if err := l.ceph().CreateFilesystem(ctx, filesystem); err != nil {
+	steps.Go(func() error { return l.ceph().CreateFilesystem(ctx, filesystem) })
+	if err := steps.Wait(); err != nil {
 		return err
 	}
 	_, err := l.ActiveMDS(ctx)
@@ -53,22 +57,19 @@ func (l *Lab) createFilesystem(ctx context.Context) error {
 
 // ActiveMDS waits until a running metadata server is active, and returns its name.
 func (l *Lab) ActiveMDS(ctx context.Context) (name string, _ error) {
-	err := l.pollMDS(ctx, "an active MDS", func(server cephdeploy.MDS) bool {
+	serves := func(server cephdeploy.MDS) bool {
 		name = mdsPrefix + server.ID
 		return server.Active() && l.running(name)
-	})
-	return name, err
-}
-
-func (l *Lab) pollMDS(ctx context.Context, what string, found func(cephdeploy.MDS) bool) error {
-	return poll(ctx, what, func() (bool, error) {
+	}
+	err := poll(ctx, "an active MDS", func() (bool, error) {
 		servers, err := l.ceph().MetadataServers(ctx)
-		if slices.ContainsFunc(servers, found) {
+		if slices.ContainsFunc(servers, serves) {
 			return true, nil
 		}
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(mdsPoll)
 		return false, err
 	})
+	return name, err
 }
 
 // restartMDS returns once the monitors know the new process, as a standby or in any other state.
@@ -80,13 +81,31 @@ func (l *Lab) restartMDS(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := l.replaceCephDaemon(ctx, name); err != nil {
-		return err
-	}
-	return l.withLog(name, l.pollMDS(ctx, name, func(server cephdeploy.MDS) bool {
+	return l.startMDS(ctx, name, before)
+}
+
+// startMDS waits until the monitors know a server of that name which is not among those before.
+// Ceph 16's can crash as it starts on a busy machine, so it gets several tries.
+func (l *Lab) startMDS(ctx context.Context, name string, before []cephdeploy.MDS) error {
+	const tries = 3
+	isNew := func(server cephdeploy.MDS) bool {
 		isOld := slices.ContainsFunc(before, func(old cephdeploy.MDS) bool { return old.GID == server.GID })
 		return server.ID == mdsID(name) && !isOld
-	}))
+	}
+	for range tries {
+		if err := l.replaceCephDaemon(ctx, name); err != nil {
+			return err
+		}
+		err := poll(ctx, name, func() (bool, error) {
+			time.Sleep(mdsPoll)
+			servers, err := l.ceph().MetadataServers(ctx)
+			return slices.ContainsFunc(servers, isNew) || !l.daemon(name).Alive(), err
+		})
+		if err != nil || l.daemon(name).Alive() {
+			return l.withLog(name, err)
+		}
+	}
+	return l.withLog(name, fmt.Errorf("%s exited", name))
 }
 
 // awaitVolumesModule waits for the part of the manager that makes subvolumes.

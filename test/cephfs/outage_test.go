@@ -99,14 +99,18 @@ func TestAMissingCapIsNamed(t *testing.T) {
 	harness.WantCode(t, creating(lacking(map[string]string{"mon": lab.MonCaps})), codes.PermissionDenied, "mon 'allow r'")
 	harness.WantCode(t, creating(lacking(map[string]string{"mgr": ""})), codes.PermissionDenied, "mgr 'allow rw'")
 	harness.WantCode(t, creating(lacking(map[string]string{"osd": lab.OSDCaps("rbd")})), codes.PermissionDenied, "metadata pool")
-	for _, mds := range []string{"", "allow rw"} {
-		harness.WantCode(t, lacking(map[string]string{"mds": mds}).Publish(nodeA), codes.PermissionDenied, "mds 'allow *'")
+	harness.WantCode(t, lacking(map[string]string{"mds": "allow rw"}).Publish(nodeA), codes.PermissionDenied, "mds 'allow *'")
+	// Ceph 20's MDS says nothing at all to a key that has no mds caps, so the refusal names that as one of two causes.
+	noMDSCaps := lacking(map[string]string{"mds": ""})
+	if err := noMDSCaps.Publish(nodeA); !strings.Contains(fmt.Sprint(err), "mds 'allow *'") {
+		t.Errorf("with no mds caps, a publish gave %v", err)
 	}
 	harness.Must(t, v.Publish(nodeA))
 	harness.WantCode(t, lacking(map[string]string{"mon": lab.MonCaps}).Stage(nodeA), codes.PermissionDenied, "mon 'allow r'")
 	harness.WantCode(t, lacking(map[string]string{"osd": "allow rw tag cephfs metadata=*"}).Stage(nodeA), codes.PermissionDenied, "data=shared")
-	for _, mds := range []string{"allow rw path=/elsewhere", ""} {
-		harness.WantCode(t, lacking(map[string]string{"mds": mds}).Stage(nodeA), codes.PermissionDenied, "mds 'allow rw'")
+	harness.WantCode(t, lacking(map[string]string{"mds": "allow rw path=/elsewhere"}).Stage(nodeA), codes.PermissionDenied, "mds 'allow rw'")
+	if err := noMDSCaps.Stage(nodeA); !strings.Contains(fmt.Sprint(err), "mds 'allow rw'") {
+		t.Errorf("with no mds caps, a staging gave %v", err)
 	}
 	harness.Must(t, v.Stage(nodeA))
 }
