@@ -19,13 +19,24 @@ import (
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
-func (r *run) eachTenant(do func(*tenant)) {
+func (r *run) eachTenant(do func(*tenant)) { sideBySide(r.tenants, do) }
+
+func sideBySide[T any](all []T, do func(T)) {
 	var group sync.WaitGroup
-	for _, t := range r.tenants {
-		group.Go(func() { do(t) })
+	for _, each := range all {
+		group.Go(func() { do(each) })
 	}
 	group.Wait()
 }
+
+// lasts reports whether a blocklist entry with that expiry is the driver's. Ceph's own last for an hour.
+func lasts(expiry string) bool {
+	year, _ := strconv.Atoi(strings.Split(expiry, "-")[0])
+	return year > time.Now().Year()+1
+}
+
+// onNode is false for the address of a controller or of a Ceph daemon.
+func onNode(address entity.Address) bool { return strings.HasPrefix(address.Host(), "10.0.0.10") }
 
 // copies lists the volumes that were restored from snapshots.
 func (r *run) copies() (all []*tenant) {
@@ -190,8 +201,7 @@ func (r *run) checkBlocklist() error {
 			if unknownClients[t.id] += p.failedStages; p.address == "" {
 				unknownClients[t.id]++
 			}
-			year, _ := strconv.Atoi(strings.Split(blocklist[p.address], "-")[0])
-			if p.forced && !p.excused(p.ended) && year <= time.Now().Year()+1 {
+			if p.forced && !p.excused(p.ended) && !lasts(blocklist[p.address]) {
 				errs = append(errs, fmt.Errorf("%w: %s, client %s", errUnfenced, p.lane(), p.address))
 			}
 		}
@@ -199,7 +209,7 @@ func (r *run) checkBlocklist() error {
 	for address := range blocklist {
 		var entry state.Fence
 		switch p, row := pods[address], ledger[state.ClientKey("lab", address)]; {
-		case !strings.HasPrefix(address.Host(), "10.0.0.10"): // a controller or a Ceph daemon that died with a lock
+		case !onNode(address): // a controller or a Ceph daemon that died with a lock
 		case p != nil:
 			// A fault anywhere can keep a clean close out of the record.
 			if !p.doomed.isFired() && !p.anyFault(p.began, p.ended, func(*fault) bool { return true }) {

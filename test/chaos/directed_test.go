@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -44,11 +42,8 @@ func TestEachSafeguardIsNeeded(t *testing.T) {
 		}
 		t.Run("with "+mutant.safeguard, func(t *testing.T) { harness.Must(t, verdict(t)) })
 		t.Run("without "+mutant.safeguard, func(t *testing.T) {
-			for _, driver := range append(env.ControllerNames(), env.NodeNames()...) {
-				path := filepath.Join(env.FailpointDir(driver), "without."+mutant.safeguard)
-				harness.Must(t, os.WriteFile(path, nil, 0o644))
-				t.Cleanup(func() { harness.Must(t, os.Remove(path)) })
-			}
+			harness.Must(t, leaveOut(env, true, mutant.safeguard))
+			t.Cleanup(func() { harness.Must(t, leaveOut(env, false, mutant.safeguard)) })
 			err := verdict(t)
 			if !slices.ContainsFunc(mutant.want, func(want error) bool { return errors.Is(err, want) }) {
 				t.Fatalf("the checks should find that %v, and found: %v", mutant.want[0], err)

@@ -58,13 +58,18 @@ type pod struct {
 	forced bool
 }
 
+// newPod adds a pod to the volume's history.
 func (t *tenant) newPod(node string) *pod {
-	p := &pod{
+	p := t.podOn(node)
+	t.pods = append(t.pods, p)
+	return p
+}
+
+func (t *tenant) podOn(node string) *pod {
+	return &pod{
 		tenant: t, number: uint32(len(t.pods) + 1), node: t.Node(node), capability: t.capability, began: time.Now(),
 		settled: newSignal(), stopped: newSignal(), failed: newSignal(), gone: newSignal(), doomed: newSignal(), evicted: newSignal(),
 	}
-	t.pods = append(t.pods, p)
-	return p
 }
 
 func (p *pod) lane() string        { return p.name + " on " + p.node.Name }
@@ -113,7 +118,7 @@ func (p *pod) stage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rec, err := p.admin.recordOf(p.imageID)
+	rec, err := p.records.recordOf(p.imageID)
 	if err != nil {
 		return err
 	}
@@ -186,9 +191,12 @@ func (p *pod) read(slot int) error {
 	return nil
 }
 
+func (p *pod) stampFor(turn int) stamp {
+	return stamp{volume: p.index, pod: p.number, serial: uint32(turn + 1), slot: uint32(turn % slots)}
+}
+
 func (p *pod) write(turn int) error {
-	slot := turn % slots
-	value := stamp{volume: p.index, pod: p.number, serial: uint32(turn + 1), slot: uint32(slot)}
+	slot, value := turn%slots, p.stampFor(turn)
 	began := p.tick()
 	_, err := p.files[slot].WriteAt(p.ctx, value.block(), p.offset(slot))
 	if err == nil {

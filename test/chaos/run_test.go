@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -31,9 +33,10 @@ var (
 // run is one history: its volumes, its faults, and the promises found broken.
 type run struct {
 	*harness.Env
-	admin    *admin
-	timeline timeline
-	tenants  []*tenant
+	// admin is on the pool of the images and the tables, and records on that of the volumes' records.
+	admin, records *admin
+	timeline       timeline
+	tenants        []*tenant
 	// ctx ends at the first broken promise, and with it every wait.
 	ctx   context.Context
 	abort context.CancelFunc
@@ -49,6 +52,7 @@ type run struct {
 
 func newRun(t *testing.T, env *harness.Env) *run {
 	r := &run{Env: env, admin: connectAdmin(t, env), timeline: timeline{start: time.Now()}}
+	r.records = r.admin
 	r.ctx, r.abort = context.WithCancel(context.Background())
 	t.Cleanup(r.abort)
 	return r
@@ -96,6 +100,20 @@ func (r *run) insist(lane, what string, call func(context.Context) error) bool {
 		r.sleep(pause)
 	}
 	return false
+}
+
+// leaveOut takes safeguards out of every driver, or puts them back.
+func leaveOut(env *harness.Env, out bool, safeguards ...string) (err error) {
+	for _, driver := range append(env.ControllerNames(), env.NodeNames()...) {
+		for _, safeguard := range safeguards {
+			if path := filepath.Join(env.FailpointDir(driver), "without."+safeguard); out {
+				err = errors.Join(err, os.WriteFile(path, nil, 0o644))
+			} else {
+				err = errors.Join(err, os.RemoveAll(path))
+			}
+		}
+	}
+	return err
 }
 
 func (r *run) sleep(duration time.Duration) { r.await(nil, duration) }

@@ -94,7 +94,7 @@ func (s *server) dispatch(req *Request, reply *Reply) error {
 		return nil
 	case "open":
 		return s.open(req, reply)
-	case "pread", "pwrite", "fsync", "size", "close":
+	case "pread", "pwrite", "fsync", "flock", "size", "close":
 		return s.onFile(req, reply)
 	case "mkdir":
 		return os.MkdirAll(req.Path, 0o755)
@@ -148,6 +148,8 @@ func (s *server) onFile(req *Request, reply *Reply) error {
 		return file.Close()
 	case "fsync":
 		return file.Sync()
+	case "flock":
+		return flock(file, req.Flags)
 	case "size":
 		size, err := file.Seek(0, unix.SEEK_END)
 		reply.N = int(size)
