@@ -24,6 +24,7 @@ const (
 	release   callKind = "Release"
 	regrant   callKind = "Regrant"
 	remove    callKind = "Delete"
+	settle    callKind = "Job"
 	stage     callKind = "Stage"
 	unstage   callKind = "Unstage"
 )
@@ -63,6 +64,8 @@ func (c call) run(p *port) error {
 	case remove:
 		_, err := w.Delete(p)
 		return err
+	case settle:
+		return w.Settle(p)
 	case stage:
 		return c.volumeOn(w, p).Stage()
 	default:
@@ -77,14 +80,14 @@ func (c call) run(p *port) error {
 func (c call) volumeOn(w *fencing.Fencer, p *port) *staging.Volume {
 	m := machine{p}
 	return &staging.Volume{
-		Name: handle, Access: p.setting.access(), Unfinished: c.kind == stage,
+		Name: handle, Access: p.setting.access(), Unfinished: c.kind == stage, CephFS: p.setting.cephFS,
 		Fencer: w, Ceph: m, State: m, Mapping: m, Filesystem: m, BlockDevice: m, Limits: m,
 	}
 }
 
 func (s setting) access() volume.Access {
 	if s.shared {
-		return volume.Access{Mode: volume.MultiNodeWriter, Block: true}
+		return volume.Access{Mode: volume.MultiNodeWriter, Block: !s.cephFS}
 	}
 	return volume.Access{Mode: volume.SingleNodeWriter}
 }
@@ -92,8 +95,14 @@ func (s setting) access() volume.Access {
 // machine is a node as package staging sees it. What no other process can observe is not a step of the model.
 type machine struct{ p *port }
 
-func (m machine) WithinDeadline(work func(fencing.Volume) error) error { return work(m.p) }
-func (m machine) Regardless(work func(fencing.Volume) error) error     { return work(m.p) }
+func (m machine) WithinDeadline(work func(fencing.Volume) error) error {
+	if m.p.setting.cephFS {
+		return m.p.leavingFences(work)
+	}
+	return work(m.p)
+}
+
+func (m machine) Regardless(work func(fencing.Volume) error) error { return work(m.p) }
 
 // Load is a step only for a volume that starts blank. Staging reads the content alone, and a used volume stays used.
 func (m machine) Load() (*record.Record, error) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 )
 
@@ -22,15 +23,20 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	granted  = []call{{kind: publish, node: 1}}
-	writing  = []call{{kind: publish, node: 1}, {kind: stage, node: 1}}
-	released = []call{{kind: publish, node: 1}, {kind: stage, node: 1}, {kind: release, node: 1}}
+	granted      = []call{{kind: publish, node: 1}}
+	writing      = []call{{kind: publish, node: 1}, {kind: stage, node: 1}}
+	mountedTwice = append(slices.Clone(writing), call{kind: publish, node: 2}, call{kind: stage, node: 2})
+	released     = []call{{kind: publish, node: 1}, {kind: stage, node: 1}, {kind: release, node: 1}}
 )
 
 func partitioned(w *world) { w.watching = 0 }
 
 // lockBroken is what a snapshot does to a partitioned holder: Ceph blocklists it for an hour.
 func lockBroken(w *world) { w.watching, w.locker, w.listed, w.brief = 0, 0, only(1), only(1) }
+
+func rebooted(w *world) { w.reboot(1) }
+func killed(w *world)   { w.abandon(1) }
+func evicted(w *world)  { w.evict(1) }
 
 func openedBy(kind clientKind) func(*world) {
 	return func(w *world) { w.open(w.connect(kind, 0, 0), true) }
@@ -50,20 +56,42 @@ func TestPromisesHoldInEveryInterleaving(t *testing.T) {
 		{name: "dead controller has the lock", then: openedBy(deadController), calls: 3, faults: 1},
 		{name: "foreign client has the lock", before: granted, then: openedBy(foreignClient), calls: 3, faults: 1},
 	} {
-		s.calls, s.faults = s.calls+uint8(*moreCalls), s.faults+uint8(*moreFaults)
 		for _, path := range []string{"fuse", "krbd"} {
 			s.kernel = path == "krbd"
-			t.Run(s.name+"/"+path, func(t *testing.T) {
-				states, broken := explore(s)
-				total += states
-				t.Logf("%d calls, %d faults: %d states", s.calls, s.faults, states)
-				if broken != nil {
-					t.Fatal(broken)
-				}
-			})
+			t.Run(s.name+"/"+path, func(t *testing.T) { total += expectKept(t, s) })
 		}
 	}
 	t.Logf("%d states in all", total)
+}
+
+func TestPromisesHoldOnCephFS(t *testing.T) {
+	total := 0
+	for _, s := range []setting{
+		{name: "two mounts", shared: true, before: mountedTwice, calls: 2, faults: 1},
+		{name: "two mounts, three calls", shared: true, before: mountedTwice, calls: 3},
+		{name: "two mounts, two faults", shared: true, before: mountedTwice, calls: 1, faults: 2, evictions: true},
+		{name: "one rebooted", shared: true, before: mountedTwice, then: rebooted, calls: 2},
+		{name: "one killed", shared: true, before: mountedTwice, then: killed, calls: 2},
+		{name: "one killed, two faults", shared: true, before: mountedTwice, then: killed, calls: 1, faults: 2},
+		{name: "one evicted", shared: true, before: mountedTwice, then: evicted, calls: 2},
+		{name: "single writer", before: writing, calls: 2, faults: 1},
+		{name: "single writer partitioned", before: writing, then: partitioned, calls: 3},
+	} {
+		s.cephFS = true
+		t.Run(s.name, func(t *testing.T) { total += expectKept(t, s) })
+	}
+	t.Logf("%d states in all", total)
+}
+
+func expectKept(t *testing.T, s setting) (states int) {
+	t.Helper()
+	s.calls, s.faults = s.calls+uint8(*moreCalls), s.faults+uint8(*moreFaults)
+	states, broken := explore(s)
+	t.Logf("%d calls, %d faults: %d states", s.calls, s.faults, states)
+	if broken != nil {
+		t.Fatal(broken)
+	}
+	return states
 }
 
 func TestEachSafeguardIsNeeded(t *testing.T) {
@@ -74,6 +102,7 @@ func TestEachSafeguardIsNeeded(t *testing.T) {
 		{setting{name: "blocklist", before: writing, then: partitioned, calls: 3, writesOnly: true}, errTwoWriters},
 		{setting{name: "registration", before: granted, calls: 3, writesOnly: true}, errTwoWriters},
 		{setting{name: "epoch", before: writing, calls: 3}, errBystander},
+		{setting{name: "mds", cephFS: true, shared: true, before: mountedTwice, calls: 1}, errSession},
 	} {
 		t.Run(mutant.name, func(t *testing.T) {
 			if _, broken := explore(mutant.setting); broken != nil {
@@ -87,6 +116,20 @@ func TestEachSafeguardIsNeeded(t *testing.T) {
 			expectBroken(t, mutant.setting, mutant.want)
 		})
 	}
+}
+
+func TestEachHalfOfTheMDSsPartIsNeeded(t *testing.T) {
+	whole := setting{cephFS: true, shared: true, before: mountedTwice, calls: 1, faults: 1}
+	t.Run("barrier", func(t *testing.T) {
+		s := whole
+		s.noBarrier = true
+		expectBroken(t, s, errOlderMount)
+	})
+	t.Run("session", func(t *testing.T) {
+		s := whole
+		s.noSessionList = true
+		expectBroken(t, s, errSession)
+	})
 }
 
 // Monitors take commands from a blocklisted client, so a stalled repairer cannot be fenced. This shows that the

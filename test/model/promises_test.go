@@ -3,6 +3,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,6 +25,11 @@ var (
 
 // apply takes one step of a call in the world, and returns its answer and the promise that it breaks, if any.
 func (g *program) apply(w *world, at *point) (a answer, broken error) {
+	if g.setting.cephFS {
+		if a, applied := w.applyOnCephFS(at); applied {
+			return a, nil
+		}
+	}
 	switch o := at.op; o.kind {
 	case opLoad:
 		a.rec = w.rec
@@ -139,13 +145,19 @@ func (g *program) checkClosed(w *world) error {
 			ended &^= only(uint8(holder.Epoch))
 		}
 	}
-	return w.checkGone(ended)
+	return cmp.Or(g.checkGone(w, ended), g.checkLetGo(w))
 }
 
-func (w *world) checkGone(epochs set) error {
+func (g *program) checkGone(w *world, epochs set) error {
 	for id := clientID(1); id <= w.count; id++ {
-		if epochs.has(w.clients[id].epoch) && (w.writers &^ w.quiet &^ w.fenced()).has(id) {
+		if !epochs.has(w.clients[id].epoch) || !w.writers.has(id) {
+			continue
+		}
+		if !(w.quiet | w.fenced()).has(id) {
 			return fmt.Errorf("%w: client %d can still write", errOpen, id)
+		}
+		if err := w.checkCutOff(id); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -154,7 +166,7 @@ func (w *world) checkGone(epochs set) error {
 // checkReply judges the answer of a call that has ended.
 func (g *program) checkReply(w *world, end *point) error {
 	if end.err == nil && !g.setting.writesOnly {
-		return w.checkGone(end.memory.epochs)
+		return g.checkGone(w, end.memory.epochs)
 	}
 	if errors.Is(end.err, volume.ErrRefused) && !end.call.onNode() {
 		text := end.err.Error()
@@ -193,6 +205,9 @@ func (g *program) checkRecovery(w world) error {
 	if g.rec(&w).Phase != record.Ready {
 		return nil
 	}
+	if w.mds.down {
+		w.raiseBarrier()
+	}
 	lapsed, have := w, []call{{kind: publish, node: spare}, {kind: stage, node: spare}}
 	lapsed.watching = 0
 	err := g.runAlone(&w, call{kind: unpublish})
@@ -211,6 +226,11 @@ func (g *program) runAlone(w *world, calls ...call) error {
 	for _, c := range calls {
 		id := g.start(c)
 		for steps := 0; g.points[id].op.kind != opReturn; steps++ {
+			if o := g.points[id].op; g.isHeldUp(w, o) {
+				if err := g.oblige(w, o); err != nil {
+					return err
+				}
+			}
 			a, broken := g.apply(w, g.points[id])
 			if broken == nil {
 				broken = g.checkWriters(w)

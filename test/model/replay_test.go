@@ -21,21 +21,25 @@ import (
 type opKind string
 
 const (
-	opLoad      opKind = "read the record"
-	opSave      opKind = "swap the record"
-	opUsers     opKind = "list the users"
-	opIdentify  opKind = "identify the users"
-	opListing   opKind = "read the blocklist"
-	opBlock     opKind = "blocklist"
-	opUnblock   opKind = "unblocklist"
-	opBreakLock opKind = "break the lock"
-	opWait      opKind = "wait for a repair"
-	opConnect   opKind = "make a client"
-	opServe     opKind = "start I/O"
-	opFormat    opKind = "format"
-	opMount     opKind = "mount"
-	opClose     opKind = "flush and close"
-	opReturn    opKind = "return"
+	opLoad       opKind = "read the record"
+	opSave       opKind = "swap the record"
+	opUsers      opKind = "list the users"
+	opIdentify   opKind = "identify the users"
+	opListing    opKind = "read the blocklist"
+	opBlock      opKind = "blocklist"
+	opUnblock    opKind = "unblocklist"
+	opBreakLock  opKind = "break the lock"
+	opWait       opKind = "wait for a repair"
+	opConnect    opKind = "make a client"
+	opServe      opKind = "start I/O"
+	opFormat     opKind = "format"
+	opMount      opKind = "mount"
+	opClose      opKind = "flush and close"
+	opBarrier    opKind = "raise the barrier"
+	opSessions   opKind = "list the sessions"
+	opAwaitMDS   opKind = "wait for the MDS"
+	opAwaitFence opKind = "wait for a controller's fence"
+	opReturn     opKind = "return"
 )
 
 // op is one atomic step.
@@ -50,11 +54,12 @@ type op struct {
 type answer struct {
 	failed, conflict bool
 	// overdue says that the timeout of a repair ran out before this step.
-	overdue bool
-	rec     recordID
-	listing record.BlocklistStatus
-	client  clientID
-	users   imageUsers
+	overdue   bool
+	rec       recordID
+	listing   record.BlocklistStatus
+	client    clientID
+	users     imageUsers
+	inSession bool
 }
 
 func (a answer) err() error {
@@ -187,6 +192,8 @@ type port struct {
 	now     time.Time
 	memory  memory
 	noted   set
+	// target is the client that was last noted.
+	target entity.Address
 	// seen is the record as it was last read, and claim the repair that this call has claimed.
 	seen  *record.Record
 	claim string
@@ -293,7 +300,7 @@ func (p *port) BreakLock(address entity.Address) error {
 
 // Note and AwaitLatestMap change nothing that another call reads, so they are no steps.
 func (p *port) Note(target record.Target, _ string) error {
-	p.noted |= only(clientAt(target.Address))
+	p.noted, p.target = p.noted|only(clientAt(target.Address)), target.Address
 	return nil
 }
 
@@ -316,11 +323,12 @@ func (p *port) Unblock(address entity.Address) error {
 }
 
 func (p *port) Sleep(time.Duration, string) error {
+	if p.seen.Repair == "" {
+		return p.do(op{kind: opAwaitMDS, client: clientAt(p.target)}).err()
+	}
 	a := p.do(op{kind: opWait, old: p.records.intern(p.seen.Stored())})
 	if a.overdue {
 		p.memory.outwaited = p.seen.Repair
 	}
 	return a.err()
 }
-
-func (p *port) Barrier() ([]entity.Address, error) { panic("an image has no MDS") }

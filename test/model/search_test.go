@@ -14,8 +14,8 @@ import (
 
 // setting is one search: a start, and how many calls and faults may follow it.
 type setting struct {
-	name                  string
-	kernel, shared, blank bool
+	name                          string
+	kernel, shared, blank, cephFS bool
 	// before are the calls that lead to the start, and then changes the world that they leave.
 	before        []call
 	then          func(*world)
@@ -24,6 +24,10 @@ type setting struct {
 	lateRemovals bool
 	// writesOnly overlooks an unconfirmed fence, to let the search go on to the harm that it does.
 	writesOnly bool
+	// evictions lets Ceph evict a CephFS client as a fault. The repair of its short entry has many states.
+	evictions bool
+	// noBarrier and noSessionList each take out one of the two things that a fence asks of the MDS.
+	noBarrier, noSessionList bool
 }
 
 // state is the world, and where each process stands.
@@ -61,6 +65,11 @@ const (
 	watchLapses
 	mapperDies
 	nodeReboots
+	sessionDropped
+	sessionTimesOut
+	cephEvicts
+	mdsFails
+	standbyTakesOver
 )
 
 type search struct {
@@ -91,7 +100,11 @@ func (x *search) firstState() (first state, err error) {
 	if x.setting.blank {
 		content = volume.Blank
 	}
-	encoded, err := record.New(volume.Spec{Pool: "rbd", Image: handle, Shared: x.setting.shared}, content, "0").Encode()
+	spec := volume.Spec{Pool: "rbd", Image: handle, Shared: x.setting.shared}
+	if x.setting.cephFS {
+		spec.Subvolume = volume.Subvolume{Group: "csi", Path: "/volumes/csi/" + handle}
+	}
+	encoded, err := record.New(spec, content, "0").Encode()
 	if err != nil {
 		return first, err
 	}
@@ -114,6 +127,10 @@ func (x *search) expand(v visit) {
 	}
 	if v.calls > 0 {
 		x.startCalls(v)
+	}
+	if x.setting.cephFS {
+		x.startJob(v)
+		x.moveMDS(v)
 	}
 	if v.late != 0 {
 		next := v
@@ -172,6 +189,9 @@ func slotOf(node uint8) int { return controllers + int(node) - 1 }
 func (x *search) advance(v visit, slot int) {
 	id := v.running[slot]
 	at, next := x.points[id], v
+	if x.isHeldUp(&v.world, at.op) {
+		return // to give up here is to stop before the next change
+	}
 	if at.op.kind != opWait {
 		a, broken := x.apply(&next.world, at)
 		a.overdue, next.overdue[slot] = v.overdue[slot], false
@@ -185,7 +205,9 @@ func (x *search) advance(v visit, slot int) {
 	v.faults--
 	// To stop before a read is to stop before the next change.
 	changes := slices.Contains([]opKind{opSave, opBlock, opUnblock, opBreakLock}, at.op.kind)
-	reads := slices.Contains([]opKind{opLoad, opUsers, opIdentify, opListing, opWait}, at.op.kind)
+	reads := slices.Contains([]opKind{
+		opLoad, opUsers, opIdentify, opListing, opWait, opSessions, opAwaitMDS, opAwaitFence,
+	}, at.op.kind)
 	next = v
 	if !reads {
 		next.running[slot], next.overdue[slot] = 0, false
@@ -299,12 +321,21 @@ func (x *search) trace(v visit) string {
 }
 
 func (x *search) describe(v visit) string {
+	if v.move >= mdsFails {
+		return map[move]string{
+			mdsFails:         "the MDS fails",
+			standbyTakesOver: "a standby MDS becomes active",
+		}[v.move]
+	}
 	if v.move >= entryExpires {
 		return fmt.Sprintf(map[move]string{
-			entryExpires: "the short blocklist entry of client %d expires",
-			watchLapses:  "the watch of client %d lapses",
-			mapperDies:   "client %d is killed with writes in flight",
-			nodeReboots:  "node-%d reboots",
+			entryExpires:    "the short blocklist entry of client %d expires",
+			watchLapses:     "the watch of client %d lapses",
+			mapperDies:      "client %d is killed with writes in flight",
+			nodeReboots:     "node-%d reboots",
+			sessionDropped:  "the MDS drops the session of blocklisted client %d",
+			sessionTimesOut: "the MDS ends the session of client %d, with no blocklist entry",
+			cephEvicts:      "Ceph evicts client %d",
 		}[v.move], v.actor)
 	}
 	at := x.points[v.actor]

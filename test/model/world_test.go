@@ -59,6 +59,7 @@ type world struct {
 	// shutOut holds the clients that the OSD of the image's header knows to be blocklisted.
 	shutOut set
 	locker  clientID
+	mds     mds
 
 	mapping [spare + 1]clientID
 	boots   [spare + 1]uint8
@@ -161,6 +162,7 @@ func (w *world) unlist(id clientID) {
 	w.listed &^= only(id)
 	w.brief &^= only(id)
 	w.shutOut &^= only(id)
+	w.mds.barrier &^= only(id)
 	for other := clientID(1); other <= w.count && !w.quiet.has(id); other++ {
 		w.clients[other].ahead &^= only(id)
 	}
