@@ -57,7 +57,8 @@ type bout struct {
 func newBout(s *share, p plan, w way) *bout {
 	return &bout{
 		share: s, plan: p, way: w,
-		fenced: newSignal(), cured: newSignal(), yielding: newSignal(), holderDone: newSignal(), othersDone: newSignal(),
+		fenced: newSignal(), cured: newSignal(), yielding: newSignal(),
+		holderDone: newSignal(), othersDone: newSignal(),
 	}
 }
 
@@ -100,8 +101,7 @@ func (b *bout) hold() {
 	defer b.holderDone.fire()
 	end := b.timeline.begin(b.holder.lane(), "pod", fmt.Sprintf("pod %d, client %s", b.turn.number, b.holder.address))
 	var failure error
-	n := kindsOfWrite
-	for left := kindsOfWrite; left > 0 && b.ctx.Err() == nil; n++ {
+	for n, left := kindsOfWrite, kindsOfWrite; left > 0 && b.ctx.Err() == nil; n++ {
 		if b.await(b.cured.done, scribblePause) {
 			left--
 		}
@@ -110,10 +110,7 @@ func (b *bout) hold() {
 		}
 	}
 	b.yielding.fire()
-	if b.way == spared {
-		failure = cmp.Or(failure, b.turn.write(n*slots+dirtySlot))
-	}
-	failure = cmp.Or(failure, b.turn.closeAll(), b.holder.lock.Flock(b.ctx, syscall.LOCK_UN))
+	failure = cmp.Or(failure, b.turn.syncDirty(), b.turn.closeAll(), b.holder.lock.Flock(b.ctx, syscall.LOCK_UN))
 	if end(failure); b.way == spared {
 		b.blame(b.holder, failure)
 	}

@@ -48,6 +48,8 @@ type access struct {
 	value        stamp
 	write, acked bool
 	torn         bool
+	// cached is set for a write that succeeded, and whose fsync was left for later.
+	cached bool
 	// began and ended are the ticks of the tenant around a write.
 	began, ended int64
 }

@@ -18,7 +18,7 @@ import (
 const (
 	cachedSlot = iota // through the cache, and then fsync
 	directSlot        // with O_DIRECT, and then fsync
-	dirtySlot         // into the cache, and no further
+	dirtySlot         // into the cache, with one fsync at the very end
 	// newFile is no slot: the turn after theirs makes a file.
 	newFile
 	kindsOfWrite
@@ -149,7 +149,7 @@ func (s *share) scribble(p *pod, n int) error {
 	case dirtySlot:
 		value, began := p.stampFor(turn), p.tick()
 		_, err := p.files[kind].WriteAt(p.ctx, value.block(), 0)
-		p.accesses = append(p.accesses, access{slot: kind, value: value, write: true, began: began, ended: p.tick()})
+		p.accesses = append(p.accesses, access{slot: kind, value: value, write: true, cached: err == nil, began: began})
 		return err
 	case newFile:
 		file := &madeFile{name: fmt.Sprintf("%d-%d", p.number, n), by: p, began: p.tick()}
@@ -162,6 +162,15 @@ func (s *share) scribble(p *pod, n int) error {
 	default:
 		return p.write(turn)
 	}
+}
+
+// syncDirty fsyncs the dirty slot at last. If that succeeds, even after a fence, its writes count as acknowledged.
+func (p *pod) syncDirty() error {
+	err := p.files[dirtySlot].Sync(p.ctx)
+	for i, a := range p.accesses {
+		p.accesses[i].acked = a.acked || a.cached && err == nil
+	}
+	return err
 }
 
 // lookForLastFile has a survivor look for the one file that a fenced holder may have had under way.

@@ -26,7 +26,9 @@ func (r *sharedRun) audit(t *testing.T) {
 		s.unmountAll()
 		s.fail(s.name, s.readAfresh())
 		s.fail(s.name, errors.Join(s.checkPods(), s.checkFences(), s.checkFiles()))
-		s.unmountAll()
+		if s.unmountAll(); s.ctx.Err() != nil {
+			return
+		}
 		rec, err := s.records.recordOf(s.imageID)
 		if err == nil && (len(rec.Holders) > 0 || !rec.Settled()) {
 			err = fmt.Errorf("%w: record %s", errLeak, rec.Stored())
