@@ -48,7 +48,10 @@ type bout struct {
 	holderDone, othersDone  *signal
 	evictedByCeph           atomic.Bool
 
+	calledTick            int64
 	calledAt, confirmedAt time.Time
+	// lostAfterFsync is set if the holder's fsync succeeded for data that the fence had cost it.
+	lostAfterFsync bool
 	// lockedAt and syncedAt are those of the first survivor.
 	first              sync.Once
 	lockedAt, syncedAt time.Time
@@ -144,7 +147,7 @@ func (b *bout) survive(m *mount) error {
 
 // fence takes the volume from the holder, which is not told.
 func (b *bout) fence() {
-	if !b.way.isForced() {
+	if b.calledTick = b.tick(); !b.way.isForced() {
 		return
 	}
 	node := b.holder.node.Name
@@ -180,8 +183,32 @@ func (b *bout) end() {
 		b.drop(b.holder)
 		b.mountOn(b.holder.node.Name)
 	}
-	b.require(b.othersDone, "the survivors do not get the lock")
-	b.holder.lost = b.way.isForced() || b.evictedByCeph.Load()
+	if !b.require(b.othersDone, "the survivors do not get the lock") {
+		return
+	}
+	if b.holder.lost = b.way.isForced() || b.evictedByCeph.Load(); b.holder.lost {
+		b.doubtLateFsyncs()
+	}
+}
+
+// doubtLateFsyncs takes back what the holder's cache acknowledged once the fence had begun, and notes what was lost.
+// Ceph's clients drop dirty data when they learn of their entry, and the next fsync of either may then succeed.
+// O_DIRECT writes have no such excuse.
+func (b *bout) doubtLateFsyncs() {
+	if b.ctx.Err() != nil {
+		return // no survivor may have had a turn
+	}
+	next := b.pods[b.turn.number] // it began by reading each slot
+	for i, a := range b.turn.accesses {
+		if a.acked && a.slot != directSlot && a.ended > b.calledTick {
+			b.turn.accesses[i].acked = false
+			found := next.accesses[a.slot].value
+			b.lostAfterFsync = b.lostAfterFsync || found.pod != a.value.pod || found.serial < a.value.serial
+		}
+	}
+	for _, file := range b.made {
+		file.acked = file.acked && (file.by != b.turn || file.ended < b.calledTick)
+	}
 }
 
 func (b *bout) require(event *signal, otherwise string) bool {

@@ -48,10 +48,10 @@ type mount struct {
 
 // madeFile is an attempt to make a file, write a block to it and fsync it.
 type madeFile struct {
-	name  string
-	by    *pod
-	began int64
-	acked bool
+	name         string
+	by           *pod
+	began, ended int64
+	acked        bool
 	// missed is set if a survivor looked for it after its maker's fence, and did not find it.
 	missed bool
 }
@@ -157,18 +157,20 @@ func (s *share) scribble(p *pod, n int) error {
 		s.made = append(s.made, file)
 		s.turnsMu.Unlock()
 		err := p.node.WriteFile(p.ctx, filepath.Join(p.folder(), file.name), make([]byte, blockSize))
-		file.acked = err == nil
+		file.acked, file.ended = err == nil, p.tick()
 		return err
 	default:
 		return p.write(turn)
 	}
 }
 
-// syncDirty fsyncs the dirty slot at last. If that succeeds, even after a fence, its writes count as acknowledged.
+// syncDirty fsyncs the dirty slot at last. If that succeeds, its writes count as acknowledged.
 func (p *pod) syncDirty() error {
 	err := p.files[dirtySlot].Sync(p.ctx)
 	for i, a := range p.accesses {
-		p.accesses[i].acked = a.acked || a.cached && err == nil
+		if a.cached && err == nil {
+			p.accesses[i].acked, p.accesses[i].ended = true, p.tick()
+		}
 	}
 	return err
 }

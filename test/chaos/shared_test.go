@@ -115,6 +115,9 @@ func (r *sharedRun) report(t *testing.T) {
 		if b.evictedByCeph.Load() {
 			ways["spared, and evicted by Ceph"]++
 		}
+		if b.lostAfterFsync {
+			ways["fenced, and its fsync succeeded for lost data"]++
+		}
 		if !b.way.isForced() || b.syncedAt.IsZero() {
 			continue
 		}
@@ -127,6 +130,7 @@ func (r *sharedRun) report(t *testing.T) {
 		note("from the confirmed fence to a survivor's lock", b.confirmedAt, b.lockedAt)
 		note("from the confirmed fence to a survivor's fsync", b.confirmedAt, b.syncedAt)
 		note("from the first call to the confirmed fence", b.calledAt, b.confirmedAt)
+		note("from the first call to a survivor's lock", b.calledAt, b.lockedAt)
 		if wait := b.lockedAt.Sub(b.confirmedAt); wait > lockTarget {
 			t.Logf("slow: the lock of %s came %s after its fence at %s, in the round %q",
 				b.name, wait.Round(time.Second), b.confirmedAt.Format(time.TimeOnly), b.plan)
