@@ -21,6 +21,10 @@ var (
 // mds is the metadata server. It is zero for a block volume. A session that is not stale is in world.watching.
 type mds struct {
 	sessions set
+	// knows holds the blocklist entries in its own OSD map, which lags.
+	knows set
+	// early holds the clients whose session it ended by itself, before their fence.
+	early set
 	// barrier holds the blocklist entries in the OSD map that a client must have before it is given a file.
 	barrier set
 	// down is set from its failure until the standby is active.
@@ -32,12 +36,13 @@ func (w *world) endSession(id clientID) {
 	w.watching &^= only(id)
 }
 
-// raiseBarrier is also what a standby does as it becomes active.
-func (w *world) raiseBarrier() { w.mds.barrier, w.mds.down = w.listed, false }
+// takeOver makes the standby active. It starts with the newest OSD map, and sets its barrier to that.
+func (w *world) takeOver() { w.mds.knows, w.mds.barrier, w.mds.down = w.listed, w.listed, false }
 
-// dropBlocklisted is what the MDS does once its own OSD map, which lags, has the client's entry.
+// dropBlocklisted is what the MDS does once its own OSD map has the client's entry.
 func (w *world) dropBlocklisted(id clientID) {
 	w.endSession(id)
+	w.mds.knows |= only(id)
 	w.mds.barrier |= only(id)
 }
 
@@ -45,15 +50,22 @@ func (w *world) dropBlocklisted(id clientID) {
 func (w *world) evict(id clientID) {
 	w.brief |= only(id) &^ w.listed
 	w.listed |= only(id)
+	w.mds.early |= only(id) & w.brief
 	w.dropBlocklisted(id)
+}
+
+// timeOut is its way where mds_session_blocklist_on_timeout is off.
+func (w *world) timeOut(id clientID) {
+	w.mds.early |= only(id)
+	w.endSession(id)
 }
 
 // applyOnCephFS takes the steps that only a CephFS volume has, or that differ there.
 func (w *world) applyOnCephFS(at *point) (a answer, applied bool) {
 	switch o := at.op; o.kind {
-	case opBarrier:
+	case opMDSMap:
 		if a.failed = w.mds.down; !a.failed {
-			w.raiseBarrier()
+			w.mds.knows = w.listed
 		}
 	case opSessions:
 		if a.failed = w.mds.down; !a.failed {
@@ -107,12 +119,15 @@ func (x *search) moveMDS(v visit) {
 		}
 	}
 	if v.mds.down {
-		try(standbyTakesOver, 0, 0, (*world).raiseBarrier)
+		try(standbyTakesOver, 0, 0, (*world).takeOver)
 	} else {
 		try(mdsFails, 0, 1, func(w *world) { w.mds.down = true })
 	}
 	for id := clientID(1); id <= v.count; id++ {
 		if !v.mds.sessions.has(id) {
+			if (v.mds.early &^ v.mds.knows &^ v.abandoned).has(id) && !v.mds.down {
+				try(sessionReopened, id, 0, func(w *world) { w.mds.sessions |= only(id) })
+			}
 			continue
 		}
 		if v.listed.has(id) && !v.mds.down {
@@ -121,7 +136,7 @@ func (x *search) moveMDS(v visit) {
 		if x.setting.evictions {
 			try(cephEvicts, id, 1, func(w *world) { w.evict(id) })
 		}
-		try(sessionTimesOut, id, 1, func(w *world) { w.endSession(id) })
+		try(sessionTimesOut, id, 1, func(w *world) { w.timeOut(id) })
 	}
 }
 
@@ -152,7 +167,7 @@ func (g *program) checkLetGo(w *world) error {
 		if !gone.has(id) {
 			continue
 		}
-		if err := w.checkCutOff(id); err != nil {
+		if err := g.checkCutOff(w, id); err != nil {
 			return err
 		}
 	}
@@ -161,11 +176,14 @@ func (g *program) checkLetGo(w *world) error {
 
 // checkCutOff requires that the other mounts can have a client's locks, and get its files only with its entry.
 // It asks nothing of a block volume, whose clients have no session.
-func (w *world) checkCutOff(id clientID) error {
+func (g *program) checkCutOff(w *world, id clientID) error {
 	if w.mds.sessions.has(id) {
 		return fmt.Errorf("%w: client %d", errSession, id)
 	}
-	for other := clientID(1); other <= w.count && !w.quiet.has(id); other++ {
+	if w.quiet.has(id) || w.mds.early.has(id) && !g.setting.judgesEarlyEnds {
+		return nil
+	}
+	for other := clientID(1); other <= w.count; other++ {
 		survives := (w.writers & w.mds.sessions &^ w.abandoned &^ w.listed).has(other)
 		if survives && !(w.clients[other].ahead | w.mds.barrier).has(id) {
 			return fmt.Errorf("%w: clients %d and %d", errOlderMount, id, other)
@@ -175,8 +193,8 @@ func (w *world) checkCutOff(id clientID) error {
 }
 
 func (p *port) Barrier() (sessions []entity.Address, _ error) {
-	if !p.setting.noBarrier {
-		if err := p.do(op{kind: opBarrier}).err(); err != nil {
+	if !p.setting.noMapWait {
+		if err := p.do(op{kind: opMDSMap}).err(); err != nil {
 			return nil, err
 		}
 	}

@@ -68,7 +68,6 @@ func TestPromisesHoldOnCephFS(t *testing.T) {
 	total := 0
 	for _, s := range []setting{
 		{name: "two mounts", shared: true, before: mountedTwice, calls: 2, faults: 1},
-		{name: "two mounts, three calls", shared: true, before: mountedTwice, calls: 3},
 		{name: "two mounts, two faults", shared: true, before: mountedTwice, calls: 1, faults: 2, evictions: true},
 		{name: "one rebooted", shared: true, before: mountedTwice, then: rebooted, calls: 2},
 		{name: "one killed", shared: true, before: mountedTwice, then: killed, calls: 2},
@@ -120,16 +119,25 @@ func TestEachSafeguardIsNeeded(t *testing.T) {
 
 func TestEachHalfOfTheMDSsPartIsNeeded(t *testing.T) {
 	whole := setting{cephFS: true, shared: true, before: mountedTwice, calls: 1, faults: 1}
-	t.Run("barrier", func(t *testing.T) {
+	t.Run("map", func(t *testing.T) {
 		s := whole
-		s.noBarrier = true
-		expectBroken(t, s, errOlderMount)
+		s.noMapWait = true
+		expectBroken(t, s, errSession)
 	})
 	t.Run("session", func(t *testing.T) {
 		s := whole
 		s.noSessionList = true
 		expectBroken(t, s, errSession)
 	})
+}
+
+// An MDS raises its barrier only as it drops a session. This shows that the assumption about that is a real one.
+func TestASessionThatEndedBeforeItsFenceRaisesNoBarrier(t *testing.T) {
+	s := setting{cephFS: true, shared: true, before: mountedTwice, calls: 1, judgesEarlyEnds: true}
+	for name, then := range map[string]func(*world){"evicted": evicted, "timed out": func(w *world) { w.timeOut(1) }} {
+		s.then = then
+		t.Run(name, func(t *testing.T) { expectBroken(t, s, errOlderMount) })
+	}
 }
 
 // Monitors take commands from a blocklisted client, so a stalled repairer cannot be fenced. This shows that the

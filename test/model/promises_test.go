@@ -156,7 +156,7 @@ func (g *program) checkGone(w *world, epochs set) error {
 		if !(w.quiet | w.fenced()).has(id) {
 			return fmt.Errorf("%w: client %d can still write", errOpen, id)
 		}
-		if err := w.checkCutOff(id); err != nil {
+		if err := g.checkCutOff(w, id); err != nil {
 			return err
 		}
 	}
@@ -206,7 +206,7 @@ func (g *program) checkRecovery(w world) error {
 		return nil
 	}
 	if w.mds.down {
-		w.raiseBarrier()
+		w.takeOver()
 	}
 	lapsed, have := w, []call{{kind: publish, node: spare}, {kind: stage, node: spare}}
 	lapsed.watching = 0

@@ -35,7 +35,7 @@ const (
 	opFormat     opKind = "format"
 	opMount      opKind = "mount"
 	opClose      opKind = "flush and close"
-	opBarrier    opKind = "raise the barrier"
+	opMDSMap     opKind = "wait until the MDS has the OSD map"
 	opSessions   opKind = "list the sessions"
 	opAwaitMDS   opKind = "wait for the MDS"
 	opAwaitFence opKind = "wait for a controller's fence"

@@ -26,8 +26,10 @@ type setting struct {
 	writesOnly bool
 	// evictions lets Ceph evict a CephFS client as a fault. The repair of its short entry has many states.
 	evictions bool
-	// noBarrier and noSessionList each take out one of the two things that a fence asks of the MDS.
-	noBarrier, noSessionList bool
+	// judgesEarlyEnds drops the assumption that a session ends for its fence, and so raises the barrier.
+	judgesEarlyEnds bool
+	// noMapWait and noSessionList each take out one of the two things that a fence asks of the MDS.
+	noMapWait, noSessionList bool
 }
 
 // state is the world, and where each process stands.
@@ -67,6 +69,7 @@ const (
 	nodeReboots
 	sessionDropped
 	sessionTimesOut
+	sessionReopened
 	cephEvicts
 	mdsFails
 	standbyTakesOver
@@ -335,6 +338,7 @@ func (x *search) describe(v visit) string {
 			nodeReboots:     "node-%d reboots",
 			sessionDropped:  "the MDS drops the session of blocklisted client %d",
 			sessionTimesOut: "the MDS ends the session of client %d, with no blocklist entry",
+			sessionReopened: "client %d opens a new session",
 			cephEvicts:      "Ceph evicts client %d",
 		}[v.move], v.actor)
 	}

@@ -162,6 +162,7 @@ func (w *world) unlist(id clientID) {
 	w.listed &^= only(id)
 	w.brief &^= only(id)
 	w.shutOut &^= only(id)
+	w.mds.knows &^= only(id)
 	w.mds.barrier &^= only(id)
 	for other := clientID(1); other <= w.count && !w.quiet.has(id); other++ {
 		w.clients[other].ahead &^= only(id)
