@@ -125,9 +125,14 @@ func (k Kernel) Unmount(force bool) (bool, error) {
 		return false, k.At.detach(0)
 	}
 	if force {
-		if mounted, err := k.At.isMounted(); !mounted && err == nil {
+		mounted, err := k.At.isMounted()
+		if err != nil {
+			return false, err
+		}
+		if !mounted {
 			return false, k.abortThroughPods()
 		}
+		shedDirtyPages(k.At.Path)
 		return false, k.At.abort()
 	}
 	mounted, err := k.At.isMounted()
@@ -151,6 +156,7 @@ func (k Kernel) abortThroughPods() error {
 		if mounts.At(target) != k.At.Mounted {
 			continue
 		}
+		shedDirtyPages(target)
 		// The kernel aborts the client first, and then finds the mount busy with this file.
 		// If any of that fails, the blocklist still holds the client.
 		if fd, err := unix.Open(target, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
@@ -159,6 +165,23 @@ func (k Kernel) abortThroughPods() error {
 		}
 	}
 	return err
+}
+
+// shedDirtyPages must come before a forced unmount. That frees only the pages of files that the client still has in a
+// session. It strands any others, and the last unmount then stops at a kernel BUG. Here the OSDs refuse them instead.
+// A reconfiguration that changes nothing writes them out, and unlike syncfs it needs no open, which the MDS refuses.
+func shedDirtyPages(path string) {
+	const patience = 3 * time.Second // the forced unmount ends a write that waits for Ceph
+	context, err := unix.Fspick(unix.AT_FDCWD, path, unix.FSPICK_CLOEXEC)
+	if err != nil {
+		return // the mount must end all the same
+	}
+	done := make(chan error, 1)
+	go func() { done <- errors.Join(unix.FsconfigReconfigure(context), unix.Close(context)) }()
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
 }
 
 func (k Kernel) endsWithin(timeout time.Duration) bool {
