@@ -23,6 +23,7 @@ func TestFromTheRelease(t *testing.T) {
 		step{"UpgradeDriver", u.upgradeDriver},
 		step{"RestartOldCeph", u.restartOldCeph},
 		step{"UpgradeCeph", u.upgradeCeph},
+		step{"GainFilesystem", u.gainFilesystem},
 		step{"FenceOldMappers", u.fenceOldMappers},
 		step{"SharedFiles", u.sharedFiles},
 		step{"OpenOldData", u.openOldData},
@@ -132,7 +133,6 @@ func (u *releaseUpgrade) restartOldCeph(t *testing.T) {
 	calm(t)
 }
 
-// upgradeCeph also expects the filesystem, for plugins that connected before their key had its caps.
 func (u *releaseUpgrade) upgradeCeph(t *testing.T) {
 	calm, addedCapsKept := u.expectCalm(t), u.addLabCaps(t)
 	start := time.Now()
@@ -142,13 +142,26 @@ func (u *releaseUpgrade) upgradeCeph(t *testing.T) {
 	u.report(t, "from deleting the pod of Ceph 18 to writing on Ceph 20", time.Since(start))
 	addedCapsKept(t)
 	u.expectOldMappers(t)
-	u.run(t, pod{Name: "gained", Claim: "gained", Node: u.nodes[0].Name}, claim{Name: "gained", Access: readWriteMany})
-	u.expectOutput(t, "gained", mountType, "fuse.ceph-fuse")
-	u.removeClaim(t, "gained", "pod/gained")
-	calm(t)
 	if health := u.inLabCeph(t, "ceph", "health", "detail"); strings.HasPrefix(health, "HEALTH_ERR") {
 		t.Error(health)
 	}
+}
+
+// gainFilesystem uses it through plugins that connected before their key had its caps.
+// Then it kills the manager and the MDS, which must come back with no restart of the monitor and the OSD.
+func (u *releaseUpgrade) gainFilesystem(t *testing.T) {
+	calm := u.expectCalm(t)
+	u.run(t, pod{Name: "gained", Claim: "gained", Node: u.holder.Name}, claim{Name: "gained", Access: readWriteMany})
+	u.expectOutput(t, "gained", "echo kept >/data/file; "+mountType, "fuse.ceph-fuse")
+	for _, daemon := range []string{"ceph-mgr", "ceph-mds"} {
+		killProcess(t, u.nodes[0], daemon)
+	}
+	u.expectOutput(t, "gained", "mkdir /data/new; mv /data/file /data/new; cat /data/new/file", "kept")
+	u.removeClaim(t, "gained", "pod/gained")
+	if restarts := u.awaitPod(t, system, labCephPod).Status.ContainerStatuses[0].RestartCount; restarts > 0 {
+		t.Errorf("the lab Ceph has restarted %d times", restarts)
+	}
+	calm(t)
 }
 
 // fenceOldMappers leaves them running behind a cut, for the new plugin to tear down when their node returns.
