@@ -26,8 +26,6 @@ var (
 
 const (
 	upstreamSpecs = `External.Storage`
-	rbdPasses     = 122
-	cephFSPasses  = 0
 	// podlessSpecs start no pod, so they need a class that binds at once.
 	podlessSpecs = `volume-modify-stress`
 	// mountedGrowthSpecs grow the class's filesystem while it is mounted.
@@ -43,16 +41,15 @@ var leftOutSpecs = map[string]*regexp.Regexp{
 	needsPopulator: regexp.MustCompile(`\(default fs\).*with any volume data source`),
 }
 
-// rbdSkips are the reasons for which specs may be skipped, and how many are for each.
-var rbdSkips = map[string]int{
+// upstreamSkips are the reasons for which specs may be skipped, and how many are for each.
+var upstreamSkips = map[string]int{
 	needsSSH:       24,
 	needsPopulator: 1,
 
-	// What Palisade does not offer. On RBD, ReadWriteMany is for raw block alone, which a definition cannot say.
+	// What Palisade does not offer.
 	`Driver "palisade.rbd.csi" does not support volume type "CSIInlineVolume" - skipping`: 5,
 	`Driver palisade.rbd.csi does not support volume limits`:                              2,
 	`Driver palisade.rbd.csi doesn't publish storage capacity -- skipping`:                1,
-	`Driver palisade.rbd.csi doesn't support RWX -- skipping`:                             4,
 	`Driver palisade.rbd.csi doesn't support ext3 -- skipping`:                            2,
 	`Driver palisade.rbd.csi doesn't support ntfs -- skipping`:                            48,
 
@@ -63,28 +60,46 @@ var rbdSkips = map[string]int{
 
 	// Speed belongs to the benchmarks.
 	`Driver palisade.rbd.csi doesn't specify performance test options -- skipping`: 2,
-
 	// The cluster has one Ceph, and so one value for the topology key.
 	`Not enough topologies in cluster -- skipping`: 2,
 
 	// Specs that are not for their test pattern, or not for a driver with topology.
-	`Block volumes do not support mount options - skipping`:                            1,
 	`Driver "palisade.rbd.csi" does not support snapshots - skipping`:                  1,
 	`Filesystem volume case should be covered by block volume case -- skipping`:        2,
 	`Suite "volumeLimits" does not support GenericEphemeralVolume`:                     2,
-	`Test for Block volumes is not implemented - skipping`:                             1,
-	`Test is not valid for Block volume mode - skipping`:                               1,
 	`VolumeBindingMode immediate is not compatible with a multi-topology environment.`: 4,
-	`raw block volumes cannot be read-only`:                                            1,
-	`skipping multiple PV mount test for block mode`:                                   1,
 	`volume type "DynamicPV" is not ephemeral`:                                         4,
 	`volume type "GenericEphemeralVolume" is ephemeral`:                                2,
-
 	`Multiple generic ephemeral volumes with immediate binding may cause pod startup failures ` +
 		`when the volumes get created in separate topology segments.`: 1,
 }
 
-var cephFSSkips = map[string]int{}
+// rbdOutcomes and cephFSOutcomes come on top of upstreamSkips.
+var rbdOutcomes = map[string]int{
+	"passed": 122,
+	// On RBD, ReadWriteMany is for raw block alone, which a driver's definition cannot say.
+	`Driver palisade.rbd.csi doesn't support RWX -- skipping`: 4,
+
+	// Specs that are not for raw block.
+	`Block volumes do not support mount options - skipping`: 1,
+	`Test for Block volumes is not implemented - skipping`:  1,
+	`Test is not valid for Block volume mode - skipping`:    1,
+	`raw block volumes cannot be read-only`:                 1,
+	`skipping multiple PV mount test for block mode`:        1,
+}
+
+var cephFSOutcomes = map[string]int{
+	"passed": 64,
+	// CephFS has no block device, no other filesystem, and no I/O limits.
+	`Driver "palisade.rbd.csi" does not provide raw block - skipping`:              9,
+	`Driver "palisade.rbd.csi" does not support block volume mode - skipping`:      12,
+	`Driver palisade.rbd.csi doesn't support Block -- skipping`:                    18,
+	`Driver palisade.rbd.csi doesn't support ext4 -- skipping`:                     11,
+	`Driver palisade.rbd.csi doesn't support xfs -- skipping`:                      11,
+	`Driver "palisade.rbd.csi" has no configured VolumeAttributesClass - skipping`: 7,
+
+	`Driver "palisade.rbd.csi" does not support volume type "PreprovisionedPV" - skipping`: 1,
+}
 
 // TestUpstreamStorage runs Kubernetes' own tests for external storage drivers, which the module in ./upstream builds.
 func TestUpstreamStorage(t *testing.T) {
@@ -127,7 +142,7 @@ func (s *suite) upstreamOnRBD(t *testing.T) {
 	for outcome, count := range s.runUpstream(t, "xfs", onXFS) {
 		outcomes[outcome] += count
 	}
-	s.expectOutcomes(t, outcomes, rbdPasses, rbdSkips)
+	s.expectOutcomes(t, outcomes, rbdOutcomes)
 }
 
 func (s *suite) upstreamOnCephFS(t *testing.T) {
@@ -136,12 +151,14 @@ func (s *suite) upstreamOnCephFS(t *testing.T) {
 		t.Log(outcomes)
 		return
 	}
-	s.expectOutcomes(t, outcomes, cephFSPasses, cephFSSkips)
+	s.expectOutcomes(t, outcomes, cephFSOutcomes)
 }
 
-func (s *suite) expectOutcomes(t *testing.T, outcomes map[string]int, passes int, skips map[string]int) {
-	want := maps.Clone(skips)
-	want["passed"] = passes
+func (s *suite) expectOutcomes(t *testing.T, outcomes, ofClass map[string]int) {
+	want := maps.Clone(upstreamSkips)
+	for outcome, count := range ofClass {
+		want[outcome] += count
+	}
 	s.figures = append(s.figures, t.Name())
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
 		s.figures = append(s.figures, fmt.Sprintf("%4d  %s", outcomes[outcome], outcome))
