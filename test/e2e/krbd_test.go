@@ -65,6 +65,7 @@ func TestKRBD(t *testing.T) {
 	must(t, guest.Heal())
 	sharers.remove(t)
 	s.awaitHealthy(t) // the taint goes only once the old mappings have
+	sharers.checkJournals(t)
 	s.gatherOn(t, guest)
 	s.awaitWriters(t)
 }

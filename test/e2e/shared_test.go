@@ -195,6 +195,11 @@ func (g sharers) remove(t *testing.T) {
 	t.Helper()
 	g.standby.awaitAckOn(t, g.survivor, time.Now())
 	g.removeClaim(t, g.claim, "statefulset/"+g.holder.Name, "statefulset/"+g.standby.Name, "statefulset/"+g.mover.Name)
+	g.checkJournals(t)
+}
+
+func (g sharers) checkJournals(t *testing.T) {
+	t.Helper()
 	g.standby.checkJournal(t)
 	g.mover.checkJournal(t)
 }

@@ -54,7 +54,8 @@ func (h *Host) JoinAsGuest(ctx context.Context, gateway *Host, images ...string)
 		"-netdev", "tap,script=no,downscript=no,id=cable,ifname="+h.Name, "-device", "virtio-net-pci,romfile=,netdev=cable")
 	argv = append(argv, guest.Shares("usr,path=/usr,readonly=on", "etc,path=/etc,readonly=on",
 		"programs,readonly=on,path="+h.cluster.program(""), "shared,path="+h.cluster.Dir)...)
-	qemu := exec.Command(argv[0], argv[1:]...)
+	// An emulated machine that is short of CPU misses its heartbeats and probes.
+	qemu := exec.Command("nice", append([]string{"-n", "-5"}, argv...)...)
 	qemu.Stdout, qemu.Stderr, qemu.SysProcAttr = console, console, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := qemu.Start(); err != nil {
 		return nil, err
