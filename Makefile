@@ -41,6 +41,8 @@ UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./d
 SUITES   ?= ./sanity ./test/fencing
 # These tests of test/e2e start clusters of their own, and have their own targets.
 E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour
+# These crashes and outages of test/cephfs mostly wait, so "make test" leaves them to "make test-all".
+CEPHFS_APART = TestA(Controller|Plugin)DiesAtEachStep|TestWithNo(MDS|Manager)|TestAMissing(Cap|ManagerModule)IsNamed|TestASlowCopy
 
 SOURCE_VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/release/release.go)
 
@@ -95,10 +97,12 @@ unit: deps-build ## all tests that need neither root nor Ceph
 	@scripts/install-packages e2fsprogs
 	PATH="$$PATH:/usr/sbin:/sbin" $(GO) test -trimpath -count=1 -cover -skip 'AsRoot$$' $(UNIT) $(TESTFLAGS)
 
-# A run that is narrowed with TESTFLAGS or PACKAGES leaves the model out.
-test: deps-lab test-bin $(if $(TESTFLAGS)$(filter-out file,$(origin PACKAGES)),,test-model) ## unit tests, the exhaustive check, and the suites on real Ceph with fuse
+# A run that is narrowed with TESTFLAGS or PACKAGES leaves the model out, and leaves CEPHFS_APART in.
+narrowed = $(TESTFLAGS)$(filter-out file,$(origin PACKAGES))
+test: deps-lab test-bin $(if $(narrowed),,test-model) ## unit tests, the exhaustive check, and the suites on real Ceph with fuse
 	@scripts/install-packages prometheus
-	PALISADE_TEST_BIN='$(CURDIR)/bin/test' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -race $(PACKAGES) $(TESTFLAGS)
+	PALISADE_TEST_BIN='$(CURDIR)/bin/test' PALISADE_TEST_MOUNTER=fuse $(GO_TEST) -race \
+		$(if $(narrowed),,-skip '$(CEPHFS_APART)') $(PACKAGES) $(TESTFLAGS)
 
 # The exhaustive check. It has one thread, so the race detector would only slow it.
 test-model: ## the exhaustive check of the fence and the lease
