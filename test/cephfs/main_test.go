@@ -104,7 +104,7 @@ func awaitSnapshots(t *testing.T, v *harness.Volume, want int) {
 	t.Helper()
 	harness.Eventually(t, "snapshots to be removed", func() error {
 		if inCeph, recorded := snapshotsOf(t, v), v.Record().Snapshots; len(inCeph) != want || len(recorded) != want {
-			return fmt.Errorf("Ceph has %v and the record %v, want %d", inCeph, recorded, want) //nolint:staticcheck // a name
+			return fmt.Errorf("Ceph has %v and the record %v, want %d", inCeph, recorded, want)
 		}
 		return nil
 	})
