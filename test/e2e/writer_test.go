@@ -143,7 +143,7 @@ func (w writer) awaitRestart(t *testing.T, after time.Time) time.Time {
 }
 
 // checkJournal checks the promises: a writer that starts finds every record acknowledged so far, and from then on
-// no earlier writer has a record acknowledged that it did not find.
+// no earlier writer has a record acknowledged.
 func (w writer) checkJournal(t *testing.T) {
 	t.Helper()
 	var holder entry
@@ -154,9 +154,6 @@ func (w writer) checkJournal(t *testing.T) {
 			t.Fatalf("writer %s found %d records on %s, but %d had been acknowledged", w.Name, e.number, e.node, acknowledged)
 		case e.event == "found":
 			holder = e
-		case e.event == "ack" && e.node != holder.node && e.number <= holder.number:
-			// Ceph stored it just before a cut, and its answer arrived once the network had healed.
-			t.Logf("writer %s heard late of record %d on %s, which %s had found", w.Name, e.number, e.node, holder.node)
 		case e.event == "ack" && e.node != holder.node:
 			t.Fatalf("writer %s had record %d acknowledged on %s after %s had taken over with %d",
 				w.Name, e.number, e.node, holder.node, holder.number)
