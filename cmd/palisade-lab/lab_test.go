@@ -157,7 +157,7 @@ func (s *twoLabs) testRefusals(t *testing.T) {
 		"up":                        "already up",
 		"fault melt node-1":         "use freeze, thaw, cut, heal, kill or restart",
 		"fault cut node-2":          "this lab has node-1, controller, mon, osd-0, osd-1",
-		"fault cut mon":             "share one address",
+		"fault cut mon":             "shares its address",
 		"exec --node=node-9 -- pwd": "this lab has node-1",
 	} {
 		argv := slices.Insert(strings.Fields(args), 1, "--dir", s.otherDir)

@@ -42,11 +42,11 @@ type Cluster struct {
 	ID        string
 	Monitors  []string
 	Namespace string
-	CephFS    CephFSConfig
+	CephFS    FilesystemConfig
 }
 
-// CephFSConfig is what an entry of the cluster file says about CephFS. Any field may be empty.
-type CephFSConfig struct {
+// FilesystemConfig is what an entry of the cluster file says about CephFS. Any field may be empty.
+type FilesystemConfig struct {
 	SubvolumeGroup, RadosNamespace       string
 	KernelMountOptions, FuseMountOptions string
 	// Unreadable is set if the JSON has another form.
@@ -54,10 +54,10 @@ type CephFSConfig struct {
 }
 
 // Group returns the group of new subvolumes.
-func (c CephFSConfig) Group() string { return cmp.Or(volume.Clean(c.SubvolumeGroup), "csi") }
+func (c FilesystemConfig) Group() string { return cmp.Or(volume.Clean(c.SubvolumeGroup), "csi") }
 
 // Namespace returns the RADOS namespace of the metadata pool that has the records, and ceph-csi's journal.
-func (c CephFSConfig) Namespace() string { return cmp.Or(volume.Clean(c.RadosNamespace), "csi") }
+func (c FilesystemConfig) Namespace() string { return cmp.Or(volume.Clean(c.RadosNamespace), "csi") }
 
 // Clusters returns the usable clusters of the cluster file. It fails only if there is none.
 func (c Config) Clusters() ([]Cluster, error) {

@@ -96,7 +96,14 @@ func (c *Client) takeManagerTurn(shared *sharedConn, doing string) (end func(), 
 		<-c.managerTurns
 		return nil, errManagerSilent(doing)
 	}
-	return func() { shared.managerCalls.end(time.Now()); <-c.managerTurns }, nil
+	// A call that was given up stops counting, or one that a manager has lost would shut out all later ones.
+	uncount := sync.OnceFunc(func() { shared.managerCalls.end(time.Now()) })
+	givenUp := time.AfterFunc(managerPatience, uncount)
+	return func() {
+		givenUp.Stop()
+		uncount()
+		<-c.managerTurns
+	}, nil
 }
 
 func errManagerSilent(doing string) error {

@@ -182,7 +182,7 @@ func (l *Lab) restartDriver(ctx context.Context, name string) error {
 func (l *Lab) faultCeph(ctx context.Context, kind FaultKind, name string) error {
 	if kind == Cut || kind == Heal {
 		if l.cephHostOf(name) == CephHost {
-			return errors.New("Ceph's daemons share one address, but for several monitors: freeze it, or cut a node or controller")
+			return errors.New("it shares its address with Ceph's other daemons: freeze it, or cut a node or controller")
 		}
 		return l.setCut(ctx, name, kind == Cut)
 	}

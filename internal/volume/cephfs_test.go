@@ -37,7 +37,7 @@ func TestClientOptionsThatAreRefused(t *testing.T) {
 	for options, phrase := range map[string]string{
 		"recover_session=clean": "new address", "--client-reconnect-stale=true": "new address", "share": "every volume",
 		"read_from_replica=balance": "replicas", "name=admin": "unknown", "secret=AQ==": "unknown", "mds_namespace=other": "unknown",
-		"snapdirname=x": "unknown", "norbyte": `did you mean "norbytes"`, "rasize=1 ": "", "rasize=1;x": "whole numbers",
+		"snapdirname=x": "unknown", "norbyte": `did you mean "norbytes"`, "rasize=1": "", "rasize=1;x": "whole numbers",
 		"wsync=1": "takes no value", "ms_mode": "allowed are legacy", `context="a",share`: "every volume", `context="a,share`: "unknown",
 	} {
 		_, err := volume.ParseClass(map[string]string{"fsName": "a", "kernelMountOptions": options})

@@ -1,6 +1,7 @@
 package cephfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,8 +65,15 @@ func TestWithNoManagerMountsAndFencesGoOn(t *testing.T) {
 	harness.Must(t, v.Unpublish(nodeA))
 	v.Attach(nodeB).Want(0, data)
 	v.WantHealth()
+	restartManager(t, shared())
+}
+
+// restartManager waits until the claim is served. The new manager may have to wait for the old one's session.
+func restartManager(t *testing.T, claim harness.Claim) {
+	t.Helper()
 	env.Break(t, lab.Restart, lab.Manager)
-	env.Create(t, shared())
+	claim.Name = cmp.Or(claim.Name, harness.Name("pvc"))
+	harness.Eventually(t, "the new manager", func() error { _, err := env.TryCreate(t, claim); return err })
 }
 
 func TestAMissingCapIsNamed(t *testing.T) {
@@ -147,6 +155,5 @@ func TestAMissingManagerModuleIsNamed(t *testing.T) {
 	giveUp()
 	<-restarted
 	harness.Must(t, os.WriteFile(env.CephConf(), conf, 0o600))
-	env.Break(t, lab.Restart, lab.Manager)
-	env.Create(t, claim)
+	restartManager(t, claim)
 }

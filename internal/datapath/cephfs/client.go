@@ -91,8 +91,8 @@ func (p MountPoint) awaitEnd(before []string, ended func(time.Duration) bool, pa
 }
 
 func errNoAnswer(request Request) error {
-	return volume.ErrUnavailable.Errorf(`the MDS has not let the client mount in %s: see "ceph fs status", `+
-		"and check that client.%s has the caps mds 'allow rw'", mountTimeout, request.Login.User)
+	return volume.ErrUnavailable.Errorf(`the MDS has not let the client mount in time: see "ceph fs status", `+
+		"and check that client.%s has the caps mds 'allow rw'", request.Login.User)
 }
 
 func errDenied(request Request) error {

@@ -18,6 +18,9 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
+// kernelTimeout is shorter than mountTimeout, as a mount that fails waits that long up to three times.
+const kernelTimeout = mountTimeout / 3
+
 // Kernel is a mount with the kernel's client.
 type Kernel struct {
 	At MountPoint
@@ -79,7 +82,7 @@ func mountArguments(request Request) (source, data string, _ error) {
 		return "", "", err
 	}
 	options := slices.Concat(
-		[]string{fmt.Sprintf("mount_timeout=%.0f", mountTimeout.Seconds())},
+		[]string{fmt.Sprintf("mount_timeout=%.0f", kernelTimeout.Seconds())},
 		protocol, request.Options.MapOptions, request.Client.Kernel, request.Client.Common,
 		// Last, so that no other option overrides them.
 		[]string{

@@ -85,7 +85,8 @@ func writeRecord(target *os.File, number int64) error {
 	if _, err := target.WriteAt(record(number), (number-1)*recordSize); err != nil {
 		return err
 	}
-	return target.Sync()
+	// Not fsync: the kernel's CephFS client loses the error of a write there, as docs/shared-filesystems.md says.
+	return syscall.Fdatasync(int(target.Fd()))
 }
 
 func countRecords(target io.Reader) (int64, error) {
