@@ -47,8 +47,11 @@ func publishCall(v *harness.Volume, node string) func(context.Context) error {
 func TestNoTakeoverBecauseOfACephOutage(t *testing.T) {
 	impatient := startImpatientController(t)
 	// A mapping must wait for Ceph whatever the cluster's own settings say.
-	env.Run(t, "ceph", "config", "set", "client", "rados_osd_op_timeout", "3")
-	defer env.Run(t, "ceph", "config", "rm", "client", "rados_osd_op_timeout")
+	// They are not set for every client, as the ceph program has hung on a change to its own.
+	for _, user := range []string{lab.NodeUser, lab.ControllerUser} {
+		env.Run(t, "ceph", "config", "set", "client."+user, "rados_osd_op_timeout", "3")
+		defer env.Run(t, "ceph", "config", "rm", "client."+user, "rados_osd_op_timeout")
+	}
 	writing := use(t, create(t, block).Via(impatient), steadyA)
 	w := startWriter(t, writing.pod)
 	// A reader keeps no watch, so only its heartbeat speaks for it.
