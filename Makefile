@@ -33,7 +33,7 @@ ROUNDS    ?= 10
 PARTS     ?=
 
 # Suites with targets of their own are left out of "make test". This order starts the long suites first.
-PACKAGES ?= ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout|install)(/|$$)' | sort -r)
+PACKAGES ?= ./test/admin ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout|install)(/|$$)' | sort -r)
 # For "make unit".
 UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
 # For "make test-kernel", "make test-ceph18" and "make test-ceph20".
@@ -41,8 +41,8 @@ UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./d
 SUITES   ?= ./sanity ./test/fencing
 # These tests of test/e2e start clusters of their own, and have their own targets.
 E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour
-# These crashes and outages of test/cephfs mostly wait, so "make test" leaves them to "make test-all".
-CEPHFS_APART = TestA(Controller|Plugin)DiesAtEachStep|TestWithNo(MDS|Manager)|TestAMissing(Cap|ManagerModule)IsNamed|TestASlowCopy
+# These crashes and outages of CephFS mostly wait, so "make test" leaves them to "make test-all".
+CEPHFS_APART = TestA(Controller|Plugin)DiesAtEachStep|TestWithNo(MDS|Manager)|TestAMissing(Cap|ManagerModule)IsNamed|TestASlowCopy|TestCephFS/Outage
 
 SOURCE_VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/release/release.go)
 
