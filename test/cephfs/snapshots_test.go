@@ -99,13 +99,27 @@ func TestASnapshotOutlivesItsVolume(t *testing.T) {
 	copied.Attach(nodeB).Want(0, data)
 }
 
+// delayCopies has the manager wait before each copy, until the test ends.
+func delayCopies(t *testing.T, seconds string) {
+	const setting = "mgr/volumes/snapshot_clone_delay"
+	env.Run(t, "ceph", "config", "set", "mgr", setting, seconds)
+	t.Cleanup(func() { env.Run(t, "ceph", "config", "rm", "mgr", setting) })
+}
+
+// The manager can take this long over an empty volume, and csi-sanity calls only once.
+func TestASlowCopyOfNothingTakesOneCall(t *testing.T) {
+	v := env.Create(t, shared())
+	delayCopies(t, "11")
+	_, err := env.TryCreate(t, harness.Claim{FromVolume: v.ID()}.OnCephFS())
+	harness.Must(t, err)
+}
+
 func TestASlowCopySurvivesItsControllerAndItsSource(t *testing.T) {
 	v := env.Create(t, shared())
 	pod := v.Attach(nodeA)
 	data := pod.Fill(0)
 	pod.Detach()
-	env.Run(t, "ceph", "config", "set", "mgr", "mgr/volumes/snapshot_clone_delay", "14")
-	defer env.Run(t, "ceph", "config", "rm", "mgr", "mgr/volumes/snapshot_clone_delay")
+	delayCopies(t, "40")
 
 	claim := harness.Claim{Name: harness.Name("pvc"), FromVolume: v.ID()}.OnCephFS()
 	_, err := env.TryCreate(t, claim)

@@ -18,8 +18,9 @@ import (
 
 const (
 	copyPoll = 250 * time.Millisecond
-	// copyPatience is how long one call waits for a copy. The provisioner has few workers, and calls again.
-	copyPatience = 10 * time.Second
+	// copyPatience is how long one call waits for a copy, so that long ones do not use up the provisioner's workers.
+	// Each step of even an empty copy can wait for the MDS to flush its journal, which it does every 5 s.
+	copyPatience = 30 * time.Second
 )
 
 // Create makes a subvolume that is empty or a copy, or a view of a snapshot.
