@@ -193,18 +193,21 @@ func (b *bout) end() {
 
 // doubtLateFsyncs takes back what the holder's cache acknowledged once the fence had begun, and notes what was lost.
 // Ceph's clients drop dirty data when they learn of their entry, and the next fsync of either may then succeed.
-// O_DIRECT writes have no such excuse.
+// O_DIRECT writes have no such excuse, nor has a synchronous mount, except for a new file that an MDS took with it.
 func (b *bout) doubtLateFsyncs() {
 	if b.ctx.Err() != nil {
 		return // no survivor may have had a turn
 	}
 	next := b.pods[b.turn.number] // it began by reading each slot
 	for i, a := range b.turn.accesses {
-		if a.acked && a.slot != directSlot && a.ended > b.calledTick {
+		if a.acked && !b.synchronous && a.slot != directSlot && a.ended > b.calledTick {
 			b.turn.accesses[i].acked = false
 			found := next.accesses[a.slot].value
 			b.lostAfterFsync = b.lostAfterFsync || found.pod != a.value.pod || found.serial < a.value.serial
 		}
+	}
+	if b.synchronous && !b.plan.failsOver() {
+		return
 	}
 	for _, file := range b.made {
 		file.acked = file.acked && (file.by != b.turn || file.ended < b.calledTick)

@@ -28,6 +28,8 @@ const (
 // the lock of one file, so the history of a block volume's holders and its check serve here too.
 type share struct {
 	*tenant
+	// synchronous is set for a volume with the mount flag sync. All that its fenced mounts acknowledge must be there.
+	synchronous bool
 	// mounts has the present one of each node, and everMounted all that there were.
 	mounts      map[string]*mount
 	everMounted []*mount
@@ -59,12 +61,18 @@ type madeFile struct {
 func (r *sharedRun) addShare(t *testing.T, seed uint64) {
 	index := uint32(len(r.shares) + 1)
 	claim := harness.Claim{Name: harness.Name(fmt.Sprintf("shared-%02d", index))}.OnCephFS()
+	synchronous := index%2 == 0
+	if synchronous {
+		claim.Capability = harness.Filesystem(harness.RWX, "", "sync")
+	}
 	added := &tenant{
 		run: r.run, index: index, name: claim.Name, capability: claim.Capability,
 		random: rand.New(rand.NewPCG(seed, uint64(index))),
 	}
 	harness.Must(t, added.create(harness.Context(t), claim))
-	r.shares = append(r.shares, &share{tenant: added, mounts: map[string]*mount{}, fencedAt: map[*pod]int64{}})
+	r.shares = append(r.shares, &share{
+		tenant: added, synchronous: synchronous, mounts: map[string]*mount{}, fencedAt: map[*pod]int64{},
+	})
 }
 
 // folder has the files that are made. Where the mount has gone it is missing, so none is made on the node's own disk.

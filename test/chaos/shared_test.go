@@ -115,6 +115,9 @@ func (r *sharedRun) report(t *testing.T) {
 		if b.evictedByCeph.Load() {
 			ways["spared, and evicted by Ceph"]++
 		}
+		if b.synchronous && b.way.isForced() {
+			ways["fenced, with the flag sync"]++
+		}
 		if b.lostAfterFsync {
 			ways["fenced, and its fsync succeeded for lost data"]++
 		}

@@ -50,6 +50,16 @@ func TestCephFuseHasItsKeyOnlyInItsSettings(t *testing.T) {
 	}
 }
 
+func TestOnlyASynchronousCephFuseHasNoCache(t *testing.T) {
+	for flag, uncached := range map[string]bool{"sync": true, "dirsync": false} {
+		request := testRequest()
+		request.Client.Common = []string{flag}
+		if conf, err := fuseConf(request); err != nil || strings.Contains(conf, "client_oc = false\n") != uncached {
+			t.Errorf("with %s the settings are %q, %v", flag, conf, err)
+		}
+	}
+}
+
 func TestTheKernelsStatus(t *testing.T) {
 	for text, want := range map[string]kernelStatus{
 		"instance: client.4305 (3)10.0.0.2:0/2217216011\nblocklisted: false\n": {address: "10.0.0.2:0/2217216011"},

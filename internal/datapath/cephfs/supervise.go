@@ -143,6 +143,11 @@ func fuseConf(request Request) (string, error) {
 	if request.WantsEncryption() {
 		settings["ms_client_mode"], settings["ms_mon_client_mode"] = "secure", "secure"
 	}
+	if slices.Contains(request.Client.Common, "sync") {
+		// The kernel follows each write with an fsync. If ceph-fuse learns of its fence between the two, it empties
+		// this cache, and the fsync succeeds.
+		settings["client_oc"] = "false"
+	}
 	text := "[global]\n"
 	for name, value := range settings {
 		text += name + " = " + value + "\n"
