@@ -40,7 +40,7 @@ UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./d
 # Any suite that starts a lab can be named, such as ./test/storage.
 SUITES   ?= ./sanity ./test/fencing
 # These tests of test/e2e start clusters of their own, and have their own targets.
-E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstreamStorage|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour
+E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstream|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour
 # These crashes and outages of CephFS mostly wait, so "make test" leaves them to "make test-all".
 CEPHFS_APART = TestA(Controller|Plugin)DiesAtEachStep|TestWithNo(MDS|Manager)|TestAMissing(Cap|ManagerModule)IsNamed|TestASlowCopy|TestCephFS/Outage
 
@@ -55,6 +55,7 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e help unit push dist-images dist-chart checksums check-version publish test-install test-first-hour
+.PHONY: test-kubernetes-storage-guests
 .NOTPARALLEL:
 
 build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
@@ -182,6 +183,10 @@ test-upgrade: deps-kubernetes ## from the last release to this code, under write
 test-kubernetes-storage: deps-kubernetes ## Kubernetes' own storage tests
 	scripts/as-root test/e2e/prepare.sh upstream
 	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamStorage ./test/e2e $(TESTFLAGS)
+
+test-kubernetes-storage-guests: deps-kubernetes deps-guests ## those for CephFS, with the kernel's client on this machine's Ceph
+	scripts/as-root test/e2e/prepare.sh upstream
+	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamOnGuests ./test/e2e -ceph=host $(TESTFLAGS)
 
 test-all: ## every suite, or PARTS, with one table at the end
 	@set -f; MAKE='$(MAKE)' scripts/test-all $(PARTS)

@@ -16,10 +16,7 @@ func TestKRBD(t *testing.T) {
 			s.describeFailure(t)
 		}
 	}()
-	guest := s.NewNode("topology.kubernetes.io/zone=a")
-	stop, err := guest.JoinAsGuest(t.Context(), s.nodes[0], "palisade")
-	must(t, err)
-	s.beforeClose = stop
+	guest := s.joinGuest(t, "palisade")
 	const auto = "--set=node.mounter=auto"
 	s.helm(t, withLab, auto)
 	s.kubectl(t, "rollout", "status", "-n", system, "daemonset/palisade-node", "deployment/palisade-controller")

@@ -81,6 +81,13 @@ func (s *suite) startCeph(t *testing.T) (monitors []string, keyFile string) {
 	return monitors, keyFile
 }
 
+// startOwnCeph is startCeph with the driver's Secret. It returns the chart's values for that Ceph.
+func (s *suite) startOwnCeph(t *testing.T) (values string) {
+	monitors, keyFile := s.startCeph(t)
+	s.kubectl(t, "create", "secret", "generic", "palisade-ceph", "-n", system, "--from-literal=userID=palisade", "--from-file="+keyFile)
+	return "--set=ceph.clusterID=own,ceph.monitors={" + strings.Join(monitors, ",") + "}"
+}
+
 // addFilesystem runs a manager and an MDS on node-1, and returns the chart's values for their filesystem.
 // Its keys are apart from the driver's own, as Rook has them.
 func (s *suite) addFilesystem(t *testing.T) (values string) {
@@ -115,13 +122,12 @@ func (s *suite) cephNodeKilled(t *testing.T) {
 
 // failOverOnOwnCeph installs the chart for a Ceph that the nodes themselves run, and kills one of them.
 func (s *suite) failOverOnOwnCeph(t *testing.T, withCephFS bool) {
-	monitors, keyFile := s.startCeph(t)
-	s.kubectl(t, "create", "secret", "generic", "palisade-ceph", "-n", system, "--from-literal=userID=palisade", "--from-file="+keyFile)
+	cluster := s.startOwnCeph(t)
 	values := "--set=ceph.cephfsSecrets.controller=absent,ceph.cephfsSecrets.node=absent"
 	if withCephFS {
 		values = s.addFilesystem(t)
 	}
-	s.helm(t, values, "--set=ceph.clusterID=own,ceph.monitors={"+strings.Join(monitors, ",")+"}")
+	s.helm(t, values, cluster)
 	s.awaitHealthy(t)
 	_, err := s.runHelmTest(t, "palisade")
 	must(t, err)

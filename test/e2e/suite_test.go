@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -36,7 +37,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); strings.Contains(flag.Lookup("test.run").Value.String(), "KRBD") {
+	if flag.Parse(); regexp.MustCompile("KRBD|Guests").MatchString(flag.Lookup("test.run").Value.String()) {
 		if _, err := cluster.PrepareGuest(context.Background()); err != nil {
 			log.Fatal(err)
 		}
@@ -95,8 +96,8 @@ type suite struct {
 	// writers run through all the steps.
 	writers []writer
 	figures []string
-	// beforeClose, if set, ends what a test runs beside the cluster.
-	beforeClose func()
+	// stopGuests has one for each node that is a QEMU guest.
+	stopGuests []func()
 }
 
 // cacheDir returns where prepare.sh keeps the programs and images.
@@ -127,8 +128,8 @@ func newSuiteWith(t *testing.T, images ...[]string) *suite {
 			time.Sleep(time.Hour)
 		}
 		fmt.Print("\n", strings.Join(s.figures, "\n"), "\n\n")
-		if s.beforeClose != nil {
-			s.beforeClose()
+		for _, stop := range s.stopGuests {
+			stop()
 		}
 		must(t, s.Close())
 	})
@@ -150,6 +151,15 @@ func newSuiteWith(t *testing.T, images ...[]string) *suite {
 	must(t, joins.Wait())
 	t.Logf("the cluster started in %.0f s", time.Since(start).Seconds())
 	return s
+}
+
+// joinGuest adds a node that is a QEMU guest, with those images.
+func (s *suite) joinGuest(t *testing.T, images ...string) *cluster.Host {
+	guest := s.NewNode("topology.kubernetes.io/zone=a")
+	stop, err := guest.JoinAsGuest(t.Context(), s.nodes[0], images...)
+	must(t, err)
+	s.stopGuests = append(s.stopGuests, stop)
+	return guest
 }
 
 func (s *suite) host(name string) *cluster.Host {

@@ -127,6 +127,29 @@ func (s *suite) installForUpstream(t *testing.T) {
 	s.awaitRollout(t)
 }
 
+// TestUpstreamOnGuests runs the specs of a CephFS class with the kernel's client, on a Ceph that is not the chart's.
+func TestUpstreamOnGuests(t *testing.T) {
+	s := newSuite(t)
+	s.runSteps(t, step{"Install", s.installOnGuests}, step{"CephFS", s.upstreamOnCephFS})
+}
+
+// installOnGuests leaves two QEMU guests as the only nodes that take pods.
+func (s *suite) installOnGuests(t *testing.T) {
+	s.installSnapshotController(t)
+	s.kubectl(t, "create", "namespace", system)
+	s.helm(t, s.startOwnCeph(t), s.addFilesystem(t), "--set=node.mounter=auto")
+	s.awaitRollout(t)
+	s.createManifest(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: cephfs}, provisioner: `+driverName+`,
+		allowVolumeExpansion: true, volumeBindingMode: WaitForFirstConsumer, parameters: {fsName: myfs, mounter: kernel}}`)
+	for range 2 {
+		s.joinGuest(t, "palisade", "upstream-shell", "upstream-agnhost")
+	}
+	for _, node := range s.nodes {
+		s.kubectl(t, "cordon", node.Name)
+	}
+	s.kubectl(t, "rollout", "status", "-n", system, "daemonset/palisade-node")
+}
+
 func (s *suite) upstreamOnRBD(t *testing.T) {
 	if *upstreamFocus != "" {
 		t.Log(s.runUpstream(t, "palisade", *upstreamFocus))
@@ -182,7 +205,11 @@ func (s *suite) runUpstream(t *testing.T, class, focus string, leaveOut ...strin
 	must(t, template.Must(template.ParseFiles("testdata/upstream.yaml")).Execute(&text, class))
 	must(t, os.WriteFile(definition, []byte(text.String()), 0o600))
 
-	arguments := []string{"--procs=6", "--no-color", "--silence-skips", "--timeout=90m", "--output-dir=" + s.Dir, "--json-report=" + report,
+	procs := "--procs=6"
+	if len(s.stopGuests) > 0 { // an emulated kubelet starts pods slowly, and the specs have time limits
+		procs = "--procs=3"
+	}
+	arguments := []string{procs, "--no-color", "--silence-skips", "--timeout=90m", "--output-dir=" + s.Dir, "--json-report=" + report,
 		"--focus=" + upstreamSpecs + ".*(" + focus + ")"}
 	for _, pattern := range leftOutSpecs {
 		leaveOut = append(leaveOut, pattern.String())
