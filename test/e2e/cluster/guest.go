@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -49,9 +50,11 @@ func (h *Host) JoinAsGuest(ctx context.Context, gateway *Host, images ...string)
 		return nil, err
 	}
 	defer console.Close()
+	// By default every guest has the same.
+	mac := net.HardwareAddr(append([]byte{2, 0}, net.ParseIP(h.Address).To4()...)).String()
 	argv := append(image.Boot(3072, "NODE="+h.Name+" SHARED="+h.cluster.Dir),
 		"-drive", "file="+h.disk()+",format=raw,if=virtio,cache=unsafe",
-		"-netdev", "tap,script=no,downscript=no,id=cable,ifname="+h.Name, "-device", "virtio-net-pci,romfile=,netdev=cable")
+		"-netdev", "tap,script=no,downscript=no,id=cable,ifname="+h.Name, "-device", "virtio-net-pci,romfile=,netdev=cable,mac="+mac)
 	argv = append(argv, guest.Shares("usr,path=/usr,readonly=on", "etc,path=/etc,readonly=on",
 		"programs,readonly=on,path="+h.cluster.program(""), "shared,path="+h.cluster.Dir)...)
 	// An emulated machine that is short of CPU misses its heartbeats and probes.
