@@ -8,7 +8,7 @@ FROM ${GO_IMAGE} AS go
 FROM ${BASE_IMAGE} AS runtime
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      librbd1 libcephfs2 ceph-fuse e2fsprogs xfsprogs util-linux mount kmod \
+      librbd1 libcephfs2 ceph-fuse cryptsetup-bin ca-certificates e2fsprogs xfsprogs util-linux mount kmod \
  && apt-get clean && rm -rf /var/lib/apt/lists/*
 # An older librados cannot read the keys that a new Ceph makes by default.
 RUN oldest=20.2.4 found=$(dpkg-query -W -f '${source:Upstream-Version}' librados2) \
@@ -29,7 +29,7 @@ RUN echo 'path-exclude=*/sbin/vgcfgbackup' >/etc/dpkg/dpkg.cfg.d/no-disk-scan \
 FROM runtime AS toolchain
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ca-certificates gcc libc6-dev librbd-dev librados-dev libcephfs-dev \
+      gcc libc6-dev librbd-dev librados-dev libcephfs-dev \
  && apt-get clean && rm -rf /var/lib/apt/lists/*
 COPY --from=go /usr/local/go /usr/local/go
 ENV PATH=/usr/local/go/bin:$PATH GOPATH=/go GOTOOLCHAIN=local

@@ -33,7 +33,7 @@ ROUNDS    ?= 10
 PARTS     ?=
 
 # Suites with targets of their own are left out of "make test". This order starts the long suites first.
-PACKAGES ?= ./test/admin ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout|install)(/|$$)' | sort -r)
+PACKAGES ?= ./test/admin ./cmd/palisade-lab $(shell $(GO) list ./... | grep -Ev '/test/(e2e|kernel|chaos|bench|layout|install|encryption)(/|$$)' | sort -r)
 # For "make unit".
 UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./driver ./node $(shell $(GO) list ./internal/... | grep -v /lab)
 # For "make test-kernel", "make test-ceph18" and "make test-ceph20".
@@ -55,7 +55,7 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e help unit push dist-images dist-chart checksums check-version publish test-install test-first-hour
-.PHONY: test-kubernetes-storage-guests
+.PHONY: test-kubernetes-storage-guests test-encryption
 .NOTPARALLEL:
 
 build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
@@ -138,6 +138,13 @@ test-bin: deps-build
 # No race detector here: the nodes may be emulated.
 test-kernel: deps-lab deps-guests test-kernel-bin ## SUITES on krbd, in QEMU guests
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=krbd $(GO_TEST) -p 1 $(SUITES) $(TESTFLAGS)
+
+# Vault comes only from conda-forge, so this suite is apart from "make test".
+VAULT = PALISADE_TEST_VAULT="$$(scripts/pinned-tool vault 2.0.1)/bin/vault"
+test-encryption: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin ## encrypted volumes, with a real Vault
+	$(if $(CEPH),$(call ceph_root,$(CEPH)))
+	$(VAULT) PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) \
+		$(if $(CEPH),$(call in_ceph_root,$(CEPH))) ./test/encryption $(TESTFLAGS)
 
 test-kernel-bin: deps-build
 	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/...
@@ -224,7 +231,7 @@ deps-build:
 	@scripts/install-packages gcc libc6-dev librados-dev librbd-dev libcephfs-dev
 
 deps-lab: deps-build
-	@scripts/install-packages ceph-mon ceph-mgr ceph-osd ceph-mds ceph-fuse ceph-common iproute2 util-linux e2fsprogs xfsprogs kmod
+	@scripts/install-packages ceph-mon ceph-mgr ceph-osd ceph-mds ceph-fuse ceph-common cryptsetup-bin iproute2 util-linux e2fsprogs xfsprogs kmod
 
 deps-guests:
 	@scripts/install-packages qemu-system-x86 busybox-static cpio xz-utils zstd

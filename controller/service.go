@@ -16,6 +16,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/cephcsi"
 	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/keys"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
 	"github.com/palisade-csi/palisade/internal/state/jobs"
@@ -37,6 +38,8 @@ type Config struct {
 	Limits        rbdbackend.Limits
 	// SharedFilesystem, if set, serves the ReadWriteMany filesystem claims of block classes.
 	SharedFilesystem string
+	// KMSFile, which may be empty, has the entries that a class's encryptionKMSID can name.
+	KMSFile string
 	// Observers hear of each refusal and fence. They must not block.
 	Observers []func(fencing.Event)
 	// OnWarning, which may be nil, hears of what is amiss in a request that succeeds. It must not block.
@@ -51,6 +54,7 @@ type Service struct {
 	csi.UnimplementedSnapshotMetadataServer
 	driverName       string
 	sharedFilesystem string
+	kmsFile          keys.KMSFile
 	ceph             *ceph.Client
 	monitor          *heartbeat.Monitor
 	fencer           *fencing.Fencer
@@ -77,7 +81,7 @@ func New(config Config) *Service {
 	return &Service{
 		driverName: config.DriverName, ceph: config.Ceph, monitor: monitor, fencer: fencer, leases: leases, jobs: queue,
 		backends: backend.Kinds{RBD: block, CephFS: cephfsbackend.New(fencer, queue)}, groups: block.Groups,
-		sharedFilesystem: config.SharedFilesystem, onWarning: config.OnWarning,
+		sharedFilesystem: config.SharedFilesystem, onWarning: config.OnWarning, kmsFile: keys.KMSFile(config.KMSFile),
 	}
 }
 

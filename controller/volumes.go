@@ -51,6 +51,9 @@ func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (backend.Order, error
 	if order.Class, err = s.classFor(order.Class, capabilities, order.Source); err != nil {
 		return order, err
 	}
+	if order.Class.Encryption.KMS, err = s.kmsFile.Resolve(order.Class.Encryption.KMS); err != nil {
+		return order, volume.ErrInvalid.Errorf("encryptionKMSID: %w", err)
+	}
 	order.ReadOnly = true
 	for _, capability := range capabilities {
 		access := capability.Access
@@ -124,6 +127,9 @@ func (s *Service) describe(handle string, spec volume.Spec) *csi.Volume {
 		VolumeId: handle, CapacityBytes: spec.Size,
 		VolumeContext:      map[string]string{"pool": spec.Pool, "imageName": spec.Image},
 		AccessibleTopology: []*csi.Topology{{Segments: spec.Topology.Labels(s.driverName)}},
+	}
+	if spec.Encrypted() {
+		described.VolumeContext["encrypted"] = "true"
 	}
 	if spec.OnCephFS() {
 		described.VolumeContext = map[string]string{

@@ -50,6 +50,8 @@ type attachment struct {
 	Folder string `json:"folder,omitempty"`
 	// Title is empty if an older plugin staged the volume.
 	Title volume.Title `json:"title,omitzero"`
+	// Encrypted is set for an image whose Device has its plain text. On krbd that is dm-crypt's.
+	Encrypted bool `json:"encrypted,omitempty"`
 	// CephFS is set for a subvolume, which has no device. Its mapping is the mount at StagingPath.
 	CephFS *cephFSMount `json:"cephFS,omitempty"`
 }

@@ -69,7 +69,11 @@ func (b blockDevice) readOnlyView() (blockdev.Device, error) {
 	if err := errors.Join(filesystem.Unmount(path, false), bindDevice(b.a.Device, path)); err != nil {
 		return "", err
 	}
-	return blockdev.AttachLoop(path, true)
+	sectorSize, err := b.a.Device.SectorSize()
+	if err != nil {
+		return "", err
+	}
+	return blockdev.AttachLoop(path, sectorSize, true)
 }
 
 func (b blockDevice) removeReadOnlyView(lazy bool) error {

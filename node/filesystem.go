@@ -18,7 +18,9 @@ import (
 // stagedFilesystem implements staging.Filesystem.
 type stagedFilesystem machine
 
-func (f stagedFilesystem) StartsBlank() (bool, error) { return filesystem.StartsBlank(f.a.Device) }
+func (f stagedFilesystem) StartsBlank() (bool, error) {
+	return filesystem.StartsBlank(f.a.Device.Path())
+}
 
 func (f stagedFilesystem) Formatter() (func() error, error) {
 	format, err := filesystem.Formatter(cmp.Or(f.a.Access.Filesystem, volume.Ext4), f.a.Options.MkfsOptions)

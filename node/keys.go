@@ -45,6 +45,8 @@ type keyCache struct {
 	secrets map[string]ceph.Secrets
 	// logins holds what each volume's mapping logs in with, by handle.
 	logins map[string]ceph.Login
+	// volumeKeys holds the key of each encrypted volume, by handle.
+	volumeKeys map[string]volumeKey
 	// tries holds the latest try of each such login, by its cluster and the digest of its key.
 	tries map[string]loginTry
 }
@@ -53,6 +55,7 @@ func newKeyCache(client *ceph.Client) *keyCache {
 	return &keyCache{
 		login: client.LoginFor, try: ceph.Login.Try,
 		secrets: map[string]ceph.Secrets{}, logins: map[string]ceph.Login{}, tries: map[string]loginTry{},
+		volumeKeys: map[string]volumeKey{},
 	}
 }
 
@@ -78,11 +81,24 @@ func (k *keyCache) keepLogin(handle string, login ceph.Login) {
 	k.logins[handle] = login
 }
 
+func (k *keyCache) volumeKey(handle string) volumeKey {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.volumeKeys[handle]
+}
+
+func (k *keyCache) keepVolumeKey(handle string, key volumeKey) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.volumeKeys[handle] = key
+}
+
 func (k *keyCache) forget(handle string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.secrets, handle)
 	delete(k.logins, handle)
+	delete(k.volumeKeys, handle)
 }
 
 // loginTry is whether Ceph refused a login, and when it was asked.

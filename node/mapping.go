@@ -54,7 +54,7 @@ func (o *operation) noteLogin(a *attachment, request datapath.Request) {
 	o.keys.keepLogin(o.handle, request.Login)
 }
 
-// plan may outlast its caller, so it does not use the attachment.
+// plan may outlast its caller, so it reads only what never changes in the attachment.
 func (m *mapping) plan(v *state.Volume, options volume.NodeOptions, readOnly bool) (plan mapPlan, err error) {
 	if !readOnly {
 		// In a full pool the mapping would wait for the lock until it is killed, and then have to be fenced.
@@ -70,6 +70,7 @@ func (m *mapping) plan(v *state.Volume, options volume.NodeOptions, readOnly boo
 	if err != nil {
 		return plan, err
 	}
+	plan.request.Encrypted = m.a.Encrypted
 	plan.mounter, err = m.o.paths.mounterFor(plan.request)
 	if err != nil {
 		return plan, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/keys"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -23,6 +24,8 @@ type operation struct {
 	ctx    context.Context
 	handle string
 	ceph   *cephAccess
+	// secret is what the call has brought for an encrypted volume.
+	secret keys.Secret
 	// attached is nil if the volume is not on this node.
 	attached *attachment
 	// mounts is set for a health check, which reads the mount table once for all volumes.
@@ -58,12 +61,13 @@ func (s *Service) operate(ctx context.Context, handle string, secrets ceph.Secre
 }
 
 func (s *Service) newOperation(ctx context.Context, handle string, sent ceph.Secrets) *operation {
+	secret, sent := keys.SecretIn(sent), sent.ForLogin()
 	secrets := s.keys.secretsFor(handle, sent)
 	access := &cephAccess{
 		ctx: ctx, client: s.config.Ceph, node: s.config.NodeID, handle: handle,
 		secrets: secrets, remembered: len(secrets) > 0 && len(sent) == 0,
 	}
-	return &operation{Service: s, ctx: ctx, handle: handle, ceph: access}
+	return &operation{Service: s, ctx: ctx, handle: handle, ceph: access, secret: secret}
 }
 
 func (o *operation) run(work func(*operation) error) (err error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/keyed"
+	"github.com/palisade-csi/palisade/internal/keys"
 	"github.com/palisade-csi/palisade/internal/kube/kubelet"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/state/heartbeat"
@@ -38,6 +39,8 @@ type Config struct {
 	// HostCgroups is the host's /sys/fs/cgroup, for a plugin that runs in a container.
 	HostCgroups string
 	Ceph        *ceph.Client
+	// KMSFile, which may be empty, has the Vaults that wrap the keys of encrypted volumes.
+	KMSFile string
 	// KubeletMounts, if set, checks that each mount reaches the kubelet.
 	KubeletMounts *kubelet.Mounts
 	// Observers hear of each refusal and fence. They must not block.
@@ -53,6 +56,7 @@ type Service struct {
 	fencer    *fencing.Fencer
 	paths     *dataPaths
 	keys      *keyCache
+	wrapper   *keys.Wrapper
 	stalls    stallMonitor
 	// locks gives each volume to one operation at a time.
 	locks keyed.Mutex
@@ -90,6 +94,7 @@ func newService(config Config, folder *stateDir, paths *dataPaths) *Service {
 		config: config, state: folder, heartbeat: writer, paths: paths,
 		fencer: &fencing.Fencer{Heartbeat: writer.Heartbeat, Observers: config.Observers},
 		keys:   newKeyCache(config.Ceph), steps: map[string]string{},
+		wrapper: &keys.Wrapper{KMSFile: keys.KMSFile(config.KMSFile)},
 	}
 }
 

@@ -15,12 +15,16 @@ func (o *operation) stackOf(a *attachment) *staging.Volume {
 	if a.CephFS != nil {
 		client = &subvolumeMount{o: o, a: a}
 	}
-	return &staging.Volume{
+	stack := &staging.Volume{
 		Name: a.name(), MappingName: a.Mapping, Access: a.Access, Replay: a.Replay,
 		Unfinished: a.Phase == phaseStaging, Client: staging.Client{Ticket: a.Ticket, Address: a.Address},
 		Fencer: o.fencer, Ceph: o.ceph, State: stateFile(m), Mapping: client, CephFS: a.CephFS != nil,
 		Filesystem: stagedFilesystem(m), BlockDevice: blockDevice(m), Limits: ioLimits(m),
 	}
+	if a.Encrypted {
+		stack.Cipher = cipher(m)
+	}
+	return stack
 }
 
 // machine is what each layer works with. While a volume is staged afresh, a is not yet the operation's attachment.

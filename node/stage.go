@@ -100,7 +100,7 @@ func (o stager) stage(rec *record.Record, request stageRequest) error {
 	a := &attachment{
 		Handle: o.handle, Phase: phaseStaging, StagingPath: request.path, Access: request.Access,
 		MountFlags: request.MountFlags, Options: options, Mapping: datapath.NewName(), Replay: request.replay,
-		Title: rec.Spec.Title(),
+		Title: rec.Spec.Title(), Encrypted: rec.Spec.Encrypted(),
 	}
 	if rec.Spec.OnCephFS() {
 		a.CephFS = &cephFSMount{Folder: rec.Spec.Subvolume.SnapshotPath}

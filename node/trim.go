@@ -69,6 +69,7 @@ func (t *trimmer) logFailure(ctx context.Context, a *attachment, err error) {
 // trimPeriod returns TrimNever for anything but a writable filesystem that takes discards.
 func (a *attachment) trimPeriod(ofNode volume.TrimPeriod) volume.TrimPeriod {
 	_, noDiscard := a.Options.MapOption("notrim")
+	noDiscard = noDiscard || a.Encrypted && a.Mounter == volume.FUSE
 	if a.Phase != phaseStaged || !a.hasOwnFilesystem() || !a.writable() || noDiscard {
 		return volume.TrimNever
 	}

@@ -24,7 +24,7 @@ const cephFS = "cephfs"
 // Ginkgo runs once in a process, so all kinds of volume are in one test.
 func TestSanity(t *testing.T) {
 	// "make test-ceph18" sets this, as that Debian's manager loads no module and so makes no subvolume.
-	withCephFS := os.Getenv("PALISADE_TEST_NO_CEPHFS") == ""
+	withCephFS := os.Getenv("PALISADE_TEST_NO_CEPHFS") == "" && !harness.AllEncrypted()
 	env := harness.Start(t, func(o *lab.Options) { o.Nodes, o.CephFS, o.NodeArgs = 1, withCephFS, []string{"--max-volumes=4"} })
 	accessTypes := []string{"mount", "block"}
 	if withCephFS {
@@ -74,6 +74,11 @@ func configFor(t *testing.T, env *harness.Env, accessType string) sanity.TestCon
 	config.TestVolumeSize, config.TestVolumeExpandSize = 320*harness.MiB, 384*harness.MiB
 	config.TestNodeVolumeAttachLimit = true
 	config.TestVolumeMutableParameters = map[string]string{"exclusivity": "pod", "maxWriteIops": "1000"}
+	if harness.AllEncrypted() {
+		config.TestVolumeParameters["encrypted"], config.SecretsFile = "true", filepath.Join(t.TempDir(), "secrets.yaml")
+		secrets := "NodeStageVolumeSecret: {encryptionPassphrase: " + harness.Passphrase + "}"
+		harness.Must(t, os.WriteFile(config.SecretsFile, []byte(secrets), 0o600))
+	}
 	if accessType == cephFS {
 		config.TestVolumeAccessType, config.TestVolumeParameters = "mount", map[string]string{"fsName": lab.Filesystem}
 		delete(config.TestVolumeMutableParameters, "maxWriteIops")

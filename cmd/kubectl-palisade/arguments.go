@@ -8,7 +8,7 @@ import (
 
 // commands leaves out "setup", which needs an administrator's key, and those that would start a second driver in the pod.
 var commands = []string{
-	"status", "who", "release", "fence", "forget", "fences", "undelete", "adopt", "move-state", "doctor",
+	"status", "who", "release", "fence", "forget", "fences", "undelete", "adopt", "move-state", "doctor", "keys",
 }
 
 // kubectlFlags go to kubectl. Its --user and --cluster are left out, as the commands have flags like them.
@@ -76,6 +76,8 @@ func (line commandLine) mayAsk() bool {
 	switch line.command[0] {
 	case "status", "who", "doctor", "adopt":
 		return false
+	case "keys":
+		return has("rotate") && !has("--yes", "-y", "--dry-run")
 	case "fences":
 		return has("--prune", "--prune=true") && !has("--yes", "-y", "--dry-run")
 	}

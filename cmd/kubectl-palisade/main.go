@@ -33,6 +33,7 @@ Commands:
   undelete     Bring back a deleted volume that is still retained
   adopt        Move a claim from ceph-csi to Palisade, or back
   move-state   Take over the volumes of another state pool
+  keys         Rotate or export the keys of encrypted volumes
   doctor       Check the installation
 
 Flags:

@@ -12,6 +12,7 @@ import (
 func adoptCommand() *cobra.Command {
 	var f operatorFlags
 	var request cephcsi.AdoptRequest
+	var secret string
 	cmd := &cobra.Command{
 		Use:   "adopt [NAMESPACE/]CLAIM",
 		Short: "Move a claim that is not in use from ceph-csi to Palisade, or back",
@@ -25,11 +26,15 @@ If it is interrupted, run it again to finish, or with --undo to go back.`,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.PVC = args[0]
-			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) { return a.Adopt(cmd.Context(), request) })
+			return f.show(cmd, func(a *admin.Admin) (fmt.Stringer, error) {
+				return a.Adopt(cmd.Context(), request, secret)
+			})
 		},
 	}
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "make every check, and change nothing")
 	cmd.Flags().BoolVar(&request.Undo, "undo", false, "give an adopted claim back to ceph-csi")
+	cmd.Flags().StringVar(&secret, "secret", "",
+		"Secret with an encrypted volume's passphrase, as [NAMESPACE/]NAME; by default the PV's node-stage Secret")
 	f.register(cmd)
 	return cmd
 }

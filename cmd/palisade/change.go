@@ -163,6 +163,8 @@ that is reserved for its old claim. "palisade status" lists such volumes.
 		"access mode of the PV; by default ReadWriteOnce, ReadWriteMany for a volume created so, "+
 			"or ReadOnlyMany for a view of a CephFS snapshot")
 	flags.BoolVar(&options.Block, "block", false, "the claim has volumeMode: Block")
+	flags.StringVar(&options.Secret, "secret", "",
+		"Secret with an encrypted volume's passphrase or token, as [NAMESPACE/]NAME")
 	f.register(cmd)
 	return cmd
 }

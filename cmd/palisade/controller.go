@@ -96,8 +96,8 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	counts := metrics.New(version)
 	service := f.newController(ctx, controller.Config{
 		DriverName: f.driverName, Ceph: client, TakeoverAfter: f.takeoverAfter, Limits: f.limits,
-		SharedFilesystem: f.filesystem,
-		Observers:        []func(fencing.Event){counts.Observe},
+		SharedFilesystem: f.filesystem, KMSFile: f.kmsFile,
+		Observers: []func(fencing.Event){counts.Observe},
 	}, api, counts, func() { stop(errSteppedDown) })
 	counts.WatchReady("controller", service.Ready)
 	counts.WatchHeartbeats(service.HeartbeatAges)

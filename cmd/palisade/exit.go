@@ -15,8 +15,8 @@ const exitCodesHelp = `Exit codes:
   2  bad arguments, flags or files
   3  no such volume, node or client
   4  refused, or not confirmed
-  5  Ceph does not answer
-  6  Ceph refuses the key
+  5  Ceph or Vault does not answer
+  6  Ceph refuses the key, or Vault the token
   7  doctor found a failure`
 
 var exitCodes = map[volume.Kind]int{

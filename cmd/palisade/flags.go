@@ -18,7 +18,10 @@ import (
 
 // cephFlags say how to reach Ceph. Their defaults come from the environment, so that commands need no flags in a
 // pod or in the lab.
-type cephFlags struct{ config ceph.Config }
+type cephFlags struct {
+	config  ceph.Config
+	kmsFile string
+}
 
 func (f *cephFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config.ClusterFile, "cluster-file", os.Getenv("PALISADE_CLUSTER_FILE"),
@@ -35,6 +38,8 @@ func (f *cephFlags) register(flags *pflag.FlagSet) {
 			"by default the first in the file ($PALISADE_CLUSTER_ID)")
 	flags.StringVar(&f.config.StatePool, "state-pool", cmp.Or(os.Getenv("PALISADE_STATE_POOL"), "rbd"),
 		"pool for heartbeats, the fence ledger and listings ($PALISADE_STATE_POOL)")
+	flags.StringVar(&f.kmsFile, "kms-file", os.Getenv("PALISADE_KMS_FILE"),
+		"file with the settings of each encryptionKMSID ($PALISADE_KMS_FILE)")
 }
 
 // client does not read the files: they may be mounted or mended later.

@@ -51,7 +51,8 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(childCommands()...)
 	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Commands for operators:"})
 	root.AddCommand(statusCommand(), whoCommand(), releaseCommand(), fenceCommand(), fencesCommand(),
-		forgetCommand(), undeleteCommand(), adoptCommand(), doctorCommand(), setupCommand(), moveStateCommand())
+		forgetCommand(), undeleteCommand(), adoptCommand(), doctorCommand(), setupCommand(), moveStateCommand(),
+		keysCommand())
 	return root
 }
 

@@ -60,6 +60,7 @@ func (f *nodeFlags) config() (node.Config, error) {
 	config := node.Config{
 		DriverName: f.driverName, NodeID: volume.NodeID(f.name, f.instance), Topology: volume.Segment{},
 		MaxVolumes: f.maxVolumes, StateDir: f.stateDir, BootIDFile: f.bootIDFile, HostCgroups: f.hostCgroups,
+		KMSFile: f.kmsFile,
 	}
 	switch {
 	case f.name == "":

@@ -12,13 +12,16 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// Adopt moves a PVC from ceph-csi to Palisade, or back.
-func (a *Admin) Adopt(ctx context.Context, request cephcsi.AdoptRequest) (cephcsi.Adoption, error) {
+// Adopt moves a PVC from ceph-csi to Palisade, or back. Secret, which may be empty, names its passphrase's Secret.
+func (a *Admin) Adopt(ctx context.Context, request cephcsi.AdoptRequest, secret string) (_ cephcsi.Adoption, err error) {
 	if a.Kube == nil {
 		return cephcsi.Adoption{}, volume.ErrInvalid.Errorf("%w", kube.ErrNotConfigured)
 	}
 	if a.Namespace != "" && !strings.Contains(request.PVC, "/") {
 		request.PVC = a.Namespace + "/" + request.PVC
+	}
+	if request.Secret, err = a.secretRef(secret); err != nil {
+		return cephcsi.Adoption{}, err
 	}
 	api := adoptAPI{Client: a.Kube, driver: a.DriverName}
 	adopter := cephcsi.Adopter{Kubernetes: api, Ceph: a.Ceph, Driver: a.DriverName, Timeout: a.Timeout, Warn: a.Warn}

@@ -117,8 +117,19 @@ func judgeClass(class kube.Class) (volume.Warnings, error) {
 		} else if mountErr == nil {
 			_, mountErr = volume.SortClientOptions(flags, parsed.Node)
 		}
+		if lacksPassphrase(class, parsed) {
+			parsed.Warnings = append(parsed.Warnings, `"encrypted" has no passphrase, so no pod can have its volumes: `+
+				"name a Secret as csi.storage.k8s.io/node-stage-secret-name")
+		}
 		return parsed.Warnings, cmp.Or(classErr, filesystemErr, mountErr)
 	}
+}
+
+func lacksPassphrase(class kube.Class, parsed volume.Class) bool {
+	namesSecret := class.Parameters["csi.storage.k8s.io/node-stage-secret-name"] != "" ||
+		class.Parameters["csiNodeStageSecretName"] != ""
+	kms := cmp.Or(parsed.Encryption.KMS, volume.DefaultKMS)
+	return parsed.Encryption.Format != "" && kms == volume.DefaultKMS && !namesSecret
 }
 
 func describePV(pv *corev1.PersistentVolume) string {

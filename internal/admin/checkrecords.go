@@ -153,6 +153,7 @@ func judgeImage(e entry, name string, image rbd.Info) []Finding {
 		return []Finding{finding(level, e.title()+" "+fmt.Sprintf(format, args...), fix)}
 	}
 	spec, undelete := e.rec.Spec, "palisade undelete "+e.ID
+	image.Size -= spec.HeaderSize()
 	staged := slices.ContainsFunc(e.rec.Holders, func(h record.Holder) bool { return h.Client != nil })
 	switch {
 	case e.deleted() && e.rec.Trashed && name != "":

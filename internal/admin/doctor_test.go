@@ -144,7 +144,7 @@ func TestJudgeClass(t *testing.T) {
 	for phrase, class := range map[string]kube.Class{
 		"btrfs":     {Kind: kube.StorageClass, Parameters: map[string]string{"pool": "p", "csi.storage.k8s.io/fstype": "btrfs"}},
 		"remount":   {Kind: kube.StorageClass, Parameters: map[string]string{"pool": "p"}, MountOptions: []string{"remount"}},
-		"encrypted": {Kind: kube.StorageClass, Parameters: map[string]string{"pool": "p", "encrypted": "true"}},
+		"encrypted": {Kind: kube.StorageClass, Parameters: map[string]string{"pool": "p", "encrypted": "maybe"}},
 	} {
 		_, err := judgeClass(class)
 		wantText(t, err, phrase)

@@ -49,7 +49,8 @@ type Volume struct {
 	Deleted   time.Time `json:"deleted,omitzero"`
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
 	// KeptFor is what else keeps a deleted volume's image, or any volume's deleted snapshots, in Ceph.
-	KeptFor []rbdbackend.Keeper `json:"keptFor,omitempty"`
+	KeptFor   []rbdbackend.Keeper `json:"keptFor,omitempty"`
+	Encrypted bool                `json:"encrypted,omitempty"`
 	// CephFS is nil for an image.
 	CephFS *Folder `json:"cephFS,omitempty"`
 
@@ -177,6 +178,7 @@ func examine(s *ceph.Session, e entry, nodes Nodes) (Volume, error) {
 	}
 	rec := e.rec
 	found.Size, found.Phase, found.CephFS = rec.Spec.Size, rec.Phase, folderOf(rec.Spec)
+	found.Encrypted = rec.Spec.Encrypted()
 	for _, snapshot := range rec.Snapshots {
 		if snapshot.State == volume.SnapshotReady && !snapshot.ForClone {
 			found.Snapshots++

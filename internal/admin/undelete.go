@@ -28,6 +28,8 @@ type UndeleteOptions struct {
 	StorageClass string
 	AccessMode   corev1.PersistentVolumeAccessMode
 	Block        bool
+	// Secret is [NAMESPACE/]NAME of the Secret with an encrypted volume's passphrase or token.
+	Secret string
 }
 
 var accessModes = []corev1.PersistentVolumeAccessMode{
@@ -61,6 +63,10 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 		return nil, volume.ErrInvalid.Errorf("--access-mode is ReadWriteMany, which volume %s was not created as",
 			e.title())
 	}
+	secret, err := a.secretRef(options.Secret)
+	if err != nil {
+		return nil, err
+	}
 	return ask(ctx, a, func(s *ceph.Session) (*Plan, error) {
 		v, err := e.open(s)
 		if err != nil {
@@ -71,8 +77,11 @@ func (a *Admin) Undelete(ctx context.Context, name string, options UndeleteOptio
 			return nil, err
 		}
 		plan := a.planPV(e, image, options)
+		if plan.PersistentVolume != nil && e.rec.Spec.Encrypted() {
+			nameSecret(plan, secret)
+		}
 		if inPlace && !e.deleted() {
-			plan.Warnings = []string{fmt.Sprintf("volume %s is not deleted", e.title())}
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("volume %s is not deleted", e.title()))
 			return plan, nil
 		}
 		description := fmt.Sprintf("bring back volume %s from the trash as image %s/%s", e.title(), e.Pool, image)
@@ -101,6 +110,16 @@ func (a *Admin) planPV(e entry, image string, options UndeleteOptions) *Plan {
 	plan.Notes = []string{"Unless the volume has a PV, apply this one and create its claim again. " +
 		"Its policy is Retain, so deleting that claim keeps the data."}
 	return plan
+}
+
+// nameSecret has an encrypted volume's PV bring its Secret to the node. The record does not know which that was.
+func nameSecret(plan *Plan, secret *corev1.SecretReference) {
+	source := plan.PersistentVolume.Spec.CSI
+	source.NodeStageSecretRef, source.NodePublishSecretRef = secret, secret
+	if secret == nil {
+		plan.Warnings = append(plan.Warnings, "the volume is encrypted: unless nodes log in to its Vault by themselves, "+
+			"name the Secret with its passphrase or token with --secret, as a PV cannot be changed")
+	}
 }
 
 func undeletedPV(e entry, image, driver string, options UndeleteOptions) *corev1.PersistentVolume {

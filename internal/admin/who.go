@@ -160,6 +160,9 @@ func (w *Who) String() string {
 		{"Volume:", w.Names.String()}, {"Id:", w.ID}, {"PV:", w.PV}, {"Claim:", w.Claim},
 		{"Size:", quantity(w.Size).String()}, {"Used:", w.roughlyUsed()}, {"Health:", w.healthSummary()},
 	}
+	if w.Encrypted {
+		summary = append(summary, []string{"Encrypted:", "LUKS2"})
+	}
 	if w.CephFS != nil {
 		summary = append(summary, []string{"Path:", w.CephFS.Path})
 	}

@@ -65,7 +65,8 @@ func (o Order) OpenSource(s *ceph.Session, into volume.Place) (*state.Volume, vo
 // CheckSame refuses an existing volume that has this order's name but differs from what the order asks for.
 func (o Order) CheckSame(have, want volume.Spec) error {
 	sameClass := reflect.DeepEqual(have.Layout, want.Layout) && reflect.DeepEqual(have.Node, want.Node) &&
-		have.RetainFor == want.RetainFor && have.Tuning == want.Tuning
+		have.RetainFor == want.RetainFor && have.Tuning == want.Tuning &&
+		have.Encrypted() == want.Encrypted() && have.Encryption.KMS == want.Encryption.KMS
 	var differs string
 	switch {
 	case have.Name != want.Name:

@@ -81,7 +81,7 @@ func OpenToPublish(
 	if inherited == nil {
 		return v, func() error { return nil }, err
 	}
-	return v, inherited.Bind, inherited.PreparePublish(request.Access)
+	return v, inherited.Bind, inherited.PreparePublish(request.Access, attributes)
 }
 
 // DeleteVolume deletes the volume of a handle, if there is one. The data of a static PV is left as it is.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -19,6 +20,18 @@ type Login struct {
 
 // Secrets are the keys and values of a Kubernetes Secret.
 type Secrets map[string]string
+
+// ForLogin returns nil for a Secret that is there only for encryption, so that the driver's own key is used.
+func (s Secrets) ForLogin() Secrets {
+	has := func(entry string) bool { _, found := s[entry]; return found }
+	forEncryption := has(volume.PassphraseEntry) || has(volume.VaultTokenEntry)
+	if forEncryption && !slices.ContainsFunc(loginEntries, has) {
+		return nil
+	}
+	return s
+}
+
+var loginEntries = []string{"userID", "userKey", "adminID", "adminKey"}
 
 // Login returns the login for a cluster: from secrets if a request sent any, or else the driver's own.
 func (c Config) Login(clusterID string, secrets Secrets) (Login, error) {
@@ -88,7 +101,7 @@ func (s Secrets) login(cluster Cluster) (Login, error) {
 
 func readSecrets(dir string) (Secrets, error) {
 	secrets := Secrets{}
-	for _, name := range []string{"userID", "userKey", "adminID", "adminKey"} {
+	for _, name := range loginEntries {
 		text, err := readText(filepath.Join(cmp.Or(dir, "."), name))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -62,7 +62,7 @@ func Run[T any](ctx context.Context, client *Client, secrets Secrets, work func(
 	case <-ctx.Done():
 		return none, unavailable("no turn before the deadline: %d calls are waiting for Ceph", maxSessions)
 	}
-	wait := &waiting{}
+	wait, secrets := &waiting{}, secrets.ForLogin()
 	done := make(chan outcome, 1)
 	go func() {
 		defer func() { <-client.slots }()

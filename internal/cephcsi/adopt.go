@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
@@ -23,6 +24,7 @@ type Kubernetes interface {
 	PodsUsing(ctx context.Context, namespace, pvc string) ([]*corev1.Pod, error)
 	Attachments(ctx context.Context) ([]*storagev1.VolumeAttachment, error)
 	Nodes(ctx context.Context) ([]*corev1.Node, error)
+	ReadSecret(ctx context.Context, name types.NamespacedName) (map[string]string, error)
 
 	// The next three go by the PV's UID, so they never reach a later PV of the same name.
 	SetReclaimPolicy(context.Context, *corev1.PersistentVolume, corev1.PersistentVolumeReclaimPolicy) error
@@ -53,6 +55,8 @@ type AdoptRequest struct {
 	// PVC is NAMESPACE/NAME.
 	PVC          string
 	Undo, DryRun bool
+	// Secret, if set, has an encrypted volume's passphrase, in place of the PV's node-stage Secret.
+	Secret *corev1.SecretReference
 }
 
 // Adoption is what a move did or, in a dry run, would do.

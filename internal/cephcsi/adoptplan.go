@@ -1,6 +1,7 @@
 package cephcsi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -95,7 +97,35 @@ func (m *move) planAdoption(ctx context.Context) (*corev1.PersistentVolume, erro
 	if err := m.checkPVC(ctx); err != nil {
 		return nil, err
 	}
-	return target, m.storage.checkAdoptable(ctx, target)
+	key, err := m.storage.checkAdoptable(ctx, target)
+	if err == nil && key.Type != "" {
+		err = m.keepSecret(ctx, target, key)
+	}
+	return target, err
+}
+
+// keepSecret has the PV of an encrypted volume bring the passphrase to the node, and tries that where it can.
+func (m *move) keepSecret(ctx context.Context, target *corev1.PersistentVolume, key lockedKey) error {
+	const advice = "name the Secret that has its " + volume.PassphraseEntry + " with --secret"
+	secret := cmp.Or(m.Secret, m.source.Spec.CSI.NodeStageSecretRef)
+	if secret == nil {
+		return volume.ErrRefused.Errorf("it is encrypted, and its PV has no node-stage Secret: %s", advice)
+	}
+	target.Spec.CSI.NodeStageSecretRef, target.Spec.CSI.NodePublishSecretRef = secret, secret
+	name := types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name}
+	entries, err := m.Kubernetes.ReadSecret(ctx, name)
+	switch passphrase := volume.Passphrase(entries[volume.PassphraseEntry]); {
+	case apierrors.IsForbidden(err):
+		m.Warn(fmt.Sprintf("could not check the passphrase in Secret %s: %v", name, err))
+		return nil
+	case err != nil:
+		return fmt.Errorf("read Secret %s: %w", name, err)
+	case passphrase == "":
+		return volume.ErrRefused.Errorf("it is encrypted, and Secret %s has no passphrase: %s", name, advice)
+	default:
+		_, err = UnwrapKey(key.CephCSIKey, key.stored, passphrase, volume.Passphrase(entries[volume.PreviousPassphraseEntry]))
+		return err
+	}
 }
 
 func (m *move) planUndo(ctx context.Context) (*corev1.PersistentVolume, error) {

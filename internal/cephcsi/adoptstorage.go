@@ -24,7 +24,7 @@ type moveStorage interface {
 	// savePV replaces that copy. It fails if another run has changed the copy since loadPV.
 	savePV(ctx context.Context, pv *corev1.PersistentVolume) error
 	// checkAdoptable refuses a volume that Palisade cannot serve, or that anybody has open.
-	checkAdoptable(ctx context.Context, pv *corev1.PersistentVolume) error
+	checkAdoptable(ctx context.Context, pv *corev1.PersistentVolume) (lockedKey, error)
 	// checkReturnable refuses a volume that still needs Palisade, or that anybody has open.
 	checkReturnable(ctx context.Context, pv *corev1.PersistentVolume) error
 	// finish lists the volume as Palisade's, or unlists it after an undo, and then drops the copy.
@@ -60,13 +60,22 @@ func (c *cephStorage) savePV(ctx context.Context, pv *corev1.PersistentVolume) e
 	return err
 }
 
-func (c *cephStorage) checkAdoptable(ctx context.Context, pv *corev1.PersistentVolume) error {
-	return ceph.Do(ctx, c.client, nil, func(s *ceph.Session) error {
+// lockedKey is the key of a volume that ceph-csi encrypts. It is zero for any other.
+type lockedKey struct {
+	volume.CephCSIKey
+	stored string
+}
+
+func (c *cephStorage) checkAdoptable(ctx context.Context, pv *corev1.PersistentVolume) (lockedKey, error) {
+	return ceph.Run(ctx, c.client, nil, func(s *ceph.Session) (key lockedKey, _ error) {
 		v, spec, err := inspect(s, pv)
-		if err != nil {
-			return err
+		if key.CephCSIKey = spec.Encryption.CephCSI; err == nil && key.Type == volume.KeyInMetadata {
+			key.stored, err = ReadWrappedKey(v.Volume)
 		}
-		return checkClosed(v, spec)
+		if err != nil {
+			return key, err
+		}
+		return key, checkClosed(v, spec)
 	})
 }
 

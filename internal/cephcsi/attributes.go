@@ -95,24 +95,12 @@ func (a Attributes) Check(handle string) error {
 	switch {
 	case err != nil:
 		return err
-	case encrypted:
-		return refuseEncrypted(handle)
+	case encrypted && (volume.DescribesCephFS(a) || strings.EqualFold(volume.Clean(a["encryptionType"]), "file")):
+		return refuseFscrypt(handle)
 	case strings.HasPrefix(handle, "mig_mons-"):
 		return volume.ErrRefused.Errorf("volume %.128s comes from the in-tree RBD driver, "+
 			"whose handles Palisade does not read: make a static PV for its image", handle)
 	}
 	_, err = volume.DefaultNodeOptions().With(a)
 	return err
-}
-
-// refuseEncrypted is the refusal of a volume or snapshot that ceph-csi encrypted.
-func refuseEncrypted(name string) error {
-	return volume.ErrRefused.Errorf("ceph-csi encrypts %.256s, and Palisade does not: "+
-		"leave it with ceph-csi, or copy its data to a new claim", name)
-}
-
-// marksEncrypted reports whether an image's metadata says that ceph-csi encrypts it.
-func marksEncrypted(metadata map[string]string) bool {
-	const key = "rbd.csi.ceph.com/encrypted"
-	return metadata[key] != "" || metadata["."+key] != ""
 }

@@ -65,7 +65,7 @@ func (d Deleter) deleteImage(s *ceph.Session, entry *entry) error {
 // An image of that name is the helper only if it is also the volume's parent.
 func (d Deleter) deleteHelper(v *Volume) error {
 	entry := *v.entry
-	entry.Image, entry.ImageID = v.entry.helper(), ""
+	entry.Image, entry.ImageID, entry.KMS = v.entry.helper(), "", "" // it need not have the volume's key
 	helper, err := imageOf(v.Session, &entry)
 	if err != nil {
 		return err

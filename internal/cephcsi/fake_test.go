@@ -67,6 +67,9 @@ var errCrash = errors.New("the command crashed")
 
 // cluster is a Kubernetes with one PVC, and the Ceph that has its image.
 type cluster struct {
+	key     lockedKey
+	secrets map[string]map[string]string
+
 	pvc         *pvc
 	pv          *pv
 	pods        []*corev1.Pod
@@ -236,8 +239,12 @@ func (c *cluster) savePV(_ context.Context, source *pv) error {
 	})
 }
 
-func (c *cluster) checkAdoptable(context.Context, *pv) error {
-	return c.call("check adoptable", func() error { return c.imageProblem })
+func (c *cluster) ReadSecret(_ context.Context, name types.NamespacedName) (map[string]string, error) {
+	return c.secrets[name.Name], c.read("read secret")
+}
+
+func (c *cluster) checkAdoptable(context.Context, *pv) (lockedKey, error) {
+	return c.key, c.call("check adoptable", func() error { return c.imageProblem })
 }
 
 func (c *cluster) checkReturnable(context.Context, *pv) error {

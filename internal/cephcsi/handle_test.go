@@ -57,18 +57,10 @@ func TestStaticAttributes(t *testing.T) {
 
 func TestCheckAttributes(t *testing.T) {
 	wantError(t, Attributes{"encrypted": "false", "journalPool": "p"}.Check(handle), "", "")
-	wantError(t, Attributes{"encrypted": "true"}.Check(handle), volume.ErrRefused, "ceph-csi encrypts")
+	wantError(t, Attributes{"encrypted": "true", "encryptionType": "file"}.Check(handle), volume.ErrRefused, "ceph-csi encrypts")
 	wantError(t, Attributes{"encrypted": "perhaps"}.Check(handle), volume.ErrInvalid, "encrypted")
 	wantError(t, Attributes{}.Check("mig_mons-1"), volume.ErrRefused, "in-tree")
 	wantError(t, Attributes{"mapOptions": "read_from_replica=localize"}.Check(handle), volume.ErrInvalid, "read_from")
-}
-
-func TestEitherMetadataKeyMarksEncryption(t *testing.T) {
-	for key, want := range map[string]bool{"rbd.csi.ceph.com/encrypted": true, ".rbd.csi.ceph.com/encrypted": true, "x": false} {
-		if marksEncrypted(map[string]string{key: "encrypted"}) != want {
-			t.Errorf("%s: want %t", key, want)
-		}
-	}
 }
 
 func TestJournalEntries(t *testing.T) {
@@ -80,7 +72,7 @@ func TestJournalEntries(t *testing.T) {
 		"csi.volname": "pvc-1", "csi.imagename": "own", "csi.volume.encryptKMS": "vault", "csi.groupid": "g",
 		"csi.journalpool": "not hex",
 	})
-	if got.Name != "pvc-1" || got.Image != "own" || !got.Encrypted || !got.Grouped {
+	if got.Name != "pvc-1" || got.Image != "own" || got.KMS != "vault" || !got.Grouped {
 		t.Errorf("got %+v", got)
 	}
 	_, err := got.directory()

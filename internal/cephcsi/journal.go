@@ -32,8 +32,10 @@ type entry struct {
 	Image   string
 	ImageID string
 	// Source is the name of the image that a snapshot was taken of.
-	Source             string
-	Encrypted, Grouped bool
+	Source string
+	// KMS is the encryptionKMSID of a volume that is encrypted: with fscrypt if Fscrypt is set, and else with LUKS.
+	KMS              string
+	Fscrypt, Grouped bool
 	// BackingSnapshot is the handle of the snapshot that a CephFS volume shows, with no subvolume of its own.
 	BackingSnapshot string
 
@@ -59,8 +61,9 @@ func (j journal) entryOf(handle Handle, pool *ceph.Pool, values map[string]strin
 	return &entry{
 		Handle: handle, Pool: pool, Name: values[j.nameKey],
 		Image: cmp.Or(values["csi.imagename"], j.imagePrefix+handle.UUID), ImageID: values["csi.imageid"],
-		Source:    values["csi.source"],
-		Encrypted: values["csi.volume.encryptKMS"] != "", Grouped: values["csi.groupid"] != "",
+		Source: values["csi.source"],
+		KMS:    values["csi.volume.encryptKMS"], Fscrypt: values["csi.volume.encryptionType"] == "file",
+		Grouped:         values["csi.groupid"] != "",
 		BackingSnapshot: values["csi.volume.backingsnapshotid"],
 		journal:         j, directoryPool: values["csi.journalpool"],
 	}

@@ -62,7 +62,8 @@ func (s *Snapshot) draft() (*record.Record, error) {
 	}
 	rec.AddSnapshot(volume.Snapshot{
 		Token: volume.InheritedToken, Name: v.entry.Name, RBDName: taken.Name, Source: v.entry.sourceHandle(),
-		State: volume.SnapshotReady, Size: taken.Size, Created: taken.Created, Content: volume.Used,
+		State: volume.SnapshotReady, Created: taken.Created, Content: volume.Used,
+		Size: taken.Size - rec.Spec.HeaderSize(),
 	})
 	return rec, nil
 }

@@ -50,8 +50,8 @@ func (e *entry) describeSubvolume() (volume.Spec, error) {
 	spec := inheritedSpec(fs.Name, e.Image)
 	spec.Claim.PV = e.Name
 	switch {
-	case e.Encrypted:
-		return spec, refuseEncrypted("subvolume " + spec.String())
+	case e.KMS != "":
+		return spec, refuseFscrypt("subvolume " + spec.String())
 	case e.BackingSnapshot != "":
 		return spec, volume.ErrRefused.Errorf("volume %s only shows ceph-csi's snapshot %.128s, and ceph-csi counts "+
 			"who does: leave it with ceph-csi, or restore that snapshot to a new claim", spec, e.BackingSnapshot)

@@ -22,8 +22,8 @@ func subvolumeSnapshotOf(s *ceph.Session, entry *entry) *Snapshot {
 // draftOnCephFS returns the subvolume's record with the snapshot added, or nil if it has it.
 func (s *Snapshot) draftOnCephFS() (*record.Record, error) {
 	v, entry := s.owner, s.owner.entry
-	if entry.Encrypted {
-		return nil, refuseEncrypted("snapshot " + v.Alias)
+	if entry.KMS != "" {
+		return nil, refuseFscrypt("snapshot " + v.Alias)
 	}
 	rec, err := v.Load()
 	if errors.Is(err, volume.ErrNotFound) {

@@ -114,6 +114,9 @@ func inspect(s *ceph.Session, pv *corev1.PersistentVolume) (*Volume, volume.Spec
 		return nil, volume.Spec{}, err
 	}
 	spec, err := v.check()
+	if err == nil {
+		err = Attributes(pv.Spec.CSI.VolumeAttributes).checkEncryption(spec)
+	}
 	return v, spec, err
 }
 

@@ -2,6 +2,7 @@ package cephcsi
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
@@ -44,15 +45,17 @@ func TestSurveyedAreCephCSIsPVsUnderAnyName(t *testing.T) {
 // These obstacles show in the PV alone, so Survey needs no session.
 func TestSurveyNamesTheObstacle(t *testing.T) {
 	for phrase, spoil := range map[string]func(*pv){
-		"exported by NFS":      func(p *pv) { p.Spec.CSI.Driver = "rook-ceph.nfs.csi.ceph.com" },
-		"neither fsName":       func(p *pv) { p.Spec.CSI.VolumeAttributes["subvolumeName"] = "csi-vol-1" },
-		"in-tree CephFS":       func(p *pv) { p.Spec.CSI, p.Spec.CephFS = nil, &corev1.CephFSPersistentVolumeSource{} },
-		"come back":            func(p *pv) { onCephFS(p)["kernelMountOptions"] = "recover_session=clean" },
-		"ceph-csi encrypts":    func(p *pv) { onCephFS(p)["encrypted"] = "true" },
-		"mountOptions: share":  func(p *pv) { onCephFS(p); p.Spec.MountOptions = []string{"share"} },
-		"in-tree":              func(p *pv) { p.Spec.CSI, p.Spec.RBD = nil, &corev1.RBDPersistentVolumeSource{} },
-		"rbd-nbd":              func(p *pv) { p.Spec.CSI.VolumeAttributes["mounter"] = "rbd-nbd" },
-		"encrypts":             func(p *pv) { p.Spec.CSI.VolumeAttributes["encrypted"] = "true" },
+		"exported by NFS":     func(p *pv) { p.Spec.CSI.Driver = "rook-ceph.nfs.csi.ceph.com" },
+		"neither fsName":      func(p *pv) { p.Spec.CSI.VolumeAttributes["subvolumeName"] = "csi-vol-1" },
+		"in-tree CephFS":      func(p *pv) { p.Spec.CSI, p.Spec.CephFS = nil, &corev1.CephFSPersistentVolumeSource{} },
+		"come back":           func(p *pv) { onCephFS(p)["kernelMountOptions"] = "recover_session=clean" },
+		"ceph-csi encrypts":   func(p *pv) { onCephFS(p)["encrypted"] = "true" },
+		"mountOptions: share": func(p *pv) { onCephFS(p); p.Spec.MountOptions = []string{"share"} },
+		"in-tree":             func(p *pv) { p.Spec.CSI, p.Spec.RBD = nil, &corev1.RBDPersistentVolumeSource{} },
+		"rbd-nbd":             func(p *pv) { p.Spec.CSI.VolumeAttributes["mounter"] = "rbd-nbd" },
+		"encrypts": func(p *pv) {
+			maps.Copy(p.Spec.CSI.VolumeAttributes, Attributes{"encrypted": "true", "encryptionType": "file"})
+		},
 		"btrfs":                func(p *pv) { p.Spec.CSI.FSType = "btrfs" },
 		"ReadWriteMany":        func(p *pv) { p.Spec.AccessModes[0] = corev1.ReadWriteMany },
 		"kubectl edit pv pv-1": func(p *pv) { p.Spec.MountOptions = []string{"remount"} },

@@ -74,11 +74,10 @@ func inherit(v *state.Volume, handle string, entry *entry) *Volume {
 	return &Volume{Volume: v, entry: entry}
 }
 
-// check refuses a volume that Palisade cannot take on. Otherwise it returns its names and, on CephFS, its folder.
+// check refuses a volume that Palisade cannot take on. Otherwise it returns a first description of it.
 func (v *Volume) check() (volume.Spec, error) {
 	if !v.ID.OnCephFS() {
-		name, err := v.checkImage()
-		return inheritedSpec(v.Pool.Name, name), err
+		return v.checkImage()
 	}
 	if v.entry != nil || v.folder != nil {
 		return v.cephFSSpec()
@@ -90,30 +89,32 @@ func (v *Volume) check() (volume.Spec, error) {
 	return rec.Spec, nil
 }
 
-// checkImage refuses an image that Palisade cannot take on, and returns its name otherwise.
-func (v *Volume) checkImage() (string, error) {
+// checkImage refuses an image that Palisade cannot take on, and returns its names and encryption otherwise.
+func (v *Volume) checkImage() (volume.Spec, error) {
 	name, err := v.Image().Name()
 	if err != nil {
-		return "", err
+		return volume.Spec{}, err
 	}
 	if name == "" {
-		return "", volume.ErrNotFound.Errorf(
+		return volume.Spec{}, volume.ErrNotFound.Errorf(
 			"%s does not exist: its image was removed from pool %s, or is in the trash", v.Alias, v.Pool.Name)
 	}
+	spec, image := inheritedSpec(v.Pool.Name, name), "image "+v.Pool.Name+"/"+name
 	traits, err := v.Image().Traits()
-	switch image := "image " + v.Pool.Name + "/" + name; {
+	if err == nil {
+		spec.Encryption, err = v.encryptionOf(image, traits.Metadata)
+	}
+	switch {
 	case err != nil:
-		return "", err
-	case marksEncrypted(traits.Metadata), v.entry != nil && v.entry.Encrypted:
-		return "", refuseEncrypted(image)
+		return spec, err
 	case traits.Mirrored:
-		return "", volume.ErrRefused.Errorf("%s is mirrored, and Palisade neither promotes nor demotes: "+
+		return spec, volume.ErrRefused.Errorf("%s is mirrored, and Palisade neither promotes nor demotes: "+
 			"leave it with ceph-csi, or disable its mirroring", image)
 	case v.entry != nil && v.entry.Grouped:
-		return "", volume.ErrRefused.Errorf("%s is in one of ceph-csi's volume groups: "+
+		return spec, volume.ErrRefused.Errorf("%s is in one of ceph-csi's volume groups: "+
 			"leave it with ceph-csi, or delete the group", image)
 	}
-	return name, volume.CheckWord("the name of the image", name)
+	return spec, volume.CheckWord("the name of the image", name)
 }
 
 // draft returns the record that the image is to have, or nil if it has one. It takes the image to hold data.
@@ -132,7 +133,7 @@ func (v *Volume) draft() (*record.Record, error) {
 		}
 		return record.New(spec, volume.Used, volume.NewToken()), nil
 	}
-	name, err := v.checkImage()
+	spec, err := v.checkImage()
 	if err != nil {
 		return nil, err
 	}
@@ -140,8 +141,7 @@ func (v *Volume) draft() (*record.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec := inheritedSpec(v.Pool.Name, name)
-	spec.Size, spec.Layout.Features = image.Size, image.Features
+	spec.Size, spec.Layout.Features = max(0, image.Size-spec.HeaderSize()), image.Features
 	if v.entry != nil && v.entry.Source == "" {
 		spec.Claim.PV = v.entry.Name
 	}
@@ -207,8 +207,11 @@ func (v *Volume) EnrolAndList() error {
 
 // PreparePublish enrols and binds the volume. It marks it as shared at its first ReadWriteMany publish, because
 // ceph-csi stores no access mode.
-func (v *Volume) PreparePublish(access volume.Access) error {
+func (v *Volume) PreparePublish(access volume.Access, attributes Attributes) error {
 	if err := v.enrol(); err != nil {
+		return err
+	}
+	if err := v.checkEncryptedAs(attributes); err != nil {
 		return err
 	}
 	if err := v.Bind(); err != nil || access.Mode != volume.MultiNodeWriter || !access.Block {

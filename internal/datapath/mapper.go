@@ -29,9 +29,18 @@ type Request struct {
 	Pool      string
 	Image     string
 	ReadOnly  bool
+	Encrypted bool
 	Options   volume.NodeOptions
 	// defaults are the map options in Options that came from Ceph.
 	defaults []string
+}
+
+// Decryption says how to open an encrypted mapping.
+type Decryption struct {
+	Key volume.Passphrase
+	// SectorSize is the header's. The device gets it on either data path, as what is on the device depends on it.
+	SectorSize int
+	ReadOnly   bool
 }
 
 // Register records the address of a new Ceph client.
@@ -43,6 +52,10 @@ type Mapper interface {
 	// Map calls register with the new client's address, and does no I/O unless that
 	// succeeds. After an error the caller must still call Unmap.
 	Map(name string, request Request, register Register) (blockdev.Device, error)
+	// Ciphertext returns a path at which an encrypted mapping has its image as that is stored, until Decrypt.
+	Ciphertext(name string) string
+	// Decrypt returns the device of an encrypted mapping, in place of the one from Map, which may be none.
+	Decrypt(name string, how Decryption) (blockdev.Device, error)
 	// Check returns why the mapping is known not to work, or nil. It does no I/O.
 	Check(name string, device blockdev.Device) error
 	// Refresh has the device take on the image's size.

@@ -51,6 +51,9 @@ func (c Class) OnSharedFilesystem(name string) (Class, error) {
 	if mode, chosen := c.Node.MapOption("ms_mode"); chosen { // or a class that encrypts its traffic would stop
 		shared.Node.KernelMountOptions = []string{"ms_mode=" + mode}
 	}
+	if c.Encryption.Format != "" {
+		return shared, ErrInvalid.Errorf("the class is encrypted, and this claim needs CephFS: %s", noFscrypt)
+	}
 	if c.Limits != (Limits{}) {
 		return shared, ErrInvalid.Errorf("the class has I/O limits, and this claim needs CephFS: %s", noLimits)
 	}

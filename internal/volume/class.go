@@ -30,8 +30,6 @@ const (
 // DefaultObjectSize is RBD's.
 const DefaultObjectSize = 4 * MiB
 
-const noEncryption = "Palisade does not encrypt volumes; use encrypted OSDs, or encrypt inside the pod"
-
 var allFeatures = []string{DeepFlatten, ExclusiveLock, FastDiff, Layering, ObjectMap}
 
 // Class is the checked parameters of a StorageClass.
@@ -48,6 +46,7 @@ type Class struct {
 	Node             NodeOptions
 	Limits           Limits
 	Claim            Claim
+	Encryption       Encryption
 	// Filesystem is that of the old parameter fsType, which the provisioner also puts into each capability.
 	Filesystem string
 	Warnings   Warnings
@@ -93,7 +92,11 @@ func ParseClass(parameters map[string]string) (Class, error) {
 		return Class{}, ErrInvalid.Errorf(
 			"parameter pool is required, unless topologyConstrainedPools or fsName is set")
 	}
-	return class, class.Striping.check()
+	err = class.Striping.check()
+	if class.Encryption.Format != "" {
+		err = cmp.Or(err, class.Striping.checkForLUKS())
+	}
+	return class, err
 }
 
 // NamesFilesystem reports whether the parameters of a class, or the attributes of a PV, are for CephFS.
@@ -125,10 +128,7 @@ func (c *Class) setters() map[string]setter {
 	maps.Copy(setters, nbdLimitSetters())
 	setters["fsName"] = word(&c.FSName)
 	setters["thickProvision"] = onlyFalse("Palisade's images take space only as they are written")
-	setters["encrypted"] = onlyFalse(noEncryption)
-	// Ceph-csi reads these only with encrypted: "true".
-	setters["encryptionType"] = ignore("the volume is not encrypted")
-	setters["encryptionKMSID"] = ignore("the volume is not encrypted")
+	maps.Copy(setters, c.encryptionSetters())
 	return setters
 }
 

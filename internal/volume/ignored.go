@@ -59,7 +59,7 @@ func judgeUnknown(name, value string, setters map[string]setter) error {
 	}
 	if setters["encrypted"] != nil && strings.Contains(strings.ToLower(name), "encrypt") {
 		if on, err := ParseBool(name, value); on || err != nil {
-			return ErrInvalid.Errorf("%.64q is not supported: %s", name, noEncryption)
+			return ErrInvalid.Errorf(`%.64q is not supported: a class asks for encryption with encrypted: "true"`, name)
 		}
 	}
 	return ignoredBecause(noSuchParameter)

@@ -33,6 +33,8 @@ type Spec struct {
 	Node      NodeOptions   `json:"node"`
 	Tuning    Tuning        `json:"tuning,omitzero"`
 	Claim     Claim         `json:"claim,omitzero"`
+	// Encryption is set for an encrypted image, which is larger than Size by its header.
+	Encryption Encryption `json:"encryption,omitzero"`
 	// Subvolume is set for a volume on CephFS.
 	Subvolume Subvolume `json:"subvolume,omitzero"`
 }

@@ -98,6 +98,9 @@ func awaitName(b *testing.B, conn *grpc.ClientConn) (name string) {
 
 func (d *driver) tryCreate(claim h.Claim) (*csi.Volume, error) {
 	claim.Parameters, claim.Secrets = map[string]string{"clusterID": "lab", "imageFeatures": features}, d.secrets
+	if d.secrets["encryptionPassphrase"] != "" {
+		claim = claim.Encrypted()
+	}
 	if claim.Size == 0 {
 		claim.Size = gib
 	}

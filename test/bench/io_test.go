@@ -56,11 +56,10 @@ func compareDisks(b *testing.B, path string, ours disk, baseline string, theirs 
 	}
 }
 
-func attachedDisk(b *testing.B, env *h.Env) disk {
-	ours := palisade(b, env)
+func attachedDisk(ours *driver) disk {
 	p := ours.newPod(ours.create(h.Claim{}), blockAccess)
 	p.attach()
-	return deviceDisk(b, env, p.target)
+	return deviceDisk(ours.b, ours.env, p.target)
 }
 
 func BenchmarkIOFuse(b *testing.B) {
@@ -70,7 +69,7 @@ func BenchmarkIOFuse(b *testing.B) {
 	// With librbd's cache off, as the mapper has it: a write that has returned is on the OSD.
 	engine := slices.Concat([]string{"env", "CEPH_ARGS=--rbd_cache=false --conf=" + env.CephConf()}, fioCommand,
 		[]string{"--ioengine=rbd", "--clientname=admin", "--pool=rbd", "--rbdname=" + ceph.create()})
-	compareDisks(b, "fuse", attachedDisk(b, env), "fio's rbd engine",
+	compareDisks(b, "fuse", attachedDisk(palisade(b, env)), "fio's rbd engine",
 		func(options ...string) string { return env.Run(b, slices.Concat(engine, options)...) }, atLeast(0.8))
 }
 
@@ -80,5 +79,5 @@ func BenchmarkIOKRBD(b *testing.B) {
 	defer ceph.close()
 	output := must[string](b)(env.Node(node1).Run(b.Context(), "rbd", "--conf="+env.CephConf(), "map", "--options=noudev", "rbd/"+ceph.create()))
 	device := regexp.MustCompile(`/dev/rbd\d+`).FindString(output)
-	compareDisks(b, "krbd", attachedDisk(b, env), "a hand-made `rbd map`", deviceDisk(b, env, device), atLeast(0.9))
+	compareDisks(b, "krbd", attachedDisk(palisade(b, env)), "a hand-made `rbd map`", deviceDisk(b, env, device), atLeast(0.9))
 }

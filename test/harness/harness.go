@@ -82,7 +82,7 @@ func (e *Env) down(failed bool) error {
 	for _, conn := range e.conns {
 		_ = conn.Close()
 	}
-	var keys []string
+	keys := []string{Passphrase}
 	for _, name := range []string{lab.Controller, lab.NodeName(1), lab.ClientHost} {
 		if key, err := e.Key(name); err == nil {
 			keys = append(keys, strings.TrimSpace(key.UserKey))

@@ -70,6 +70,9 @@ func (c Claim) Request() *csi.CreateVolumeRequest {
 		VolumeCapabilities: []*csi.VolumeCapability{cmp.Or(c.Capability, Filesystem(RWO, "ext4"))},
 		Parameters:         map[string]string{"pool": "rbd"}, Secrets: c.Secrets, AccessibilityRequirements: c.Topology,
 	}
+	if AllEncrypted() && c.Parameters["fsName"] == "" {
+		request.Parameters["encrypted"] = "true"
+	}
 	maps.Copy(request.Parameters, c.Parameters)
 	maps.DeleteFunc(request.Parameters, func(_, value string) bool { return value == "" })
 	if c.FromSnapshot != "" {
@@ -90,6 +93,8 @@ type Volume struct {
 	*csi.Volume
 	Capability *csi.VolumeCapability
 	Secrets    map[string]string
+	// NodeSecrets are sent with NodeStageVolume, beside Secrets, and with NodePublishVolume.
+	NodeSecrets map[string]string
 	// ReadOnly is sent with ControllerPublishVolume and NodePublishVolume.
 	ReadOnly bool
 	// Controller is the driver to call.
@@ -130,6 +135,9 @@ func (e *Env) TryCreate(t testing.TB, claim Claim) (*Volume, error) {
 // Existing takes on a volume that was made some other way. It is detached and deleted when the test ends.
 func (e *Env) Existing(t testing.TB, volume *csi.Volume, capability *csi.VolumeCapability) *Volume {
 	v := &Volume{Volume: volume, Capability: capability, Controller: lab.Controller, t: t, env: e, prefix: Name("volume"), touched: &sync.Map{}}
+	if volume.GetVolumeContext()["encrypted"] == "true" {
+		v.NodeSecrets = map[string]string{"encryptionPassphrase": Passphrase}
+	}
 	t.Cleanup(v.cleanUp)
 	return v
 }
@@ -191,7 +199,7 @@ func (v *Volume) Unpublish(node string) error {
 func (v *Volume) Stage(node string) error {
 	v.touched.Store(visit{node: node}, true)
 	_, err := v.env.NodeService(node).NodeStageVolume(Context(v.t), &csi.NodeStageVolumeRequest{
-		VolumeId: v.ID(), StagingTargetPath: v.StagingPath(node), VolumeCapability: v.Capability, Secrets: v.Secrets, VolumeContext: v.GetVolumeContext(),
+		VolumeId: v.ID(), StagingTargetPath: v.StagingPath(node), VolumeCapability: v.Capability, Secrets: v.stageSecrets(), VolumeContext: v.GetVolumeContext(),
 	})
 	return err
 }
@@ -207,7 +215,7 @@ func (v *Volume) NodePublish(node, pod string) error {
 	v.touched.Store(visit{node, pod}, true)
 	_, err := v.env.NodeService(node).NodePublishVolume(Context(v.t), &csi.NodePublishVolumeRequest{
 		VolumeId: v.ID(), StagingTargetPath: v.StagingPath(node), TargetPath: v.TargetPath(node, pod),
-		VolumeCapability: v.Capability, Readonly: v.ReadOnly, VolumeContext: v.GetVolumeContext(),
+		VolumeCapability: v.Capability, Readonly: v.ReadOnly, Secrets: v.NodeSecrets, VolumeContext: v.GetVolumeContext(),
 	})
 	return err
 }

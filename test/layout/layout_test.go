@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"driver", "controller", "node"},
 	{"internal/admin", "internal/metrics"},
 	{"internal/kube"},
-	{"internal/catalog"},
+	{"internal/catalog", "internal/keys"},
 	{"internal/cephcsi"},
 	{"internal/backend"},
 	{"internal/datapath"},
@@ -39,6 +39,7 @@ var beside = []string{"cmd/palisade-lab", "internal/cephdeploy", "internal/lab"}
 var confined = map[string][]string{
 	"github.com/ceph/go-ceph":                {"internal/ceph"},
 	"github.com/container-storage-interface": {"driver", "controller", "node", "internal/volume/csiconv"},
+	"github.com/hashicorp/vault":             {"internal/keys"},
 	"k8s.io/client-go/rest":                  {"internal/kube"},
 	"k8s.io/client-go/tools":                 {"internal/kube"},
 }

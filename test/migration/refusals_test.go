@@ -17,7 +17,6 @@ func TestWhatCannotMoveIsLeftAlone(t *testing.T) {
 	env.Run(t, "rbd", "mirror", "pool", "enable", "rbd-b", "image")
 	for _, each := range []struct{ phrase, mark, unmark string }{
 		{"encrypts", "rados -p rbd-b setomapval csi.volume.UUID csi.volume.encryptKMS vault", "rados -p rbd-b rmomapkey csi.volume.UUID csi.volume.encryptKMS"},
-		{"encrypts", "rbd image-meta set IMAGE rbd.csi.ceph.com/encrypted encrypted", "rbd image-meta remove IMAGE rbd.csi.ceph.com/encrypted"},
 		{"volume groups", "rados -p rbd-b setomapval csi.volume.UUID csi.groupid group", "rados -p rbd-b rmomapkey csi.volume.UUID csi.groupid"},
 		{"is mirrored", "rbd mirror image enable IMAGE snapshot", "rbd mirror image disable IMAGE"},
 	} {
@@ -64,7 +63,8 @@ func TestBadHandlesAndAttributes(t *testing.T) {
 		{with(old.handle, static), codes.InvalidArgument, "name of an image"},
 		{with(old.image, map[string]string{"staticVolume": "true", "pool": ""}), codes.InvalidArgument, "pool"},
 		{with(old.image, map[string]string{"staticVolume": "maybe"}), codes.InvalidArgument, "staticVolume"},
-		{with(old.handle, map[string]string{"encrypted": "true"}), codes.FailedPrecondition, "encrypts"},
+		{with(old.handle, map[string]string{"encrypted": "true"}), codes.FailedPrecondition, "plain text"},
+		{with(old.handle, map[string]string{"encrypted": "true", "encryptionType": "file"}), codes.FailedPrecondition, "fscrypt"},
 		{with(old.handle, map[string]string{"mounter": "rbd-nbd"}), codes.InvalidArgument, "mounter"},
 	} {
 		harness.WantCode(t, each.pv.Publish(node1), each.code, each.phrase)

@@ -26,7 +26,7 @@ func TestBadInputIsNamedAndLeavesNothing(t *testing.T) {
 		{with("clusterID", "nope"), []string{"clusterID", lab.ClusterID}},
 		{with("exclusive", "pod"), []string{`did you mean "exclusivity"`}},
 		{with("exclusivity", "container"), []string{"exclusivity", "node, pod"}},
-		{with("encrypted", "true"), []string{"encrypted", "not supported"}},
+		{with("encrypted", "luks"), []string{"encrypted", "true and false"}},
 		{with("thickProvision", "true"), []string{"thickProvision", "not supported"}},
 		{with("fsType", "xfs"), []string{"fsType", "ext4"}},
 		{with("mounter", "rbd-nbd"), []string{"mounter", "krbd"}},

@@ -40,9 +40,24 @@ func FindChanges(base, target backend.Snapshot, offset int64) (_ Changes, err er
 	changes := Changes{Next: min(offset-offset%changesWindow+changesWindow, target.Size), Size: target.Size}
 	if changes.Next > offset && base.Token != target.Token {
 		window := rbd.Extent{Offset: offset, Length: changes.Next - offset}
-		changes.Extents, err = compare(target.Volume, base.Snapshot, target.Snapshot, window)
+		changes.Extents, err = compareData(target.Volume, base.Snapshot, target.Snapshot, window)
 	}
 	return changes, err
+}
+
+// compareData is compare with offsets as a pod has them, which start after an encrypted image's header.
+func compareData(v *state.Volume, base, target volume.Snapshot, window rbd.Extent) ([]rbd.Extent, error) {
+	rec, err := v.Load()
+	if err != nil {
+		return nil, err
+	}
+	header := rec.Spec.HeaderSize()
+	window.Offset += header
+	extents, err := compare(v, base, target, window)
+	for i := range extents {
+		extents[i].Offset -= header
+	}
+	return extents, err
 }
 
 // compare reads through an image that is open read-only, and so does not notice if what it reads is removed.

@@ -28,6 +28,9 @@ func (c creator) clone(
 	if spec.Size, err = order.SizeOfCopy(snapshot.Size); err != nil {
 		return nil, err
 	}
+	if spec.Encryption, err = encryptionOfCopy(source, spec); err != nil {
+		return nil, err
+	}
 	depth, err := c.awaitFlat(source)
 	if err != nil {
 		return nil, err
@@ -40,6 +43,14 @@ func (c creator) clone(
 		}
 	}
 	spec.Size = max(spec.Size, snapshot.Size)
+	if spec.Encrypted() && snapshot.Content == volume.Formatting {
+		// It has no data yet, and librbd would refuse a clone whose parent has half a header.
+		if err := c.dropCloneSnapshot(source, snapshot.Token); err != nil {
+			return nil, err
+		}
+		spec.Encryption.CephCSI = volume.CephCSIKey{}
+		return createBlank(into, spec)
+	}
 	if err := c.cloneImage(into, spec, source, snapshot); err != nil {
 		return nil, err
 	}
@@ -64,7 +75,7 @@ func (c creator) cloneImage(into *ceph.Pool, spec volume.Spec, source *state.Vol
 	failpoint.Reach("clone.cloned")
 	imageID, err := rbd.In(into).ImageID(spec.Image)
 	if err == nil && spec.Size > snapshot.Size {
-		_, err = rbd.Image{Pool: into, ID: imageID}.Grow(spec.Size)
+		_, err = rbd.Image{Pool: into, ID: imageID}.Grow(spec.Size + spec.HeaderSize())
 	}
 	return err
 }

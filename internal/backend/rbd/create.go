@@ -95,7 +95,7 @@ func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error
 	}
 	spec := volume.Spec{
 		Name: order.Name, Pool: placement.Pool, Image: image, Shared: order.Shared,
-		Source: order.Source, Topology: placement.Topology,
+		Source: order.Source, Topology: placement.Topology, Encryption: class.Encryption,
 		RetainFor: class.RetainFor, Node: class.Node, Claim: class.Claim, Tuning: volume.Tuning{Limits: class.Limits},
 		Layout: volume.Layout{
 			Features: class.ImageFeatures(order.Shared), DataPool: placement.DataPool, Striping: class.Striping,
@@ -212,7 +212,11 @@ func createEmpty(maintenance *ceph.Pool, order backend.Order, spec volume.Spec) 
 	if spec.Size, err = order.Sizes.Pick(order.MinSize, volume.DefaultSize); err != nil {
 		return nil, err
 	}
-	if err := rbd.In(maintenance).Create(spec.Image, spec.Size, spec.Layout); err != nil {
+	return createBlank(maintenance, spec)
+}
+
+func createBlank(maintenance *ceph.Pool, spec volume.Spec) (*record.Record, error) {
+	if err := rbd.In(maintenance).Create(spec.Image, spec.Size+spec.HeaderSize(), spec.Layout); err != nil {
 		return nil, err
 	}
 	return record.New(spec, volume.Blank, volume.NewToken()), nil

@@ -26,9 +26,11 @@ func (b *Backend) Expand(v *state.Volume, sizes volume.SizeRange) (int64, error)
 	if err != nil {
 		return 0, err
 	}
-	if size, err = image.Grow(size); err != nil {
+	header := rec.Spec.HeaderSize()
+	if size, err = image.Grow(size + header); err != nil {
 		return 0, err
 	}
+	size -= header
 	failpoint.Reach("expand.grown")
 	_, err = fencing.Apply(v, func(rec *record.Record) { rec.Grow(size) })
 	return size, err

@@ -146,12 +146,36 @@ type Change struct{ Key, Old, New string }
 func (t Table) Swap(key, old, value string) error { return t.SwapAll(Change{key, old, value}) }
 
 // SwapAll makes all the changes in one write, or none. The object is created only if the first key is to be new.
-func (t Table) SwapAll(changes ...Change) error { return t.swap(changes, false) }
+func (t Table) SwapAll(changes ...Change) error {
+	if changes[0].Old == "" {
+		return t.swap(changes, createObject)
+	}
+	return t.swap(changes, keepObject)
+}
+
+// SwapExisting is Swap, but never creates the object.
+func (t Table) SwapExisting(key, old, value string) error {
+	return t.swap([]Change{{key, old, value}}, keepObject)
+}
 
 // Destroy removes the whole object if the key still holds old.
-func (t Table) Destroy(key, old string) error { return t.swap([]Change{{key, old, ""}}, true) }
+func (t Table) Destroy(key, old string) error {
+	if old == "" {
+		return t.swap([]Change{{key, "", ""}}, createObject|removeObject)
+	}
+	return t.swap([]Change{{key, old, ""}}, removeObject)
+}
 
-func (t Table) swap(changes []Change, removeObject bool) error {
+// objectChanges are what a swap does to the object itself.
+type objectChanges int
+
+const (
+	keepObject   objectChanges = 0
+	createObject objectChanges = 1 << iota
+	removeObject
+)
+
+func (t Table) swap(changes []Change, object objectChanges) error {
 	return t.call("write", func() error {
 		var texts []*C.char
 		text := func(s string) *C.char {
@@ -165,14 +189,14 @@ func (t Table) swap(changes []Change, removeObject bool) error {
 				C.free(unsafe.Pointer(text))
 			}
 		}()
-		if changes[0].Old == "" {
+		if object&createObject != 0 {
 			C.rados_write_op_create(op, C.LIBRADOS_CREATE_IDEMPOTENT, nil)
 		}
 		// Every comparison goes first: one that follows a write to a new object fails.
 		for _, change := range changes {
 			C.compare_entry(op, text(change.Key), text(change.Old))
 		}
-		if removeObject {
+		if object&removeObject != 0 {
 			C.rados_write_op_remove(op)
 		} else {
 			for _, change := range changes {

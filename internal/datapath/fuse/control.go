@@ -16,6 +16,8 @@ const (
 	limitsAttribute = "user.palisade.limits"
 	pauseAttribute  = "user.palisade.pause"
 	resumeAttribute = "user.palisade.resume"
+	// The value of this one is the key, which so goes from one process's memory to the other's.
+	decryptAttribute = "user.palisade.decrypt"
 )
 
 // Limit has the mapper pace its requests.
@@ -37,11 +39,16 @@ func (m Mapper) Resume(name, token string) error {
 	return m.control(name, resumeAttribute, []byte(token))
 }
 
-func (m Mapper) control(name, attribute string, value []byte) error {
+func (m Mapper) setAttribute(name, attribute string, value []byte) error {
 	err := error(syscall.EINTR)
 	for errors.Is(err, syscall.EINTR) {
 		err = syscall.Setxattr(m.dir(name).mountPoint(), attribute, value, 0)
 	}
+	return err
+}
+
+func (m Mapper) control(name, attribute string, value []byte) error {
+	err := m.setAttribute(name, attribute, value)
 	switch {
 	case err == nil:
 		return nil
@@ -73,6 +80,13 @@ func (f *imageFile) SetXAttr(_ <-chan struct{}, _ *gofuse.SetXAttrIn, name strin
 	case resumeAttribute:
 		if !f.flow.release(string(value)) {
 			return gofuse.Status(syscall.ESTALE)
+		}
+	case decryptAttribute:
+		err := f.disk.Decrypt(value)
+		if errors.Is(err, syscall.EPERM) {
+			return gofuse.EPERM
+		} else if err != nil {
+			return f.failed("decrypt", err)
 		}
 	default:
 		return gofuse.ENOTSUP

@@ -8,19 +8,23 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/datapath/daemon"
+	"github.com/palisade-csi/palisade/internal/datapath/luks"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 const (
 	// Command is the subcommand of this program that runs Serve.
 	Command      = "mapper"
 	closeTimeout = 15 * time.Second
+	sectorSize   = 512
 )
 
 // Mapper runs one process for each mapping, which outlives the node plugin.
@@ -68,7 +72,29 @@ func (m Mapper) Map(name string, request datapath.Request, register datapath.Reg
 		return "", err
 	}
 	failpoint.Reach("stage.served")
-	return blockdev.AttachLoop(dir.image(), request.ReadOnly)
+	if request.Encrypted {
+		return "", nil // a device would keep the ciphertext in its cache
+	}
+	return blockdev.AttachLoop(dir.image(), sectorSize, request.ReadOnly)
+}
+
+// Ciphertext returns the mapper's file.
+func (m Mapper) Ciphertext(name string) string { return m.dir(name).image() }
+
+// Decrypt has the mapper load librbd's encryption, and puts the loop device over its file.
+func (m Mapper) Decrypt(name string, how datapath.Decryption) (blockdev.Device, error) {
+	dir := m.dir(name)
+	switch err := m.setAttribute(name, decryptAttribute, []byte(how.Key)); {
+	case errors.Is(err, syscall.EPERM):
+		return "", luks.ErrWrongKey
+	case err != nil:
+		return "", volume.ErrUnavailable.Errorf("librbd could not open its encryption (%w): %s", err, dir.Log())
+	}
+	// The file has lost the header's size, and an older kernel would use the size that it has cached.
+	if _, err := os.Stat(dir.image()); err != nil {
+		return "", err
+	}
+	return blockdev.AttachLoop(dir.image(), how.SectorSize, how.ReadOnly)
 }
 
 // Check reports a mapper that has died or been fenced.

@@ -46,6 +46,8 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*loop, er
 		return nil, fmt.Errorf("the mapper could not start: %w", err)
 	}
 	_, f.noTrim = request.Options.MapOption("notrim")
+	// For a discard librbd writes encrypted zeroes, so a trim would fill the image.
+	f.noTrim = f.noTrim || request.Encrypted
 	login, err := request.LibrbdLogin()
 	if err != nil {
 		return nil, err

@@ -14,6 +14,7 @@ import (
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/luks"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/host/exec"
@@ -115,9 +116,21 @@ func explainMap(request datapath.Request, err error) error {
 	}
 }
 
+// Ciphertext returns the mapping's own device.
+func (Mapper) Ciphertext(name string) string { return findRBD(name).device().Path() }
+
+// Decrypt puts dm-crypt over the mapping's device, under the mapping's name.
+func (Mapper) Decrypt(name string, how datapath.Decryption) (blockdev.Device, error) {
+	return luks.Open(name, findRBD(name).device(), how.Key, how.ReadOnly)
+}
+
 // Check reports a mapping that somebody removed.
 func (Mapper) Check(name string, device blockdev.Device) error {
-	if !numberOf(device).named(name) {
+	number := numberOf(device)
+	if luks.NameOf(device) == name {
+		number = findRBD(name)
+	}
+	if !number.named(name) {
 		return fmt.Errorf("%s has been unmapped", device.Path())
 	}
 	return nil
@@ -125,11 +138,29 @@ func (Mapper) Check(name string, device blockdev.Device) error {
 
 // Refresh has the kernel reread the image's header.
 func (Mapper) Refresh(name string) error {
-	return writeAttribute(filepath.Join(Bus, "devices", string(findRBD(name)), "refresh"), "1")
+	number := findRBD(name)
+	if err := writeAttribute(filepath.Join(Bus, "devices", string(number), "refresh"), "1"); err != nil {
+		return err
+	}
+	return luks.Grow(name, number.device())
 }
 
-// Unmap removes the mapping. The kernel first waits for its requests, so it can hang in a partition.
+// Unmap removes the mapping and its dm-crypt. The kernel first waits for its requests, so it can hang in a partition.
 func (Mapper) Unmap(name string, force bool) (bool, error) {
+	if force {
+		// The mapping goes first, so that whatever waits in dm-crypt gets its error.
+		if _, err := unmapRBD(name, true); err != nil {
+			return false, err
+		}
+		return false, luks.Close(name, true)
+	}
+	if err := luks.Close(name, false); err != nil {
+		return false, err
+	}
+	return unmapRBD(name, false)
+}
+
+func unmapRBD(name string, force bool) (bool, error) {
 	number := findRBD(name)
 	if number == "" {
 		return false, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/luks"
 )
 
 // These ask the kernel and not its version, as distributions port features back. The rbd module must be loaded.
@@ -35,6 +36,11 @@ func (m Mapper) Supports(request datapath.Request) error {
 				"and krbd has msgr2 only from Linux 5.11", mode)
 		case len(request.Monitors.V1) == 0:
 			return errors.New("the monitors speak only msgr2, which krbd has only from Linux 5.11")
+		}
+	}
+	if request.Encrypted {
+		if err := luks.Probe(); err != nil {
+			return err
 		}
 	}
 	return m.CheckKey(request.Login)

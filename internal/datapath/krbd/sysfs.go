@@ -1,6 +1,7 @@
 package krbd
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-csi/palisade/internal/datapath"
+	"github.com/palisade-csi/palisade/internal/datapath/luks"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 )
 
@@ -59,10 +61,10 @@ func numberOf(device blockdev.Device) rbdNumber {
 	return rbdNumber(strings.TrimPrefix(string(device), "rbd"))
 }
 
-// Find returns the device of the mapping of that name, or "".
+// Find returns the device that pods have of the mapping of that name, or "".
 func Find(name string) blockdev.Device {
 	if number := findRBD(name); number != "" {
-		return number.device()
+		return cmp.Or(luks.Find(name), number.device())
 	}
 	return ""
 }
@@ -71,6 +73,9 @@ var kernelKeyName = regexp.MustCompile(`,key=(` + datapath.NamePrefix + `[0-9a-f
 
 // NameOf returns the name of a device's mapping, or "" if it is not a krbd device of Palisade's.
 func NameOf(device blockdev.Device) string {
+	if name := luks.NameOf(device); strings.HasPrefix(name, datapath.NamePrefix) && findRBD(name) != "" {
+		return name
+	}
 	line, _ := numberOf(device).attribute("config_info")
 	if match := kernelKeyName.FindStringSubmatch(line); match != nil {
 		return match[1]

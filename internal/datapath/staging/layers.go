@@ -12,23 +12,8 @@ type formatLayer struct{ *Volume }
 func (l formatLayer) Up() error { return l.named(l.formatIfBlank()) }
 
 func (l formatLayer) formatIfBlank() error {
-	// Read only now: until this client was registered, another could change the record.
-	rec, err := l.Ceph.Load()
-	if err != nil {
+	if unused, err := l.isUnused(l.Filesystem.StartsBlank); !unused {
 		return err
-	}
-	l.record = rec
-	if rec.Content == volume.Used {
-		return nil
-	}
-	if rec.Content == volume.Blank {
-		blank, err := l.Filesystem.StartsBlank()
-		if err != nil {
-			return err
-		}
-		if !blank { // somebody has filled the image by hand
-			return l.advance(volume.Used)
-		}
 	}
 	if l.Access.ReadOnly {
 		return volume.ErrRefused.Errorf(
@@ -60,6 +45,24 @@ func (l formatLayer) format() error {
 func (formatLayer) Down(bool) error { return nil }
 
 func (formatLayer) Health() volume.Health { return nil }
+
+// isUnused reports whether the volume may be formatted. It is false after an error.
+func (v *Volume) isUnused(startsBlank func() (bool, error)) (bool, error) {
+	// Read only now: until this client was registered, another could change the record.
+	rec, err := v.Ceph.Load()
+	if err != nil {
+		return false, err
+	}
+	v.record = rec
+	if rec.Content != volume.Blank {
+		return rec.Content == volume.Formatting, nil
+	}
+	blank, err := startsBlank()
+	if err == nil && !blank { // somebody has filled the image by hand
+		err = v.advance(volume.Used)
+	}
+	return blank && err == nil, err
+}
 
 func (v *Volume) advance(content volume.Content) error {
 	address := v.Client.Address

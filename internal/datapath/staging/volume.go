@@ -97,6 +97,8 @@ type Volume struct {
 	Filesystem  Filesystem
 	BlockDevice BlockDevice
 	Limits      Limits
+	// Cipher is nil for a volume that is not encrypted.
+	Cipher Cipher
 
 	// record is as the format layer read it, with the client registered.
 	record *record.Record
@@ -109,10 +111,14 @@ func (v *Volume) stack() Stack {
 	if v.CephFS {
 		return Stack{mapLayer{v}}
 	}
-	if v.Access.Block {
-		return Stack{mapLayer{v}, blockLayer{v}, limitLayer{v}}
+	device := Stack{mapLayer{v}}
+	if v.Cipher != nil {
+		device = Stack{keyLayer{v}, mapLayer{v}, decryptLayer{v}}
 	}
-	return Stack{mapLayer{v}, formatLayer{v}, mountLayer{v}, limitLayer{v}}
+	if v.Access.Block {
+		return append(device, blockLayer{v}, limitLayer{v})
+	}
+	return append(device, formatLayer{v}, mountLayer{v}, limitLayer{v})
 }
 
 // Stage builds every layer. After a failure it removes them all again.

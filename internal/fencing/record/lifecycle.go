@@ -51,7 +51,7 @@ func (r *Record) Mapped() bool { return r.find(func(h Holder) bool { return h.Cl
 // NoteOutsideUse records the image's size and data, after somebody else may have grown it or written to it.
 // Data makes the volume used even after an interrupted format, as the data may be theirs.
 func (r *Record) NoteOutsideUse(size int64, hasData bool) {
-	r.Spec.Size = size
+	r.Spec.Size = size - r.Spec.HeaderSize()
 	if hasData {
 		r.Content = volume.Used
 	}

@@ -16,7 +16,7 @@ import (
 const (
 	// Format is the newest version of the record. An older driver drops fields
 	// that it does not know, so a new field that matters needs a new version.
-	Format = 4
+	Format = 5
 	// MaxRecordSize bounds an encoded record.
 	MaxRecordSize = 1 << 20
 )
@@ -97,7 +97,7 @@ type Holder struct {
 	// IdleSince is when the holder last came to have no client.
 	IdleSince time.Time `json:"idleSince,omitzero"`
 	// Retired rises to void the holder's tickets: when its client is taken out without a clean close,
-	// and when another holder starts a replay.
+	// and when another holder starts a replay or may write the LUKS header.
 	Retired uint64 `json:"retired,omitempty"`
 	// Replaying is set while a read-only holder may write, alone, to replay the filesystem's journal.
 	Replaying bool `json:"replaying,omitempty"`
@@ -188,6 +188,9 @@ func (r *Record) Encode() (string, error) {
 // oldestFormat returns the oldest version that can express the record, so that older drivers can still read
 // every volume that uses no newer feature.
 func (r *Record) oldestFormat() int {
+	if r.Spec.Encrypted() {
+		return 5
+	}
 	if r.Spec.OnCephFS() {
 		return 4
 	}

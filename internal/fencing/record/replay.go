@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -26,12 +27,7 @@ func (r *Record) BeginReplay(address entity.Address) error {
 		return err
 	}
 	holder.Replaying = true
-	for i := range r.Holders {
-		// A client that is being made now may have an OSD map from before the replayer's fence.
-		if other := &r.Holders[i]; other != holder && other.Client == nil {
-			other.Retired++
-		}
-	}
+	r.voidOtherTickets(holder)
 	return nil
 }
 
@@ -39,7 +35,7 @@ func (r *Record) BeginReplay(address entity.Address) error {
 func (r *Record) ClearToMap(holder *Holder, toReplay bool) error {
 	if !toReplay {
 		holder.stopReplaying()
-		return r.checkNoOtherReplay(holder)
+		return cmp.Or(r.checkNoOtherReplay(holder), r.checkNoOtherFormatter())
 	}
 	if !holder.Replaying {
 		return volume.ErrBusy.Errorf("another attempt to stage volume %s on node %q came in between: try again",

@@ -40,7 +40,7 @@ func (r *Record) AddSnapshot(snapshot volume.Snapshot) {
 }
 
 // FinishSnapshot makes ready a planned snapshot that has been taken, and returns it. If the volume was first used
-// meanwhile, it deletes the snapshot instead, as that may hold half a filesystem.
+// meanwhile, it deletes the snapshot instead, as that may hold half a filesystem. Size is the image's.
 func (r *Record) FinishSnapshot(token string, size int64, created time.Time) (volume.Snapshot, error) {
 	entry := r.Snapshot(token)
 	switch {
@@ -51,7 +51,7 @@ func (r *Record) FinishSnapshot(token string, size int64, created time.Time) (vo
 	case entry.Group == "" && entry.Content != r.Content: // a group checks this itself, while its writers are stopped
 		entry.State = volume.SnapshotDeleted
 	default:
-		entry.State, entry.Size, entry.Created = volume.SnapshotReady, size, created
+		entry.State, entry.Size, entry.Created = volume.SnapshotReady, size-r.Spec.HeaderSize(), created
 		entry.Content = cmp.Or(entry.Content, r.Content) // an older controller plans a snapshot with no content
 	}
 	return *entry, nil

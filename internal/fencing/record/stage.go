@@ -95,6 +95,9 @@ func (r *Record) Register(ticket Ticket, client Client) error {
 			r.Spec, ticket.Node)
 	}
 	holder.Client, holder.IdleSince = &client, time.Time{}
+	if r.lacksHeader() {
+		r.voidOtherTickets(holder)
+	}
 	r.Withdraw(ticket.Node, ticket.Epoch)
 	return nil
 }

@@ -39,6 +39,15 @@ func (d Device) Size() (int64, error) {
 	return sectors * 512, err
 }
 
+// SectorSize returns the device's smallest unit of I/O.
+func (d Device) SectorSize() (int, error) {
+	text, err := d.attribute("queue/logical_block_size")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}
+
 // Number returns the device's major and minor number, as in 252:0.
 func (d Device) Number() (string, error) { return d.attribute("dev") }
 
@@ -134,21 +143,21 @@ func open(path string, flags int, use func(fd int) error) error {
 // Flush returns once all that was written to the device is stored.
 func (d Device) Flush() error { return open(d.Path(), unix.O_RDONLY, unix.Fsync) }
 
-// ReadStart returns the device's first bytes, past the page cache. Length is a multiple of 4096.
-func (d Device) ReadStart(length int) ([]byte, error) {
+// ReadStart returns the first bytes of a device or file, past the page cache. Length is a multiple of 4096.
+func ReadStart(path string, length int) ([]byte, error) {
 	aligned, err := unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = unix.Munmap(aligned) }()
 	var start []byte
-	err = open(d.Path(), unix.O_RDONLY|unix.O_DIRECT, func(fd int) error {
+	err = open(path, unix.O_RDONLY|unix.O_DIRECT, func(fd int) error {
 		n, err := unix.Pread(fd, aligned, 0)
 		if err == nil && n != length {
 			err = fmt.Errorf("got %d of %d bytes", n, length)
 		}
 		if err != nil {
-			return fmt.Errorf("read %s: %w", d.Path(), err)
+			return fmt.Errorf("read %s: %w", path, err)
 		}
 		start = append(start, aligned...)
 		return nil

@@ -18,13 +18,13 @@ var ErrInUse = errors.New("the device is still open or mounted somewhere")
 const ClosePatience = 3 * time.Second
 
 // AttachLoop puts a direct-I/O loop device over a file. Its base name must be unique: FindLoop goes by it.
-func AttachLoop(path string, readOnly bool) (device Device, err error) {
+func AttachLoop(path string, sectorSize int, readOnly bool) (device Device, err error) {
 	mode, flags := unix.O_RDWR, uint32(unix.LO_FLAGS_DIRECT_IO)
 	if readOnly {
 		mode, flags = unix.O_RDONLY, flags|unix.LO_FLAGS_READ_ONLY
 	}
 	err = open(path, mode|unix.O_DIRECT, func(backing int) error {
-		config := &unix.LoopConfig{Fd: uint32(backing), Size: 512, Info: unix.LoopInfo64{Flags: flags}}
+		config := &unix.LoopConfig{Fd: uint32(backing), Size: uint32(sectorSize), Info: unix.LoopInfo64{Flags: flags}}
 		copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], path)
 		return open("/dev/loop-control", unix.O_RDWR, func(control int) error {
 			for range 1000 { // others may be quicker to take the free device

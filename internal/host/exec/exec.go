@@ -5,8 +5,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -14,7 +16,7 @@ import (
 
 // Packages holds the Debian package of each program.
 var Packages = map[string]string{
-	"mount": "mount", "modprobe": "kmod", "ceph-fuse": "ceph-fuse",
+	"mount": "mount", "modprobe": "kmod", "ceph-fuse": "ceph-fuse", "cryptsetup": "cryptsetup-bin",
 	"mkfs.ext4": "e2fsprogs", "e2fsck": "e2fsprogs", "resize2fs": "e2fsprogs",
 	"mkfs.xfs": "xfsprogs", "xfs_growfs": "xfsprogs",
 }
@@ -36,6 +38,24 @@ func Run(program string, arguments ...string) error {
 
 // Output is Run, but also returns all that the program printed, even if it failed.
 func Output(program string, arguments ...string) (string, error) {
+	return run(Input{}, program, arguments)
+}
+
+// Input is what a program gets beside its arguments, which anybody on the node can read.
+type Input struct {
+	// Text is its standard input.
+	Text string
+	// Env is added to its environment.
+	Env []string
+}
+
+// Feed is Run with an input.
+func Feed(input Input, program string, arguments ...string) error {
+	_, err := run(input, program, arguments)
+	return err
+}
+
+func run(input Input, program string, arguments []string) (string, error) {
 	if err := Need(program); err != nil {
 		return "", err
 	}
@@ -45,6 +65,7 @@ func Output(program string, arguments ...string) (string, error) {
 	defer runtime.UnlockOSThread()
 	cmd := exec.Command(program, arguments...) //nolint:noctx // half a mkfs or fsck is worse than a late one
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Stdin, cmd.Env = strings.NewReader(input.Text), append(os.Environ(), input.Env...)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %.2000s", program, err, bytes.Join(bytes.Fields(output), []byte(" ")))

@@ -15,8 +15,8 @@ import (
 )
 
 // StartsBlank reports whether the first MiB, where every format leaves its mark, is all zeroes.
-func StartsBlank(device blockdev.Device) (bool, error) {
-	start, err := device.ReadStart(volume.MiB)
+func StartsBlank(path string) (bool, error) {
+	start, err := blockdev.ReadStart(path, volume.MiB)
 	return !slices.ContainsFunc(start, func(b byte) bool { return b != 0 }), err
 }
 

@@ -28,7 +28,7 @@ type Superblock struct {
 
 // ReadSuperblock recognises the filesystem on a device.
 func ReadSuperblock(device blockdev.Device) (Superblock, error) {
-	start, err := device.ReadStart(superblockEnd)
+	start, err := blockdev.ReadStart(device.Path(), superblockEnd)
 	if err != nil {
 		return Superblock{}, err
 	}

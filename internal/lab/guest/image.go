@@ -21,7 +21,7 @@ var initScript []byte
 
 // modules go into the initramfs with what they depend on. Those that a kernel has built in are passed over.
 const modules = "virtio_pci virtio_net virtio_blk 9pnet_virtio 9p crc32c_generic ext4 xfs rbd ceph loop fuse " +
-	"aes_generic cbc ctr gcm ghash_generic authenc cts hmac sha512"
+	"aes_generic cbc ctr gcm ghash_generic authenc cts hmac sha512 dm_crypt ecb xts"
 
 // Image is a kernel and an initramfs, in the user's cache.
 type Image struct {

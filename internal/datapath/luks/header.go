@@ -1,0 +1,63 @@
+// Package luks has cryptsetup write LUKS2 headers, and puts dm-crypt over a device.
+package luks
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
+	"github.com/palisade-csi/palisade/internal/host/exec"
+	"github.com/palisade-csi/palisade/internal/volume"
+)
+
+// ErrWrongKey is for a key that no slot of the header takes.
+var ErrWrongKey = volume.ErrRefused.Errorf("its LUKS header does not take the key, and is left as it is: "+
+	"check %s in its Secret", volume.PassphraseEntry)
+
+// cryptsetup gets the key through a pipe. Its locks would be in this container alone, and it could wait for ever for
+// the host's udev.
+func cryptsetup(key volume.Passphrase, arguments ...string) error {
+	arguments = slices.Concat([]string{"--batch-mode", "--disable-locks", "--disable-keyring"}, arguments)
+	return exec.Feed(exec.Input{Text: string(key), Env: []string{"DM_DISABLE_UDEV=1"}}, "cryptsetup", arguments...)
+}
+
+// Format writes a new header to a device or file. Guessable is for a key that a person chose, and that so needs a slow
+// derivation.
+func Format(path string, key volume.Passphrase, guessable bool) error {
+	derivation := []string{"--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000"}
+	if guessable {
+		derivation = []string{"--pbkdf=argon2id", "--pbkdf-memory=32768"}
+	}
+	// A plain volume has sectors of this size too, and a virtual machine's disk image depends on that.
+	const sector = 512
+	return cryptsetup(key, append(derivation, "--type=luks2", "--cipher=aes-xts-plain64", "--key-size=512",
+		"--hash=sha256", "--sector-size="+strconv.Itoa(sector), "--offset="+strconv.Itoa(volume.LUKSHeaderSize/sector),
+		"--luks2-keyslots-size=1M", "--key-file=-", "luksFormat", path)...)
+}
+
+// SectorSize reads from a header the size of the sectors that it encrypts. It refuses an image that has none.
+func SectorSize(path string) (int, error) {
+	start, err := blockdev.ReadStart(path, 64<<10)
+	if err != nil {
+		return 0, err
+	}
+	return parseSectorSize(start)
+}
+
+func parseSectorSize(start []byte) (int, error) {
+	const magicAndVersion, binaryHeaderSize = "LUKS\xba\xbe\x00\x02", 4096
+	var metadata struct {
+		Segments map[string]struct {
+			SectorSize int `json:"sector_size"`
+		}
+	}
+	err := json.NewDecoder(bytes.NewReader(start[binaryHeaderSize:])).Decode(&metadata)
+	size := metadata.Segments["0"].SectorSize
+	if !bytes.HasPrefix(start, []byte(magicAndVersion)) || err != nil || len(metadata.Segments) != 1 || size == 0 {
+		return 0, volume.ErrRefused.Errorf("it has been used, but shows no whole LUKS2 header, " +
+			`and Palisade never formats over data: snapshot it, and see "cryptsetup repair"`)
+	}
+	return size, nil
+}
