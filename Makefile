@@ -55,7 +55,7 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e help unit push dist-images dist-chart checksums check-version publish test-install test-first-hour
-.PHONY: test-kubernetes-storage-guests test-encryption
+.PHONY: test-kubernetes-storage-guests test-encryption deps-vault
 .NOTPARALLEL:
 
 build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
@@ -140,8 +140,8 @@ test-kernel: deps-lab deps-guests test-kernel-bin ## SUITES on krbd, in QEMU gue
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=krbd $(GO_TEST) -p 1 $(SUITES) $(TESTFLAGS)
 
 # Vault comes only from conda-forge, so this suite is apart from "make test".
-VAULT = PALISADE_TEST_VAULT="$$(scripts/pinned-tool vault 2.0.1)/bin/vault"
-test-encryption: deps-lab $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin ## encrypted volumes, with a real Vault
+VAULT = PALISADE_TEST_VAULT='$(CURDIR)/bin/vault'
+test-encryption: deps-lab deps-vault $(if $(filter krbd,$(MOUNTER)),deps-guests) test-kernel-bin ## encrypted volumes, with a real Vault
 	$(if $(CEPH),$(call ceph_root,$(CEPH)))
 	$(VAULT) PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) \
 		$(if $(CEPH),$(call in_ceph_root,$(CEPH))) ./test/encryption $(TESTFLAGS)
@@ -232,6 +232,10 @@ deps-build:
 
 deps-lab: deps-build
 	@scripts/install-packages ceph-mon ceph-mgr ceph-osd ceph-mds ceph-fuse ceph-common cryptsetup-bin iproute2 util-linux e2fsprogs xfsprogs kmod
+
+# It is copied into the project, where a suite in the root of another Ceph sees it.
+deps-vault:
+	@mkdir -p bin && prefix=$$(scripts/pinned-tool vault 2.0.1) && cp -u "$$prefix/bin/vault" bin/
 
 deps-guests:
 	@scripts/install-packages qemu-system-x86 busybox-static cpio xz-utils zstd

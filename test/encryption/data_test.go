@@ -196,7 +196,7 @@ func TestAReadOnlyCopyOfAMountedFilesystemHasAllThatWasFsynced(t *testing.T) {
 func TestAGroupSnapshotAndItsChangedBlocksGoByTheVolumesOffsets(t *testing.T) {
 	v, other := env.Create(t, block()), env.Create(t, files())
 	pod, otherData := v.Attach(nodeA), other.Attach(nodeB).Fill(0)
-	pod.Fill(0)
+	pod.Fill(10) // in the same object, all of which would count as changed if it were new
 	base := v.TakeSnapshot()
 	data := pod.Fill(9)
 	groups := csi.NewGroupControllerClient(env.Conn(lab.Controller))

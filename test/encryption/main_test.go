@@ -28,12 +28,14 @@ var env *h.Env
 func TestMain(m *testing.M) {
 	os.Exit(h.Main(m, &env, func(o *lab.Options) {
 		o.Nodes, o.ControllerArgs = 2, []string{"--max-clone-depth=2"}
-		o.DriverArgs = append(o.DriverArgs, "--kms-file="+kmsFileIn(o.Dir))
+		o.DriverArgs = append(o.DriverArgs, "--kms-file="+kmsFileName)
 	}))
 }
 
-// kmsFileIn is in the folder that guests share.
-func kmsFileIn(labDir string) string { return filepath.Join(labDir, "kms.yaml") }
+// kmsFileName is in the folder that the drivers run in.
+const kmsFileName = "kms.yaml"
+
+func kmsFile() string { return filepath.Join(filepath.Dir(env.ClusterFile()), kmsFileName) }
 
 func onKernel() bool { return env.Options.Mounter == lab.KRBD }
 
@@ -106,7 +108,7 @@ func secretDir(t *testing.T, entries ...string) string {
 
 // keys runs a subcommand of "palisade keys", and returns its standard output.
 func keys(t *testing.T, arguments ...string) (string, error) {
-	argv := slices.Concat([]string{"palisade", "keys"}, arguments, []string{"--kms-file=" + kmsFileIn(env.Dir())})
+	argv := slices.Concat([]string{"palisade", "keys"}, arguments, []string{"--kms-file=" + kmsFile()})
 	return env.Output(h.Context(t), argv...)
 }
 

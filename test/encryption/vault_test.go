@@ -19,7 +19,7 @@ func TestVault(t *testing.T) {
 	server := vault.Start(t, env.Command, env.Address(lab.ClientHost).String())
 	configure := func(key string) {
 		const entry = "vault:\n  encryptionKMSType: vault-transit\n  vaultAddress: %s\n  vaultTransitKey: %s\n"
-		h.Must(t, os.WriteFile(kmsFileIn(env.Dir()), fmt.Appendf(nil, entry, server.URL, key), 0o644))
+		h.Must(t, os.WriteFile(kmsFile(), fmt.Appendf(nil, entry, server.URL, key), 0o644))
 	}
 	configure("volumes")
 	nodes := server.NewToken()

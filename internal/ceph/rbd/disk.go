@@ -10,6 +10,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -26,6 +27,8 @@ type Disk struct {
 	conn  *ceph.DataConn
 	io    *rados.IOContext
 	image C.rbd_image_t
+	// fixedSize, if set, is the size that the disk keeps though its image grows.
+	fixedSize atomic.Uint64
 }
 
 // Dial makes the client, with the newest OSD map. It touches no image.
@@ -90,20 +93,11 @@ func (d *Disk) Open(id volume.ID, readOnly bool) error {
 	return d.conn.Explain(err, "take the lock of image "+id.Image)
 }
 
-// Decrypt has librbd open the image's LUKS2 header. From then on the disk is the plain text that follows the header.
-// It gives EPERM for a wrong key. No I/O may be under way.
-func (d *Disk) Decrypt(key []byte) error {
-	passphrase := C.CBytes(key)
-	defer C.free(passphrase)
-	options := C.rbd_encryption_luks2_format_options_t{
-		passphrase: (*C.char)(passphrase), passphrase_size: C.size_t(len(key)),
-	}
-	return ceph.Result(C.rbd_encryption_load(d.image, C.RBD_ENCRYPTION_FORMAT_LUKS2,
-		C.rbd_encryption_options_t(unsafe.Pointer(&options)), C.size_t(unsafe.Sizeof(options))))
-}
-
 // Size returns the image's size in bytes.
 func (d *Disk) Size() (uint64, error) {
+	if fixed := d.fixedSize.Load(); fixed > 0 {
+		return fixed, nil
+	}
 	var size C.uint64_t
 	err := ceph.Result(C.rbd_get_size(d.image, &size))
 	return uint64(size), err

@@ -29,10 +29,13 @@ import (
 
 // A client enters an object in the object map before it copies it from the parent. If it crashes in between, an older
 // librbd's flatten skips that object, and its data is lost. This is Ceph's issue 68998, which Ceph 20 no longer has.
-func flattenTrustsObjectMap() bool {
+func flattenTrustsObjectMap() bool { return librbdBefore(20) }
+
+// librbdBefore reports whether this program's librbd is from before that release of Ceph.
+func librbdBefore(release C.int) bool {
 	var major, minor, extra C.int
 	C.rbd_version(&major, &minor, &extra)
-	return major == 1 && minor < 20
+	return major == 1 && minor < release
 }
 
 // DistrustObjectMap marks a clone's object map as invalid, where its flatten would otherwise trust that.

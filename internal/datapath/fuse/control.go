@@ -82,7 +82,7 @@ func (f *imageFile) SetXAttr(_ <-chan struct{}, _ *gofuse.SetXAttrIn, name strin
 			return gofuse.Status(syscall.ESTALE)
 		}
 	case decryptAttribute:
-		err := f.disk.Decrypt(value)
+		err := f.disk.Decrypt(value, f.readOnly)
 		if errors.Is(err, syscall.EPERM) {
 			return gofuse.EPERM
 		} else if err != nil {

@@ -24,12 +24,12 @@ const (
 // imageFile is a FUSE filesystem that has one file: the image. Its reads and writes are in loop.
 type imageFile struct {
 	gofuse.RawFileSystem
-	dir    mappingDir
-	disk   *rbd.Disk
-	noTrim bool
-	flow   flow
-	fenced atomic.Bool
-	errors atomic.Int64
+	dir              mappingDir
+	disk             *rbd.Disk
+	noTrim, readOnly bool
+	flow             flow
+	fenced           atomic.Bool
+	errors           atomic.Int64
 }
 
 // do runs one request. After a fence it runs none, even if the blocklist entry should go.

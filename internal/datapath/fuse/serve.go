@@ -48,6 +48,7 @@ func (f *imageFile) open(orders *json.Decoder, reports *json.Encoder) (*loop, er
 	_, f.noTrim = request.Options.MapOption("notrim")
 	// For a discard librbd writes encrypted zeroes, so a trim would fill the image.
 	f.noTrim = f.noTrim || request.Encrypted
+	f.readOnly = request.ReadOnly
 	login, err := request.LibrbdLogin()
 	if err != nil {
 		return nil, err
