@@ -62,11 +62,8 @@ func (c *cephAccess) do(ctx context.Context, work func(fencing.Volume) error) er
 
 func (c *cephAccess) WithinDeadline(work func(fencing.Volume) error) error {
 	_, err := inCeph(c.ctx, c, func(v *state.Volume) (struct{}, error) {
-		if !v.ID.OnCephFS() {
-			return struct{}{}, work(v)
-		}
 		for {
-			err := work(withoutFencing{v})
+			err := work(asNodeHasIt(v))
 			if !errors.Is(err, errControllersFence) {
 				return struct{}{}, err
 			}

@@ -1,18 +1,14 @@
 package node
 
 import (
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/datapath/cephfs"
 	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing"
-	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
 	"github.com/palisade-csi/palisade/internal/state"
-	"github.com/palisade-csi/palisade/internal/state/jobs"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -91,30 +87,4 @@ func (m *subvolumeMount) Health() volume.Health {
 		return brokenHealth(err)
 	}
 	return nil
-}
-
-var errControllersFence = errors.New("a controller must fence it")
-
-// withoutFencing is a CephFS volume as a node has it. Only controllers fence there, so that a node's key need not
-// command the MDS. A fence begins with its note in the ledger, so that is where this stops it.
-type withoutFencing struct{ *state.Volume }
-
-func (withoutFencing) Note(record.Target, string) error { return errControllersFence }
-
-// awaitControllersFence has a controller finish the fences that the record asks for.
-func awaitControllersFence(v *state.Volume) error {
-	const poll = 200 * time.Millisecond
-	if err := jobs.Add(v.Session, v.ID); err != nil {
-		return err
-	}
-	for {
-		rec, err := v.Load()
-		if err != nil || rec.Settled() {
-			return err
-		}
-		awaiting := "a controller to fence an earlier mount of volume " + rec.Spec.String() + ": see its log"
-		if err := v.Sleep(poll, awaiting); err != nil {
-			return err
-		}
-	}
 }

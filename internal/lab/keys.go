@@ -18,8 +18,11 @@ const (
 	NodeUser       = "palisade-node"
 )
 
-// MonCaps is the least that the driver needs from the monitors.
-const MonCaps = `profile rbd, allow command "osd blocklist"`
+// The least that a controller and a node need from the monitors.
+const (
+	MonCaps     = NodeMonCaps + `, allow command "osd blocklist"`
+	NodeMonCaps = "profile rbd"
+)
 
 // OSDCaps returns the least that the driver needs from the OSDs to use some pools.
 func OSDCaps(pools ...string) string {
@@ -84,6 +87,9 @@ func (l *Lab) createKeys(ctx context.Context) (adminKey string, err error) {
 	}
 	for user, drivers := range map[string][]string{ControllerUser: l.ControllerNames(), NodeUser: l.NodeNames()} {
 		caps := cephdeploy.Caps{"mon": MonCaps, "osd": OSDCaps(Pools()...)}
+		if user == NodeUser {
+			caps["mon"] = NodeMonCaps
+		}
 		if l.Options.CephFS {
 			addFilesystemCaps(caps, user == ControllerUser)
 		}

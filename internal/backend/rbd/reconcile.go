@@ -19,12 +19,17 @@ const (
 	formerClonePoll = 5 * time.Second
 )
 
-// Reconcile sweeps, flattens and purges. A mapping of a former clone can last for months, so while there is one,
-// a call with polling set checks only that.
+// Reconcile finishes the fences that a node has asked for, sweeps, flattens and purges. A mapping of a former clone
+// can last for months, so while there is one, a call with polling set checks only that.
 func (b *Backend) Reconcile(s *ceph.Session, id volume.ID, polling bool) (time.Duration, error) {
 	v, rec, err := state.Lookup(s, id)
 	if rec == nil {
 		return 0, err
+	}
+	if !rec.Settled() {
+		if err := b.config.Fencer.Settle(v); err != nil {
+			return 0, err
+		}
 	}
 	awaitsMapping, err := b.flattener.releaseFormerClones(v)
 	if err != nil || (awaitsMapping && polling) {
