@@ -18,14 +18,14 @@ const httpTimeout = 5 * time.Second
 // serveKubelet starts what the kubelet needs beside CSI, as far as the server has it configured: the plugin's
 // registration, and the health endpoints. They run until stop is called.
 func (s Server) serveKubelet(ctx context.Context, socket string) (stop func(), err error) {
-	ready, unregister := s.Ready, func() {}
+	ready, unregister := s.readyInPublic, func() {}
 	if s.RegistrationDir != "" {
 		var r *registrar
 		r, unregister, err = s.register(ctx, socket)
 		if err != nil {
 			return nil, err
 		}
-		ready = func() error { return errors.Join(s.Ready(), r.ready()) }
+		ready = func() error { return errors.Join(s.readyInPublic(), r.ready()) }
 	}
 	if s.HTTPAddress == "" {
 		return unregister, nil
@@ -44,6 +44,16 @@ func (s Server) serveKubelet(ctx context.Context, socket string) (stop func(), e
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: httpTimeout, IdleTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // It ends only with stop.
 	return func() { unregister(); _ = server.Close() }, nil
+}
+
+// readyInPublic is Ready for callers that nobody has authenticated. A node's port is on the host's network, and its
+// reason can name monitors, users and pools. The heartbeat logs that reason.
+func (s Server) readyInPublic() error {
+	err := s.Ready()
+	if err != nil && s.Node != nil {
+		return errors.New("the node has not registered with its storage: the plugin's log says why")
+	}
+	return err
 }
 
 // check answers 200, or 503 with the reason.

@@ -116,7 +116,7 @@ func freeAddress(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-func wantHTTP(t *testing.T, url string, code int, part string) {
+func wantHTTP(t *testing.T, url string, code int, part string) string {
 	t.Helper()
 	response, err := http.Get(url)
 	must(t, err)
@@ -126,6 +126,7 @@ func wantHTTP(t *testing.T, url string, code int, part string) {
 	if response.StatusCode != code || !strings.Contains(string(body), part) {
 		t.Errorf("%s: got %d %q, want %d with %q", url, response.StatusCode, body, code, part)
 	}
+	return string(body)
 }
 
 func TestReadinessFollowsCephAndLivenessTheSocket(t *testing.T) {
@@ -144,6 +145,20 @@ func TestReadinessFollowsCephAndLivenessTheSocket(t *testing.T) {
 
 	must(t, os.Remove(socket))
 	wantHTTP(t, url+"/healthz", http.StatusServiceUnavailable, "")
+}
+
+func TestANodeKeepsCephsReasonToItself(t *testing.T) {
+	var cephIsDown atomic.Bool
+	address := freeAddress(t)
+	_, port, _ := net.SplitHostPort(address)
+	// The chart puts the node's address in brackets, of whichever family it is.
+	serve(t, Server{Ready: downIf(&cephIsDown), Node: csi.UnimplementedNodeServer{}, HTTPAddress: "[127.0.0.1]:" + port})
+	url := "http://" + address + "/readyz"
+	wantHTTP(t, url, http.StatusOK, "ok")
+	cephIsDown.Store(true)
+	if body := wantHTTP(t, url, http.StatusServiceUnavailable, "log says why"); strings.Contains(body, "monitor") {
+		t.Errorf("a stranger is told %q", body)
+	}
 }
 
 func TestATakenHTTPAddressIsAnErrorAndLeavesNoSocket(t *testing.T) {

@@ -15,8 +15,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/palisade-csi/palisade/internal/fencing"
+	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/kube/failover"
 	"github.com/palisade-csi/palisade/internal/metrics"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 func wantSamples(t *testing.T, m *metrics.Metrics, samples ...string) {
@@ -67,4 +69,15 @@ func TestGaugesAreReadAtEachScrape(t *testing.T) {
 	wantSamples(t, m, `palisade_ready{component="controller"} 1`, `palisade_node_heartbeat_age_seconds{node="a"} 3`)
 	problem = errors.New("no monitor answers")
 	wantSamples(t, m, `palisade_ready{component="controller"} 0`)
+}
+
+func TestAVolumesSeriesHaveNoNameFromCeph(t *testing.T) {
+	m := metrics.New("")
+	m.WatchVolumeIO(func(visit func(volume.Title, blockdev.Device, blockdev.IO)) {
+		title := volume.Title{Pool: "fast", Image: "abc", Claim: volume.Claim{Namespace: "shop", Name: "db"}}
+		visit(title, "/dev/rbd0", blockdev.IO{Read: blockdev.Requests{Bytes: 7}})
+	})
+	// The SHA-256 of "abc" starts so.
+	wantSamples(t, m, `palisade_volume_bytes_total{claim="db",claim_namespace="shop",device="/dev/rbd0",`+
+		`operation="read",volume="ba7816bf8f01"} 7`)
 }

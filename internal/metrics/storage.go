@@ -31,8 +31,10 @@ func (m *Metrics) WatchVolumeIO(each func(visit func(volume.Title, blockdev.Devi
 	seconds := counter("palisade_volume_request_seconds_total", "Time that those requests took.", labels...)
 	m.collect(func(samples chan<- prometheus.Metric) {
 		each(func(title volume.Title, device blockdev.Device, io blockdev.IO) {
+			// Anybody on the node's network can read this, so it has no name from Ceph.
+			name := volume.Digest(title.Image)[:12]
 			for operation, done := range map[string]blockdev.Requests{"read": io.Read, "write": io.Write, "discard": io.Discard} {
-				values := []string{title.Claim.Namespace, title.Claim.Name, title.Image, string(device), operation}
+				values := []string{title.Claim.Namespace, title.Claim.Name, name, string(device), operation}
 				requests.send(samples, float64(done.Count), values...)
 				bytes.send(samples, float64(done.Bytes), values...)
 				seconds.send(samples, done.Waited.Seconds(), values...)
