@@ -208,9 +208,10 @@ func setupCommand() *cobra.Command {
 	var wanted admin.Installation
 	cmd := &cobra.Command{
 		Use:   "setup",
-		Short: "Prepare a pool and a least-privilege key, and print the Helm values",
-		Long: `Create the pools and the Ceph user that are missing, and print the chart's values. It needs an
-administrator's key, never takes a cap away, and never prints a key.`,
+		Short: "Prepare a pool and least-privilege keys, and print the Helm values",
+		Long: `Create the pools and the Ceph users that are missing, and print the chart's values. The nodes get a
+user of their own, which cannot remove a blocklist entry. It needs an administrator's key, never
+takes a cap away, and never prints a key.`,
 		Example: `  palisade setup --pool kubernetes --dry-run
   palisade setup --pool kubernetes --secret-file secret.yaml >values.yaml
   palisade setup --pool kubernetes --filesystem cephfs >values.yaml`,
@@ -220,6 +221,10 @@ administrator's key, never takes a cap away, and never prints a key.`,
 				return volume.ErrInvalid.Errorf("--filesystem is empty")
 			}
 			wanted.User = strings.TrimPrefix(wanted.User, "client.")
+			wanted.NodeUser = strings.TrimPrefix(wanted.NodeUser, "client.")
+			if cmd.Flags().Changed("node-user") && wanted.NodeUser == "" {
+				return volume.ErrInvalid.Errorf("--node-user is empty: for one key, give the name of --user")
+			}
 			a, err := f.admin(cmd)
 			if err := errors.Join(wanted.Check(), err); err != nil {
 				return err
@@ -235,11 +240,13 @@ administrator's key, never takes a cap away, and never prints a key.`,
 	flags.StringSliceVar(&wanted.Pools, "pool", []string{"rbd"},
 		"pools for volumes; the first is that of the chart's classes and of the driver's state")
 	flags.StringVar(&wanted.Filesystem, "filesystem", "", "existing CephFS filesystem for ReadWriteMany claims")
-	flags.StringVar(&wanted.User, "user", "palisade", "Ceph user for the driver")
+	flags.StringVar(&wanted.User, "user", "palisade", "Ceph user for the controllers")
+	flags.StringVar(&wanted.NodeUser, "node-user", "",
+		"Ceph user for the nodes; by default USER-node, and the name of --user gives them its key")
 	flags.StringVar(&wanted.KeyType, "key-type", "",
 		"aes or aes256k, which krbd can use only from Linux 7.0; by default the type that the cluster prefers")
 	flags.StringVar(&wanted.SecretFile, "secret-file", "",
-		"new file to write the user's key to, as a Kubernetes Secret")
+		"new file to write the users' keys to, as Kubernetes Secrets")
 	f.register(cmd)
 	return cmd
 }

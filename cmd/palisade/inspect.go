@@ -53,10 +53,7 @@ manager and the caps for them.`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a, err := f.admin(cmd)
-			for i, user := range scope.Users {
-				scope.Users[i] = strings.TrimPrefix(user, "client.")
-				err = errors.Join(err, volume.CheckWord("--user", scope.Users[i]))
-			}
+			err = errors.Join(err, cleanUsers("--user", scope.Users), cleanUsers("--node-user", scope.NodeUsers))
 			for _, pool := range scope.Pools {
 				err = errors.Join(err, volume.CheckWord("--pool", pool))
 			}
@@ -76,8 +73,19 @@ manager and the caps for them.`,
 		"CephFS filesystem to check, beside those of the volumes and classes ($PALISADE_SHARED_FILESYSTEM)")
 	flags.StringSliceVar(&scope.Users, "user", nil,
 		"Ceph users whose caps to check, with an administrator's key; by default client.palisade*")
+	flags.StringSliceVar(&scope.NodeUsers, "node-user", nil,
+		"like --user, for the nodes' users, if their names do not end in -node")
 	flags.BoolVar(&scope.ThisNode, "this-node", false,
 		"also check this machine's data paths and programs, loading kernel modules as a node plugin would")
 	f.register(cmd)
 	return cmd
+}
+
+// cleanUsers takes "client." off each name, and checks what is left.
+func cleanUsers(flag string, users []string) (err error) {
+	for i, user := range users {
+		users[i] = strings.TrimPrefix(user, "client.")
+		err = errors.Join(err, volume.CheckWord(flag, users[i]))
+	}
+	return err
 }

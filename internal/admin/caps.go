@@ -9,8 +9,13 @@ import (
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
-// withDriverCaps adds the caps that the driver needs to an account. It removes none, as others may use the account.
+// withDriverCaps adds the caps that a controller needs to an account. It removes none, as others may use the account.
 func withDriverCaps(account ceph.Account, pools []string, namespace string) ceph.Account {
+	return withGranted(withNodeCaps(account, pools, namespace), []grant{useBlocklist})
+}
+
+// withNodeCaps is withDriverCaps for a node, which adds blocklist entries and removes none.
+func withNodeCaps(account ceph.Account, pools []string, namespace string) ceph.Account {
 	var osd []string
 	for _, pool := range pools {
 		grant := "profile rbd pool=" + pool
@@ -21,7 +26,7 @@ func withDriverCaps(account ceph.Account, pools []string, namespace string) ceph
 	}
 	caps := map[string]string{}
 	maps.Copy(caps, account.Caps)
-	caps["mon"] = withGrants(caps["mon"], volume.SplitList(ceph.MonitorCaps), "allow *")
+	caps["mon"] = withGrants(caps["mon"], []string{useRBD.text}, "allow *")
 	caps["osd"] = withGrants(caps["osd"], osd, "allow *", "profile rbd")
 	account.Caps = caps
 	return account

@@ -22,36 +22,78 @@ func checkCaps(ctx context.Context, d *Doctor) error {
 			if isOnlyForCephFS(account) {
 				continue
 			}
-			lacks, silent, err := d.probe(ctx, account, cluster, pools)
-			for _, pool := range silent {
+			tried, err := d.probe(ctx, account, cluster, pools)
+			for _, pool := range tried.silent {
 				d.report(Failure, "pool "+pool+" does not answer", "ceph health detail")
 			}
 			// Leave those pools out for the next account, which would wait for them again.
-			pools = filter(pools, func(pool string) bool { return !slices.Contains(silent, pool) })
+			pools = filter(pools, func(pool string) bool { return !slices.Contains(tried.silent, pool) })
 			switch {
 			case errors.Is(err, ceph.ErrOldLibrados):
 				d.report(Warning, fmt.Sprintf("the caps of client.%s cannot be tried: %v", account.User, err), "")
 			case err != nil:
 				return err
-			case len(lacks) > 0:
-				d.add(missingCaps(account, lacks, needed, cluster.Namespace))
 			default:
-				writable := strings.Join(pools, ", ")
-				d.report(OK, fmt.Sprintf("client.%s can fence, and write to %s", account.User, writable), "")
+				// On a node, a key that logs in and is no administrator's is that node's.
+				forNodes := d.isForNodes(account.User) || d.ThisNode && account.Caps == nil && !tried.refused
+				d.add(tried.judge(account, forNodes, pools, needed, cluster.Namespace)...)
 			}
 		}
 		return err
 	})
 }
 
-func missingCaps(account ceph.Account, lacks, pools []string, namespace string) Finding {
+// keyTrial is what a key turned out to be allowed.
+type keyTrial struct {
+	refused                      bool
+	listsEntries, removesEntries bool
+	// closed are the pools that it may not write to, and silent those that gave no answer.
+	closed, silent []string
+}
+
+// judge takes the pools that answered, and all that the key needs.
+func (t keyTrial) judge(account ceph.Account, forNodes bool, pools, needed []string, namespace string) []Finding {
+	mended, fences := withDriverCaps(account, needed, namespace), t.removesEntries
+	if forNodes && !t.removesEntries { // otherwise the controllers may have it too, and a fix must not weaken it
+		mended = withNodeCaps(account, needed, namespace)
+		// Adding an entry cannot be tried, as it would change the list. So go by the caps, where they can be read.
+		mayAdd := account.Caps == nil || mended.Caps["mon"] == account.Caps["mon"]
+		fences = t.listsEntries && mayAdd
+	}
+	var lacks []string
+	if t.refused {
+		lacks = append(lacks, "log in")
+	} else if !fences {
+		lacks = append(lacks, "change the blocklist")
+	}
+	for _, pool := range t.closed {
+		lacks = append(lacks, "write to pool "+pool)
+	}
+	works := fmt.Sprintf("client.%s can fence, and write to %s", account.User, strings.Join(pools, ", "))
+	switch {
+	case len(lacks) > 0:
+		missing := missingCaps(account, mended, lacks)
+		if !forNodes && !fences && t.listsEntries {
+			missing.Message += " (if it is only for nodes, give --this-node or --node-user)"
+		}
+		return []Finding{missing}
+	case !forNodes:
+		return []Finding{finding(OK, works, "")}
+	case t.removesEntries:
+		return []Finding{finding(OK, works, ""), strongNodeKey("the nodes' key, of client." + account.User + ",")}
+	}
+	return []Finding{finding(OK, works+", and cannot remove a blocklist entry", "")}
+}
+
+func missingCaps(account, mended ceph.Account, lacks []string) Finding {
 	message := fmt.Sprintf("client.%s cannot %s", account.User, strings.Join(lacks, ", or "))
 	if account.Caps == nil {
 		message += " (the fix replaces its caps, so add any others that it needs)"
 	}
-	caps := capsArguments(withDriverCaps(account, pools, namespace))
-	return finding(Failure, message, fmt.Sprintf("ceph auth caps client.%s %s", account.User, caps))
+	return finding(Failure, message, fmt.Sprintf("ceph auth caps client.%s %s", account.User, capsArguments(mended)))
 }
+
+func isDriversUser(user string) bool { return strings.HasPrefix(user, "palisade") }
 
 // accountsToCheck returns the user that is logged in. With an administrator's key it adds those of --user or, if
 // there are none, those whose names start with "palisade".
@@ -70,32 +112,47 @@ func (d *Doctor) accountsToCheck(ctx context.Context, cluster string) ([]ceph.Ac
 	}
 	for _, user := range d.Users {
 		if !slices.ContainsFunc(accounts, func(a ceph.Account) bool { return a.User == user }) {
-			d.report(Failure, "client."+user+" does not exist", "palisade setup --user "+user)
+			d.report(Failure, "client."+user+" does not exist", d.setupFor(user))
 		}
 	}
 	return filter(accounts, func(a ceph.Account) bool {
-		byDefault := len(d.Users) == 0 && strings.HasPrefix(a.User, "palisade")
+		byDefault := len(d.Users) == 0 && isDriversUser(a.User)
 		return a.User == login.User || slices.Contains(d.Users, a.User) || byDefault
 	}), nil
 }
 
-// probe returns what the account is not allowed to do, and the pools that give no answer.
+// setupFor returns the command that makes a missing user.
+func (d *Doctor) setupFor(user string) string {
+	if d.isForNodes(user) {
+		return "palisade setup --node-user " + user
+	}
+	return "palisade setup --user " + user
+}
+
+// probe tries what the account is allowed to do.
 func (d *Doctor) probe(
 	ctx context.Context, account ceph.Account, cluster ceph.Cluster, pools []string,
-) (lacks, silent []string, _ error) {
+) (tried keyTrial, _ error) {
 	try := func(work func(*ceph.Link) error) error {
 		ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 		defer cancel()
 		return ceph.Do(ctx, d.Ceph, account.Secrets(), onCluster(cluster.ID, work))
 	}
-	switch err := try((*ceph.Link).ProbeFencing); {
-	case errors.Is(err, volume.ErrUnauthenticated):
-		return []string{"log in"}, nil, nil
-	case errors.Is(err, volume.ErrDenied):
-		lacks = append(lacks, "change the blocklist")
-	case err != nil:
-		return nil, nil, err
+	err := try(func(link *ceph.Link) error {
+		_, err := link.Blocklist()
+		return err
+	})
+	tried.listsEntries = err == nil
+	if tried.listsEntries {
+		err = try((*ceph.Link).ProbeFencing)
 	}
+	switch {
+	case errors.Is(err, volume.ErrUnauthenticated):
+		return keyTrial{refused: true}, nil
+	case err != nil && !errors.Is(err, volume.ErrDenied):
+		return keyTrial{}, err
+	}
+	tried.removesEntries = err == nil
 	for _, name := range pools {
 		err := try(func(link *ceph.Link) error {
 			pool, err := link.PoolNamed("pool", name, cluster.Namespace)
@@ -106,12 +163,12 @@ func (d *Doctor) probe(
 		})
 		// Other errors say nothing about the key, and checkPools reports them.
 		if volume.KeyRefused(err) {
-			lacks = append(lacks, "write to pool "+name)
+			tried.closed = append(tried.closed, name)
 		} else if errors.Is(err, volume.ErrUnavailable) {
-			silent = append(silent, name)
+			tried.silent = append(tried.silent, name)
 		}
 	}
-	return lacks, silent, nil
+	return tried, nil
 }
 
 // probeWrite returns ErrDenied unless the key may write to the pool. It changes nothing, as its comparison fails.

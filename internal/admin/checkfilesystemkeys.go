@@ -36,7 +36,11 @@ func (d *Doctor) reportBlindKey(cluster ceph.Cluster, name string) {
 }
 
 func (d *Doctor) setupCommand(user, filesystem string) string {
-	return fmt.Sprintf("palisade setup --pool %s --user %s --filesystem %s", d.Ceph.StatePool, user, filesystem)
+	users := "--user " + user
+	if d.isForNodes(user) || d.ThisNode { // as --user, it would get a controller's caps
+		users = "--node-user " + user
+	}
+	return fmt.Sprintf("palisade setup --pool %s %s --filesystem %s", d.Ceph.StatePool, users, filesystem)
 }
 
 // checkFilesystemKeys tries each key at its duties.
@@ -61,7 +65,7 @@ func (d *Doctor) checkFilesystemKeys(ctx context.Context, fs filesystem, manager
 func (d *Doctor) driverKeys(cluster string) []dutyHolder {
 	login, _ := d.Ceph.LoginFor(volume.CephFS, cluster, nil) // it has just been used
 	own := dutyHolder{Account: ceph.Account{User: login.User, Key: login.Key}, duties: controllerDuties}
-	if d.ThisNode {
+	if d.ThisNode || d.isForNodes(own.User) {
 		own.duties = nodeDuties
 	}
 	var others []ceph.Account
@@ -76,10 +80,20 @@ func (d *Doctor) driverKeys(cluster string) []dutyHolder {
 	}
 	// A key without any caps for CephFS is the one for block volumes, if there is another.
 	blockLogin, _ := d.Ceph.Login(cluster, nil)
-	if login.User != blockLogin.User || slices.ContainsFunc(others, isForCephFS) {
-		others = filter(others, isForCephFS)
+	keysApart := login.User != blockLogin.User || slices.ContainsFunc(others, isOnlyForCephFS)
+	if keysApart || slices.ContainsFunc(others, isForCephFS) {
+		// Unless CephFS has keys of its own, the nodes mount with their usual one.
+		others = filter(others, func(a ceph.Account) bool {
+			return isForCephFS(a) || !keysApart && d.isForNodes(a.User)
+		})
 	}
-	return append([]dutyHolder{own}, shareDuties(others, len(d.Users) == 0)...)
+	keys := shareDuties(others, len(d.Users) == 0)
+	for i, key := range keys {
+		if d.isForNodes(key.User) {
+			keys[i].duties = nodeDuties
+		}
+	}
+	return append([]dutyHolder{own}, keys...)
 }
 
 // shareDuties takes a key that may command the MDS for the controllers', and any other for the nodes'.

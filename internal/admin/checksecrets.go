@@ -77,13 +77,8 @@ func (d *Doctor) sidecarAccount(ctx context.Context) (types.NamespacedName, erro
 	if err != nil {
 		return types.NamespacedName{}, err
 	}
-	driver := corev1.EnvVar{Name: "PALISADE_DRIVER_NAME", Value: d.DriverName}
-	for _, pod := range pods {
-		for _, container := range pod.Spec.Containers {
-			if slices.Contains(container.Env, driver) {
-				return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Spec.ServiceAccountName}, nil
-			}
-		}
+	if i := slices.IndexFunc(pods, d.runsDriver); i >= 0 {
+		return types.NamespacedName{Namespace: pods[i].Namespace, Name: pods[i].Spec.ServiceAccountName}, nil
 	}
 	return types.NamespacedName{}, fmt.Errorf("no pod runs Palisade's controller as %s", d.DriverName)
 }

@@ -27,6 +27,7 @@ var checks = []check{
 	{name: "state", run: checkState, vital: true},
 	{name: "monitors", run: checkOtherMonitors},
 	{name: "caps", run: checkCaps},
+	{name: "caps", run: checkNodeKey},
 	{name: "cephfs", run: checkFilesystems},
 	{name: "keys", run: checkKeyTypes},
 	{name: "pools", run: checkPools},
@@ -69,6 +70,8 @@ type Scope struct {
 	Pools []string
 	// Users are the Ceph users whose caps are checked, beside the one that is logged in.
 	Users []string
+	// NodeUsers are checked as the nodes', beside those whose names end in "-node".
+	NodeUsers []string
 	// Filesystem is checked beside those of the volumes and classes.
 	Filesystem string
 	// ThisNode checks the machine that the command runs on as a node.
@@ -132,6 +135,7 @@ func (d *Doctor) allWell(message string) {
 
 // Examine runs every check. It returns the findings so far even with an error.
 func (a *Admin) Examine(ctx context.Context, scope Scope) (*Doctor, error) {
+	scope.Users = slices.Concat(scope.Users, scope.NodeUsers)
 	d := &Doctor{Admin: a, Scope: scope}
 	return d, d.run(ctx, checks)
 }

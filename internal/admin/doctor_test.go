@@ -125,8 +125,21 @@ func TestJudgeKeyType(t *testing.T) {
 }
 
 func TestTheFixForCapsThatCannotBeReadWarnsOfReplacingThem(t *testing.T) {
-	got := missingCaps(ceph.Account{User: "u"}, []string{"log in"}, []string{"p"}, "")
-	wantFinding(t, []Finding{got}, Failure, "replaces its caps", "ceph auth caps client.u mon ")
+	got := keyTrial{refused: true}.judge(ceph.Account{User: "u"}, false, nil, []string{"p"}, "")
+	wantFinding(t, got, Failure, "cannot log in", "replaces its caps", "ceph auth caps client.u mon ")
+}
+
+func TestOnlyAControllersKeyMustRemoveBlocklistEntries(t *testing.T) {
+	judge := func(trial keyTrial, monCaps string, forNodes bool) []Finding {
+		account := ceph.Account{User: "u", Caps: map[string]string{"mon": monCaps}}
+		return trial.judge(account, forNodes, []string{"p"}, []string{"p"}, "")
+	}
+	weak, strong := keyTrial{listsEntries: true}, keyTrial{listsEntries: true, removesEntries: true}
+	wantFinding(t, judge(weak, "profile rbd", false), Failure, "--node-user", ceph.MonitorCaps)
+	wantFinding(t, judge(weak, "profile rbd", true), OK, "cannot remove a blocklist entry")
+	wantFinding(t, judge(weak, "allow r", true), Failure, "mon 'allow r, profile rbd' osd")
+	wantFinding(t, judge(strong, ceph.MonitorCaps, false), OK, "can fence")
+	wantFinding(t, judge(strong, ceph.MonitorCaps, true)[1:], Warning, "lift its own fence", "ceph.nodeSecret")
 }
 
 func TestJudgeAnotherStatePool(t *testing.T) {

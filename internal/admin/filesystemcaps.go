@@ -40,6 +40,7 @@ type grant struct{ service, text string }
 func (g grant) String() string { return fmt.Sprintf("%s '%s'", g.service, g.text) }
 
 var (
+	useRBD        = grant{"mon", "profile rbd"}
 	readMaps      = grant{"mon", "allow r"}
 	useBlocklist  = grant{"mon", `allow command "osd blocklist"`}
 	useManager    = grant{"mgr", "allow rw"}

@@ -26,10 +26,14 @@ func krbdWarning(user string) string {
 func (i Installation) keyTypeFor(existing ceph.Account, policy ceph.KeyPolicy) (ceph.KeyType, error) {
 	has := existing.Key.Type()
 	wanted := cmp.Or(keyTypes[i.KeyType], has, policy.Preferred)
+	flag := "--user"
+	if existing.User != i.User {
+		flag = "--node-user"
+	}
 	switch {
 	case has != 0 && has != wanted:
 		return 0, volume.ErrRefused.Errorf("client.%s has a key of type %s, and replacing it would cut off the "+
-			"volumes that use it: name a new --user for the %s key", i.User, has, wanted)
+			"volumes that use it: name a new %s for the %s key", existing.User, has, flag, wanted)
 	case slices.Contains(policy.Allowed, wanted):
 		return wanted, nil
 	case wanted == ceph.KeyAES:
@@ -115,6 +119,7 @@ func judgeKeyType(account checkedAccount, policy ceph.KeyPolicy, statePool strin
 	if slices.Contains(account.pools, statePool) {
 		pools = slices.Insert(pools, 0, statePool)
 	}
-	fix := Installation{Pools: pools, Filesystem: account.filesystem, User: account.User}.aesCommands(policy)
+	user := nodeUserName.ReplaceAllString(account.User, "") // setup adds that ending itself
+	fix := Installation{Pools: pools, Filesystem: account.filesystem, User: user}.aesCommands(policy)
 	return finding(Warning, krbdWarning(account.User), fix)
 }

@@ -3,24 +3,13 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"os"
 	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/ceph/cephfs"
 	"github.com/palisade-csi/palisade/internal/ceph/rbd"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
-
-// secretName is the chart's default.
-const secretName = "palisade-ceph"
 
 // Installation is what setup prepares a Ceph for.
 type Installation struct {
@@ -29,9 +18,11 @@ type Installation struct {
 	// Filesystem, if set, is the CephFS filesystem that the user gets the caps for.
 	Filesystem string
 	User       string
+	// NodeUser is the nodes' user. Empty means User and "-node", and User itself means one key for all.
+	NodeUser string
 	// KeyType is aes or aes256k. Empty means the type that the user has, or else the one that the cluster prefers.
 	KeyType string
-	// SecretFile, if set, is where the key is written as a Kubernetes Secret.
+	// SecretFile, if set, is where the keys are written as Kubernetes Secrets.
 	SecretFile string
 }
 
@@ -42,6 +33,7 @@ type Values struct {
 		Monitors   []string `json:"monitors"`
 		Pool       string   `json:"pool"`
 		Secret     string   `json:"secret"`
+		NodeSecret string   `json:"nodeSecret,omitempty"`
 		Filesystem string   `json:"filesystem,omitempty"`
 	} `json:"ceph"`
 }
@@ -49,6 +41,9 @@ type Values struct {
 // Check refuses names that are not safe in caps.
 func (i Installation) Check() error {
 	errs := []error{volume.CheckWord("--user", i.User)}
+	if i.NodeUser != "" {
+		errs = append(errs, volume.CheckWord("--node-user", i.NodeUser))
+	}
 	if _, known := keyTypes[i.KeyType]; !known && i.KeyType != "" {
 		errs = append(errs, volume.ErrInvalid.Errorf("--key-type is %.16q: allowed are aes and aes256k", i.KeyType))
 	}
@@ -67,7 +62,7 @@ func (i Installation) Check() error {
 	return errors.Join(errs...)
 }
 
-// Setup plans to make the pools and the least-privilege user that are missing.
+// Setup plans to make the pools and the least-privilege users that are missing.
 func (a *Admin) Setup(ctx context.Context, wanted Installation) (*Plan, error) {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
@@ -92,15 +87,7 @@ func planSetup(link *ceph.Link, wanted Installation) (*Plan, error) {
 	if poolsErr == nil {
 		poolsErr = plan.preparePools(pools, wanted.Pools)
 	}
-	account, policy, userErr := readUser(link, wanted.User)
-	var grants []grant
-	if userErr == nil {
-		grants, userErr = filesystemGrants(link, wanted.Filesystem)
-	}
-	if userErr == nil {
-		userErr = plan.prepareUser(account, policy, wanted, grants...)
-	}
-	if err := errors.Join(poolsErr, userErr); err != nil {
+	if err := errors.Join(poolsErr, planUsers(plan, link, wanted)); err != nil {
 		return nil, err
 	}
 	monitors, err := link.Monitors()
@@ -111,14 +98,34 @@ func planSetup(link *ceph.Link, wanted Installation) (*Plan, error) {
 	values := &plan.Values.Ceph
 	values.ClusterID, values.Pool, values.Secret = cluster.ID, wanted.Pools[0], secretName
 	values.Filesystem, values.Monitors = wanted.Filesystem, monitors.V2
+	// Node pods do not start without their Secret, and a script that makes the Secrets itself may make only the first.
+	if wanted.hasNodeKey() && wanted.SecretFile != "" {
+		values.NodeSecret = nodeSecretName
+	}
 	if len(monitors.V1) > len(monitors.V2) {
 		values.Monitors = monitors.V1
 	}
 	return plan, nil
 }
 
-// filesystemGrants returns the caps with which one key serves a filesystem, for controllers and for nodes.
-func filesystemGrants(link *ceph.Link, name string) ([]grant, error) {
+func planUsers(plan *Plan, link *ceph.Link, wanted Installation) error {
+	accounts, err := link.Accounts()
+	if err != nil {
+		return err
+	}
+	policy, err := link.KeyPolicy()
+	if err != nil {
+		return err
+	}
+	filesystem, err := capsForNamed(link, wanted.Filesystem)
+	if err != nil {
+		return err
+	}
+	return plan.prepareUsers(accounts, policy, wanted, filesystem)
+}
+
+// capsForNamed returns nil for an empty name.
+func capsForNamed(link *ceph.Link, name string) (*filesystemCaps, error) {
 	if name == "" {
 		return nil, nil
 	}
@@ -130,7 +137,8 @@ func filesystemGrants(link *ceph.Link, name string) ([]grant, error) {
 	if err != nil {
 		return nil, err
 	}
-	return capsFor(fs, records).grants(allDuties), volume.CheckWord("the filesystem's metadata pool", records.Name)
+	caps := capsFor(fs, records)
+	return &caps, volume.CheckWord("the filesystem's metadata pool", records.Name)
 }
 
 func (p *Plan) preparePools(pools []ceph.PoolInfo, names []string) error {
@@ -160,75 +168,4 @@ func (p *Plan) preparePools(pools []ceph.PoolInfo, names []string) error {
 		}))
 	}
 	return nil
-}
-
-// readUser returns a user's account, which has no key if the user does not exist, and the cluster's key policy.
-func readUser(link *ceph.Link, user string) (ceph.Account, ceph.KeyPolicy, error) {
-	account := ceph.Account{User: user}
-	accounts, err := link.Accounts()
-	if err != nil {
-		return account, ceph.KeyPolicy{}, err
-	}
-	if i := slices.IndexFunc(accounts, func(a ceph.Account) bool { return a.User == user }); i >= 0 {
-		account = accounts[i]
-	}
-	policy, err := link.KeyPolicy()
-	return account, policy, err
-}
-
-func (p *Plan) prepareUser(before ceph.Account, policy ceph.KeyPolicy, wanted Installation, more ...grant) error {
-	keyType, err := wanted.keyTypeFor(before, policy)
-	if err != nil {
-		return err
-	}
-	if keyType == ceph.KeyAES256K {
-		p.Warnings = append(p.Warnings, krbdWarning(wanted.User)+". For krbd there, run: "+wanted.aesCommands(policy))
-	}
-	if served := filesystemsOf(before); len(served) > 0 && wanted.Filesystem == "" {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("client.%s keeps its caps for filesystem %s, "+
-			"but the values have ceph.filesystem only with --filesystem", wanted.User, strings.Join(served, " and ")))
-	}
-	account := withGranted(withDriverCaps(before, wanted.Pools, ""), more)
-	switch {
-	case before.Key == "":
-		description := fmt.Sprintf("create client.%s with the caps %s, and an %s key",
-			account.User, capsArguments(account), keyType)
-		p.add(Step{Action: "create-user", Description: description}, func(s *ceph.Session) (err error) {
-			account.Key, err = createAccount(s, account, keyType)
-			return err
-		})
-	case !maps.Equal(account.Caps, before.Caps):
-		description := fmt.Sprintf("extend the caps of client.%s to %s", account.User, capsArguments(account))
-		p.add(Step{Action: "extend-caps", Description: description},
-			onCluster("", func(link *ceph.Link) error { return link.SetCaps(account) }))
-	}
-	create := fmt.Sprintf("ceph auth get-key client.%s | kubectl -n palisade-system create secret generic %s "+
-		"--from-literal=userID=%[1]s --from-file=userKey=/dev/stdin", account.User, secretName)
-	if file := wanted.SecretFile; file != "" {
-		if _, err := os.Lstat(file); err == nil {
-			return volume.ErrExists.Errorf("--secret-file: %s exists, and is not overwritten", file)
-		}
-		p.add(Step{Action: "write-secret", Description: "write the key to " + file + " as a Kubernetes Secret"},
-			func(*ceph.Session) error { return writeSecret(file, account) })
-		create = "kubectl -n palisade-system apply -f " + file
-	}
-	p.Notes = []string{"Give the values to Helm with -f, and the key to Kubernetes:", "  " + create}
-	return nil
-}
-
-func writeSecret(path string, account ceph.Account) error {
-	manifest, err := yaml.Marshal(corev1.Secret{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Name: secretName},
-		StringData: account.Secrets(),
-	})
-	if err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return fmt.Errorf("--secret-file: %w", err)
-	}
-	_, err = file.Write(manifest)
-	return errors.Join(err, file.Close())
 }

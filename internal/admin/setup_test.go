@@ -39,7 +39,7 @@ func TestKeyTypeFor(t *testing.T) {
 		{flag: "aes", policy: onlyAES256K, refusal: allowBothKeyTypes},
 		{flag: "aes256k", policy: onlyAES, refusal: "takes Ceph 19.2.6"},
 	} {
-		got, err := Installation{KeyType: test.flag}.keyTypeFor(test.existing, test.policy)
+		got, err := Installation{KeyType: test.flag, User: "palisade"}.keyTypeFor(test.existing, test.policy)
 		if test.refusal != "" {
 			wantError(t, err, volume.ErrRefused, test.refusal)
 		} else if got != test.want || err != nil {
@@ -60,23 +60,50 @@ func TestSetupPreparesOnlyPoolsThatAreFree(t *testing.T) {
 	wantError(t, newPlan().preparePools(pools, []string{"files"}), volume.ErrRefused, "in use for cephfs")
 }
 
+// usersOf returns the two users as an earlier setup for those pools has left them.
+func usersOf(pools ...string) []ceph.Account {
+	node := withNodeCaps(accountWith(ceph.KeyAES), pools, "")
+	node.User = "palisade-node"
+	return []ceph.Account{withDriverCaps(accountWith(ceph.KeyAES), pools, ""), node}
+}
+
 func TestSetupChangesAUserOnlyWhereNeeded(t *testing.T) {
 	wanted := Installation{Pools: []string{"rbd"}, User: "palisade"}
 	plan := newPlan()
-	wantActions(t, plan, plan.prepareUser(ceph.Account{User: "palisade"}, onlyAES256K, wanted), "create-user")
+	wantActions(t, plan, plan.prepareUsers(nil, onlyAES256K, wanted, nil), "create-user", "create-user")
 	wantText(t, plan.Warnings, "Linux 7.0", allowBothKeyTypes+" && palisade setup --pool rbd --user palisade-aes")
+	wantText(t, plan.Notes, "get-key client.palisade-node |", "--set ceph.nodeSecret=palisade-ceph-node")
 
 	plan = newPlan()
-	wantActions(t, plan, plan.prepareUser(accountWith(ceph.KeyAES), onlyAES, wanted), "extend-caps")
+	wantActions(t, plan, plan.prepareUsers(usersOf("other"), onlyAES, wanted, nil), "extend-caps", "extend-caps")
 	plan = newPlan()
-	wantActions(t, plan, plan.prepareUser(withDriverCaps(accountWith(ceph.KeyAES), wanted.Pools, ""), onlyAES, wanted))
+	wantActions(t, plan, plan.prepareUsers(usersOf("rbd"), onlyAES, wanted, nil))
+
+	wanted.NodeUser = wanted.User
+	plan = newPlan()
+	wantActions(t, plan, plan.prepareUsers(nil, onlyAES, wanted, nil), "create-user")
+}
+
+func TestANewNodeUserGetsWhatTheOneKeyServedAndNoMore(t *testing.T) {
+	oneKey := withGranted(usersOf("rbd", "old")[0], filesystemCaps{"fs", "meta", "csi"}.grants(allDuties))
+	wanted, plan := Installation{Pools: []string{"rbd"}, User: "palisade"}, newPlan()
+	wantActions(t, plan, plan.prepareUsers([]ceph.Account{oneKey}, bothTypes, wanted, nil), "create-user")
+	wantText(t, plan.Preview(), "client.palisade-node with the caps mds 'allow rw' mon 'profile rbd, allow r' osd "+
+		"'profile rbd pool=rbd, profile rbd pool=old, allow rw pool=meta namespace=csi, allow rw tag cephfs data=fs', "+
+		"and an aes key")
+}
+
+func TestSetupWarnsOfANodeUserThatCanDoMore(t *testing.T) {
+	users, plan := usersOf("rbd"), newPlan()
+	users[1].Caps = users[0].Caps
+	wantActions(t, plan, plan.prepareUsers(users, onlyAES, Installation{Pools: []string{"rbd"}, User: "palisade"}, nil))
+	wantText(t, plan.Warnings, "client.palisade-node keeps caps that no node needs", "osd blocklist")
 }
 
 func TestTheSecretFileIsPrivateAndNeverOverwritten(t *testing.T) {
 	wanted := Installation{Pools: []string{"rbd"}, User: "palisade", SecretFile: filepath.Join(t.TempDir(), "secret")}
-	account := withDriverCaps(accountWith(ceph.KeyAES), wanted.Pools, "")
-	plan := newPlan()
-	wantActions(t, plan, plan.prepareUser(account, onlyAES, wanted), "write-secret")
+	users, plan := usersOf("rbd"), newPlan()
+	wantActions(t, plan, plan.prepareUsers(users, onlyAES, wanted, nil), "write-secret")
 	if err := offlineAdmin().Apply(t.Context(), plan); err != nil {
 		t.Fatal(err)
 	}
@@ -84,8 +111,8 @@ func TestTheSecretFileIsPrivateAndNeverOverwritten(t *testing.T) {
 		t.Errorf("got %v and %v", info, err)
 	}
 	text, _ := os.ReadFile(wanted.SecretFile)
-	wantText(t, string(text), "kind: Secret", "userKey: "+string(account.Key))
-	wantError(t, newPlan().prepareUser(account, onlyAES, wanted), volume.ErrExists, "not overwritten")
+	wantText(t, string(text), "kind: Secret", "userKey: "+string(users[0].Key), "---", "name: palisade-ceph-node")
+	wantError(t, newPlan().prepareUsers(users, onlyAES, wanted, nil), volume.ErrExists, "not overwritten")
 	wantError(t, offlineAdmin().Apply(t.Context(), plan), "", "--secret-file")
 }
 

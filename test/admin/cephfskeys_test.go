@@ -30,6 +30,9 @@ func testSharedSetupAndDoctor(t *testing.T) {
 	}
 	palisade(t, setup...).want(0, "nothing to do", "keeps its caps for filesystem "+lab.Filesystem)
 
+	palisade(t, "doctor", "--user=single-node", "--filesystem", lab.Filesystem).
+		want(0, "client.single-node can mount", "cannot remove a blocklist entry")
+
 	// That one key serves a controller and a node, up to a fence.
 	for _, driver := range []string{lab.Controller, node1} {
 		usual, err := env.Key(driver)

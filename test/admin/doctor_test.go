@@ -3,6 +3,7 @@ package admin_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,29 +67,74 @@ func TestSetup(t *testing.T) {
 
 	made := workstation.run(t, append(setup, "--yes")...).want(0)
 	var values admin.Values
-	var secret corev1.Secret
 	manifest, err := os.ReadFile(secretFile)
 	harness.Must(t, err)
-	harness.Must(t, yaml.UnmarshalStrict(manifest, &secret))
 	harness.Must(t, yaml.UnmarshalStrict([]byte(made.stdout), &values))
-	key := lab.Key{UserID: secret.StringData["userID"], UserKey: secret.StringData["userKey"]}
-	made.wantNo(key.UserKey)
+	keys := map[string]lab.Key{}
+	for document := range strings.SplitSeq(string(manifest), "---\n") {
+		var secret corev1.Secret
+		harness.Must(t, yaml.UnmarshalStrict([]byte(document), &secret))
+		keys[secret.Name] = lab.Key{UserID: secret.StringData["userID"], UserKey: secret.StringData["userKey"]}
+		made.wantNo(secret.StringData["userKey"])
+	}
+	key, nodeKey := keys[values.Ceph.Secret], keys[values.Ceph.NodeSecret]
+	if key.UserID != "fresh" || nodeKey.UserID != "fresh-node" {
+		t.Fatalf("the values name the Secrets of %q and %q", key.UserID, nodeKey.UserID)
+	}
 	workstation.run(t, append(setup, "--yes")...).want(refused, "not overwritten")
-	workstation.run(t, setup[:3]...).want(0, "nothing to do", "pool: fresh")
+	workstation.run(t, setup[:3]...).want(0, "nothing to do", "pool: fresh", "--set ceph.nodeSecret").wantNo("nodeSecret:")
 
-	// A driver with nothing but what setup printed can make a volume.
+	// A driver with nothing but what setup printed can make a volume, and a node can stage it.
 	clusterFile := fmt.Sprintf(`[{"clusterID":%q,"monitors":[%q]}]`, values.Ceph.ClusterID, strings.Join(values.Ceph.Monitors, ","))
-	env.Extra(t, lab.Driver{Name: "fresh", Key: key, Args: []string{
-		"--cluster-file=" + readableByAll(t, clusterFile), "--state-pool=" + values.Ceph.Pool, "--http-address=",
-	}})
-	v := env.Create(t, harness.Claim{Controller: "fresh", Parameters: map[string]string{"pool": values.Ceph.Pool}})
+	args := []string{"--cluster-file=" + readableByAll(t, clusterFile), "--state-pool=" + values.Ceph.Pool, "--http-address="}
+	env.Extra(t, lab.Driver{Name: "fresh", Key: key, Args: args})
+	env.Extra(t, lab.Driver{Name: "fresh-node", Node: true, Key: nodeKey, Args: args})
+	v := env.Create(t, harness.Claim{
+		Controller: "fresh", Capability: harness.Block(harness.RWO), Parameters: map[string]string{"pool": values.Ceph.Pool},
+	})
+	v.Attach("fresh-node").Detach()
 	workstation.run(t, "who", v.Image(), "--state-pool=fresh").want(0, v.ID())
 
 	workstation.run(t, "setup", "--pool=rbd-b", "--user=fresh", "--yes").want(0, "extend the caps")
-	caps := harness.Query[[]struct{ Caps map[string]string }](t, env, "ceph", "auth", "get", "client.fresh")[0].Caps
-	if len(caps) != 2 || caps["mon"] != lab.MonCaps || caps["osd"] != lab.OSDCaps("fresh", "rbd-b") {
-		t.Fatalf("the caps are %v", caps)
+	for user, monCaps := range map[string]string{key.UserID: lab.MonCaps, nodeKey.UserID: lab.NodeMonCaps} {
+		caps := harness.Query[[]struct{ Caps map[string]string }](t, env, "ceph", "auth", "get", "client."+user)[0].Caps
+		if len(caps) != 2 || caps["mon"] != monCaps || caps["osd"] != lab.OSDCaps("fresh", "rbd-b") {
+			t.Fatalf("the caps of %s are %v", user, caps)
+		}
 	}
+}
+
+// podServer answers with a controller's pod and a node plugin's, which mount those Secrets.
+func podServer(t *testing.T, controllerSecret, nodeSecret string) string {
+	t.Helper()
+	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if r.URL.Path == "/api/v1/persistentvolumes" {
+			_, _ = fmt.Fprint(w, `{"apiVersion": "v1", "kind": "PersistentVolumeList"}`)
+			return
+		}
+		if r.URL.Path != "/api/v1/pods" {
+			http.NotFound(w, r)
+			return
+		}
+		secret := controllerSecret
+		if strings.HasSuffix(r.URL.Query().Get("labelSelector"), "=node") {
+			secret = nodeSecret
+		}
+		_, _ = fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"namespace": "system"}, "spec": {
+			"containers": [{"env": [{"name": "PALISADE_DRIVER_NAME", "value": "palisade.rbd.csi"}]}],
+			"volumes": [{"name": "credentials", "secret": {"secretName": %q}}]}}]}`, secret)
+	})
+	return "--kubeconfig=" + kubeconfigFor(t, server)
+}
+
+func TestDoctorWarnsOfANodeKeyThatCanLiftAFence(t *testing.T) {
+	const warning = "so a node can lift its own fence"
+	palisade(t, "doctor", "--credentials-dir", env.CredentialsDir(node1)).want(0, "cannot remove a blocklist entry").wantNo(warning)
+	palisade(t, "doctor", "--this-node", "--credentials-dir", env.CredentialsDir(lab.Controller)).want(0, warning)
+	palisade(t, "doctor", "--node-user", lab.ControllerUser).want(0, warning)
+	palisade(t, "doctor", podServer(t, "one", "one")).want(0, "the controller's Secret system/one", warning)
+	palisade(t, "doctor", podServer(t, "one", "other")).want(0).wantNo(warning)
 }
 
 // readableByAll returns a file that a controller, which runs as nobody, can read.

@@ -105,14 +105,14 @@ func TestSetupAndDoctorLeadToAKeyForAnyKRBD(t *testing.T) {
 		doctor("typed").want(0, "client.typed has the type aes,")
 		return
 	}
-	const warning = "client.typed has the type aes256k, which krbd cannot use before Linux 7.0"
+	const warning = "client.typed-node has the type aes256k, which krbd cannot use before Linux 7.0"
 	setup("--user=typed").want(0, warning, "--user typed-aes --key-type aes")
 	setup("--user=typed", "--key-type=aes").want(refused, "name a new --user")
 	if !env.Options.AESKeys {
 		setup("--user=typed-aes", "--key-type=aes").want(refused, "ceph mon set auth_allowed_ciphers aes,aes256k")
 	}
 	var found struct{ Findings []admin.Finding }
-	harness.Must(t, json.Unmarshal([]byte(doctor("typed").want(0, warning).stdout), &found))
+	harness.Must(t, json.Unmarshal([]byte(doctor("typed-node").want(0, warning).stdout), &found))
 	i := slices.IndexFunc(found.Findings, func(f admin.Finding) bool { return strings.Contains(f.Message, warning) })
 	env.Run(t, "sh", "-c", found.Findings[i].Fix+" --yes")
 	doctor("typed-aes").want(0, "client.typed-aes can fence", "client.typed-aes has the type aes,")
