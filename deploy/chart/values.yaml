@@ -28,13 +28,15 @@ ceph:
     key: config.json
   # A Secret in this namespace with the keys userID and userKey.
   secret: palisade-ceph
+  # Such a Secret for the nodes, with a key that cannot remove a blocklist entry. Empty gives them ceph.secret.
+  nodeSecret: ""
   # The pool of the chart's StorageClasses.
   pool: rbd
   # The CephFS filesystem that serves ReadWriteMany filesystem claims of every block class. Empty means the lab's
   # filesystem, shared, or else none.
   filesystem: ""
   # Secrets like ceph.secret, with other keys for CephFS volumes. Where one is not named or does not exist,
-  # ceph.secret serves.
+  # that plugin's usual key serves.
   cephfsSecrets:
     controller: ""
     node: ""
@@ -53,7 +55,7 @@ lab:
   node: ""
   # The monitor's address. Empty means that node's InternalIP.
   address: ""
-  # The driver's Ceph key. Empty means a generated one, which upgrades keep.
+  # The controller's Ceph key, from which the nodes' is made. Empty means a generated one, which upgrades keep.
   key: ""
   # Where on the host the data is. Uninstalling leaves it there.
   directory: /var/lib/palisade-lab
@@ -104,7 +106,7 @@ node:
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
   extraArgs: []
-  # On the host's network, so it must be free on every node.
+  # On the node's own address, so it must be free on every node.
   httpPort: 9819
   resources:
     requests: {cpu: 20m, memory: 64Mi}

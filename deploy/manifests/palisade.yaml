@@ -261,7 +261,8 @@ spec:
             - --state-dir=/var/lib/kubelet/plugins/palisade.rbd.csi/state
             - --registration-dir=/var/lib/kubelet/plugins_registry
             - --host-cgroups=/host/cgroup
-            - --http-address=:9819
+            # The brackets are for IPv6, and IPv4 may have them too.
+            - --http-address=[$(NODE_ADDRESS)]:9819
             - --mounter=auto
             - --domain-labels=kubernetes.io/hostname
             - --kubernetes
@@ -271,6 +272,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # On the host's network this is the node's own address, where probes and Prometheus call.
+            - name: NODE_ADDRESS
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - {name: PALISADE_DRIVER_NAME, value: "palisade.rbd.csi"}
             - {name: PALISADE_CLUSTER_FILE, value: /etc/palisade/cluster/config.json}
             - {name: PALISADE_CREDENTIALS_DIR, value: /etc/palisade/credentials}

@@ -7,8 +7,8 @@ ceph:
   configMap:
     name: rook-ceph-csi-config
     key: csi-cluster-config-json
-  # Rook's node key may not remove blocklist entries, so both plugins use the provisioner's.
   secret: rook-csi-rbd-provisioner
+  nodeSecret: rook-csi-rbd-node
   pool: replicapool
   # Rook's keys for CephFS. The chart also installs where they do not exist.
   cephfsSecrets:

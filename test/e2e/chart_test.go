@@ -84,6 +84,8 @@ func TestChartValues(t *testing.T) {
 		{"--set=storageClasses.parameters.fsName=myfs" + monitors, "fsName: myfs\nreclaimPolicy", false},
 		{values + "rook.yaml", `"rook-csi-cephfs-provisioner", optional: true`, false},
 		{values + "rook.yaml", `"rook-csi-cephfs-node", optional: true`, false},
+		{monitors, "--http-address=[$(NODE_ADDRESS)]:9819", false},
+		{"--set=ceph.nodeSecret=a/b" + monitors, "/ceph/nodeSecret", true},
 		{"--set=failovr.enabled=false" + monitors, "failovr", true},
 	} {
 		arguments := append([]string{"template", "palisade", chart}, strings.Fields(test.arguments)...)

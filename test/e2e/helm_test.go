@@ -157,8 +157,7 @@ func (s *suite) wrongKubeletDir(t *testing.T) {
 	awaitReason := func(want string) {
 		t.Helper()
 		eventually(t, func() error {
-			out, err := s.nodes[0].Run("bash", "-c",
-				`exec 3<>/dev/tcp/127.0.0.1/9821 && printf 'GET /readyz HTTP/1.0\r\n\r\n' >&3 && cat <&3`)
+			out, err := askReadiness(s.nodes[0], s.nodes[0].Address, "9821")
 			if err == nil && (!strings.Contains(out, " 503 ") || !strings.Contains(out, want)) {
 				return fmt.Errorf("/readyz does not fail with %q: %s", want, out)
 			}

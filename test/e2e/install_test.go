@@ -31,6 +31,7 @@ func (s *suite) install(t *testing.T) {
 	s.report(t, "from helm install with the lab Ceph to a pod writing", s.writers[0].awaitAck(t, start).at.Sub(start))
 	s.awaitWriters(t)
 	s.awaitHealthy(t)
+	s.expectNodesHaveLessPower(t)
 }
 
 // upgrade replaces every pod of the driver under the running writers, and gains the snapshotter on the way.

@@ -106,6 +106,7 @@ func (u *releaseUpgrade) upgradeDriver(t *testing.T) {
 	u.awaitRollout(t)
 	calm(t)
 	u.expectOldMappers(t)
+	u.expectNodesHaveLessPower(t)
 	u.expectPalisade(t, "status", true, "default/files", "default/source")
 
 	// An old mapper holds the lock, so it is the one that takes this snapshot for the new controller.

@@ -1,9 +1,11 @@
 #!/bin/bash
 # One monitor, OSD, manager and MDS, with their state in /data. Every step can be interrupted and run again.
-# The chart sets ADDRESS, POOLS, SIZE and DEVICE, and puts the driver's key in /key.
+# The chart sets ADDRESS, POOLS, SIZE and DEVICE, and puts the keys of the controller and the nodes in /key.
+# With the argument admit-nodes it only gives the nodes' key to a Ceph that is running, and needs only POOLS.
 # It must also run on Ceph 18: after an upgrade of the chart, the old pod restarts with this script and its old image.
 set -euo pipefail
 umask 077
+[ "${1-}" != admit-nodes ] || ADDRESS=$(cat /data/address 2>/dev/null || true)
 monitor="[v2:$ADDRESS:3300,v1:$ADDRESS:6789]"
 read -r _ _ version _ release_name _ < <(ceph-mon --version)
 release=${version%%.*}
@@ -129,23 +131,49 @@ caps_with() {
   echo "caps $1 = \"$grants\""
 }
 
-# The key is imported at every start, because a reinstall makes a new one. Caps are only ever added, all in one
+# read_user USER sets $entry to that user's keyring.
+read_user() {
+  ceph auth get-or-create "$1" >/dev/null # so that a failure of the next line is not taken for a new user
+  entry=$(ceph auth get "$1")
+}
+
+osd_grants=()
+for pool in $POOLS; do osd_grants+=("profile rbd pool=$pool"); done
+osd_grants+=("allow rw pool=$filesystem-metadata namespace=csi" "allow rw tag cephfs data=$filesystem")
+
+# The keys are imported at every start, because a reinstall makes new ones. Caps are only ever added, all in one
 # step, so no client that is connected loses any.
-admit_driver() {
-  local user entry pool pools=()
+admit_controller() {
+  local user entry
   user=client.$(</key/userID)
-  ceph auth get-or-create "$user" >/dev/null # so that a failure of the next line is not taken for a new user
-  entry=$(ceph auth get "$user")
-  for pool in $POOLS; do pools+=("profile rbd pool=$pool"); done
+  read_user "$user"
   ceph auth import -i - <<KEYRING
 [$user]
 key = $(</key/userKey)
 $(caps_with mon 'profile rbd' 'allow command \"osd blocklist\"' 'allow r')
 $(caps_with mgr 'allow rw')
 $(caps_with mds 'allow *')
-$(caps_with osd "${pools[@]}" "allow rw pool=$filesystem-metadata namespace=csi" "allow rw tag cephfs data=$filesystem")
+$(caps_with osd "${osd_grants[@]}")
 KEYRING
 }
+
+# The nodes also get the pools that somebody has given the controller's user.
+admit_nodes() {
+  local user entry added_pools
+  user=client.$(</key/nodeID)
+  read_user "client.$(</key/userID)"
+  mapfile -t added_pools < <(grep -o 'profile rbd pool=[^,"]*' <<<"$entry")
+  read_user "$user"
+  ceph auth import -i - <<KEYRING
+[$user]
+key = $(</key/nodeKey)
+$(caps_with mon 'profile rbd' 'allow r')
+$(caps_with mds 'allow rw')
+$(caps_with osd "${osd_grants[@]}" "${added_pools[@]}")
+KEYRING
+}
+
+monitor_listens() { [ -n "$ADDRESS" ] && timeout 10 bash -c ': <"/dev/tcp/$0/3300"' "$ADDRESS"; }
 
 # admit_daemon TYPE CAPS... writes the key of the daemon TYPE.a. One that an earlier release made gets these caps.
 admit_daemon() {
@@ -186,6 +214,13 @@ keep_running() {
   done
 }
 
+if [ "${1-}" = admit-nodes ]; then
+  monitor_listens || { echo "the lab Ceph is not running, and takes the nodes' key when it starts"; exit; }
+  configure
+  admit_nodes
+  exit
+fi
+
 trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
 trap exit TERM
 
@@ -206,7 +241,8 @@ for pool in $POOLS; do
   ceph osd pool create "$pool" 8
   ceph osd pool application enable "$pool" rbd
 done
-admit_driver
+admit_controller
+admit_nodes
 touch /run/ceph/ready
 keep_running run_manager &
 if has_cephfs; then keep_running run_mds & fi

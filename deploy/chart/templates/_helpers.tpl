@@ -67,10 +67,6 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{ .Values.ceph.filesystem | default (ternary "shared" "" .Values.lab.enabled) }}
 {{- end }}
 
-{{- define "palisade.secret" -}}
-{{ ternary (printf "%s-lab-key" (include "palisade.name" .)) .Values.ceph.secret .Values.lab.enabled }}
-{{- end }}
-
 {{- define "palisade.commonArgs" -}}
 - --kubernetes
 - --driver-name={{ .Values.driverName }}
@@ -108,7 +104,17 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{- toJson $classes }}
 {{- end }}
 
-{{/* This and the next three take (list $ COMPONENT). */}}
+{{/* This and the next four take (list $ COMPONENT). */}}
+{{- define "palisade.secret" -}}
+{{- $values := (first .).Values }}
+{{- $forNodes := eq (last .) "node" }}
+{{- if $values.lab.enabled }}
+  {{- print (include "palisade.name" (first .)) (ternary "-lab-node-key" "-lab-key" $forNodes) }}
+{{- else }}
+  {{- and $forNodes $values.ceph.nodeSecret | default $values.ceph.secret }}
+{{- end }}
+{{- end }}
+
 {{- define "palisade.cephfsSecret" -}}
 {{ get ((first .).Values.ceph.cephfsSecrets | default dict) (last .) }}
 {{- end }}
@@ -173,7 +179,7 @@ Each driver has a default of its own, and with two, every snapshot that names no
   {{- end }}
 - name: credentials
   secret:
-    secretName: {{ include "palisade.secret" . }}
+    secretName: {{ include "palisade.secret" $ }}
 {{- end }}
 {{- with $cephfsSecret }}
 - {name: cephfs-credentials, secret: {secretName: {{ quote . }}, optional: true}}
@@ -198,23 +204,4 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
-{{- end }}
-
-{{/* The lab's node, as JSON. Its data is on that host, so a later install must choose the same one. */}}
-{{- define "palisade.labHost" -}}
-{{- $earlier := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-lab-node" (include "palisade.name" .)) }}
-{{- $name := .Values.lab.node | default (dig "data" "node" "" $earlier) }}
-{{- $address := .Values.lab.address }}
-{{- range (lookup "v1" "Node" "" "").items }}
-  {{- if and (not $name) (not .spec.taints) }}{{ $name = .metadata.name }}{{ end }}
-  {{- if eq $name .metadata.name }}
-    {{- range .status.addresses }}
-      {{- if and (not $address) (eq .type "InternalIP") (not (contains ":" .address)) }}{{ $address = .address }}{{ end }}
-    {{- end }}
-  {{- end }}
-{{- end }}
-{{- if not (and $name $address) }}
-  {{- fail (printf "found no node %s with an IPv4 address for the lab Ceph: set lab.node and lab.address" ($name | default "without taints")) }}
-{{- end }}
-{{- dict "name" $name "address" $address | toJson }}
 {{- end }}

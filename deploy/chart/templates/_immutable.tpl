@@ -23,7 +23,8 @@ They look at the cluster, so "helm template" passes them all.
   {{- end }}
   {{- range .spec.template.spec.volumes }}
     {{- if eq .name "credentials" }}
-      {{- $_ := set $earlier "lab.enabled" (eq .secret.secretName (print $name "-lab-key") | toString) }}
+      {{- $labSecrets := list (print $name "-lab-key") (print $name "-lab-node-key") }}
+      {{- $_ := set $earlier "lab.enabled" (has .secret.secretName $labSecrets | toString) }}
     {{- end }}
   {{- end }}
   {{- $_ := set $earlier "instance" "" }}

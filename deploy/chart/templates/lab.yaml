@@ -2,17 +2,6 @@
 {{- $lab := .Values.lab }}
 {{- $name := include "palisade.name" . }}
 {{- $host := include "palisade.labHost" . | fromJson }}
-{{- $earlierKey := lookup "v1" "Secret" .Release.Namespace (include "palisade.secret" .) | dig "data" "userKey" "" | b64dec }}
-{{- /* A Ceph key is a 12-byte header (AES, no date, 16 bytes) and then the secret. */}}
-{{- $key := $lab.key | default $earlierKey | default (print "AQAAAAAAAAAAABAA" (randBytes 16)) }}
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "palisade.metadata" (list . "lab-key") | nindent 2 }}
-data:
-  userID: {{ b64enc "palisade" }}
-  userKey: {{ b64enc $key }}
----
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -46,23 +35,14 @@ spec:
       labels:
         {{- include "palisade.selector" (list . "lab-ceph") | nindent 8 }}
     spec:
-      nodeName: {{ quote $host.name }}
-      hostNetwork: true
-      tolerations: [{operator: Exists}]
-      priorityClassName: {{ .Values.node.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      {{- if .Values.rbac.openshift }}
-      serviceAccountName: {{ $name }}-node
-      {{- end }}
-      automountServiceAccountToken: false
+      {{- include "palisade.labPod" . | nindent 6 }}
       containers:
         - name: ceph
-          image: {{ $lab.image.repository }}:{{ $lab.image.tag | default "dev" }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          {{- include "palisade.labImage" . | nindent 10 }}
           command: [bash, /script/lab-ceph.sh]
           env:
             - {name: ADDRESS, value: {{ quote $host.address }}}
-            - {name: POOLS, value: {{ list .Values.ceph.pool (include "palisade.statePool" .) | uniq | join " " | quote }}}
+            - {name: POOLS, value: {{ include "palisade.labPools" . | quote }}}
             - {name: SIZE, value: {{ quote $lab.size }}}
             - {name: DEVICE, value: {{ quote $lab.device }}}
           readinessProbe:
@@ -80,7 +60,7 @@ spec:
       volumes:
         - {name: data, hostPath: {path: {{ quote $lab.directory }}, type: DirectoryOrCreate}}
         - {name: script, configMap: {name: {{ $name }}-lab-script}}
-        - {name: key, secret: {secretName: {{ include "palisade.secret" . }}}}
+        - {name: key, secret: {secretName: {{ $name }}-lab-key}}
         {{- if $lab.device }}
         - {name: dev, hostPath: {path: /dev}}
         {{- end }}

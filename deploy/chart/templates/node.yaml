@@ -32,7 +32,8 @@ spec:
             - --state-dir={{ $home }}/state
             - --registration-dir={{ $kubelet }}/plugins_registry
             - --host-cgroups=/host/cgroup
-            - --http-address=:{{ .Values.node.httpPort }}
+            # The brackets are for IPv6, and IPv4 may have them too.
+            - --http-address=[$(NODE_ADDRESS)]:{{ .Values.node.httpPort }}
             - --mounter={{ .Values.node.mounter }}
             {{- /* An image of an earlier release does not know this flag, so the default is left out. */}}
             {{- if not (has (toString .Values.node.trimEvery) (list "7d" "<nil>")) }}
@@ -46,6 +47,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # On the host's network this is the node's own address, where probes and Prometheus call.
+            - name: NODE_ADDRESS
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             {{- include "palisade.cephEnv" (list . "node") | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.node.httpPort }}}
