@@ -159,8 +159,8 @@ test-ceph18 test-ceph20: test-ceph%: deps-build test-kernel-bin ## SUITES on tha
 	PALISADE_TEST_BIN='$(CURDIR)/bin/test-kernel' PALISADE_TEST_MOUNTER=$(MOUNTER) $(GO_TEST) $(call in_ceph_root,$*) \
 		$(if $(filter krbd,$(MOUNTER)),-p 1) $(SUITES) $(TESTFLAGS)
 
-test-e2e: deps-e2e ## the chart on a real Kubernetes
-	$(GO_TEST) -tags e2e -parallel=8 -v -skip '$(E2E_APART)' ./test/e2e $(TESTFLAGS)
+test-e2e: deps-e2e deps-vault ## the chart on a real Kubernetes
+	$(VAULT) $(GO_TEST) -tags e2e -parallel=8 -v -skip '$(E2E_APART)' ./test/e2e $(TESTFLAGS)
 
 test-e2e-krbd: deps-kubernetes deps-guests ## the same with a krbd node
 	$(GO_TEST) -tags e2e -v -run TestKRBD ./test/e2e $(TESTFLAGS)

@@ -39,6 +39,9 @@ func (c cipher) unwrapOrMake() (volumeKey, error) {
 		return volumeKey{}, err
 	}
 	key := volumeKey{guessable: locked.Encryption.CephCSI.Type == volume.KeyIsPassphrase}
+	if key.guessable {
+		key.previous = o.secret.Previous
+	}
 	if !locked.NeedsKey() {
 		key.text, err = o.wrapper.Unlock(o.ctx, locked, o.secret)
 		return key, err
@@ -57,6 +60,8 @@ func (c cipher) unwrapOrMake() (volumeKey, error) {
 type volumeKey struct {
 	text      volume.Passphrase
 	guessable bool
+	// previous is tried next. No rotation reaches a header that has a Secret's passphrase as its key.
+	previous volume.Passphrase
 }
 
 func (c cipher) ciphertext() string { return c.o.paths.mapperOf(c.a).Ciphertext(c.a.Mapping) }
@@ -74,9 +79,13 @@ func (c cipher) Decrypt() error {
 	if err != nil {
 		return err
 	}
-	device, err := o.paths.mapperOf(a).Decrypt(a.Mapping, datapath.Decryption{
-		Key: o.keys.volumeKey(o.handle).text, SectorSize: sectorSize, ReadOnly: a.mapsReadOnly(),
-	})
+	key := o.keys.volumeKey(o.handle)
+	decryption := datapath.Decryption{Key: key.text, SectorSize: sectorSize, ReadOnly: a.mapsReadOnly()}
+	device, err := o.paths.mapperOf(a).Decrypt(a.Mapping, decryption)
+	if errors.Is(err, volume.ErrRefused) && key.previous != "" {
+		decryption.Key = key.previous
+		device, err = o.paths.mapperOf(a).Decrypt(a.Mapping, decryption)
+	}
 	if err != nil {
 		o.keys.keepVolumeKey(o.handle, volumeKey{}) // the next call may bring the right one
 		return err

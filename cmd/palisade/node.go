@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -90,6 +91,8 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if _, err := f.config(); err != nil {
 		return err
 	}
+	// A core dump goes to the node's disk, so it must have no memory, where keys are. Children inherit this.
+	_ = os.WriteFile("/proc/self/coredump_filter", []byte("0"), 0) // a kernel without core dumps lacks the file
 	client, err := f.start()
 	if err != nil {
 		return err

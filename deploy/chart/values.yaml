@@ -129,8 +129,19 @@ storageClasses:
   # Make the first class the cluster's default. "auto" does so with the lab Ceph.
   default: auto
   reclaimPolicy: Delete
-  # More parameters for both classes.
+  # More parameters for all of the chart's classes.
   parameters: {}
+
+# An encrypted class, which is made if secret or kmsID is set. See docs/encryption.md.
+encryption:
+  className: palisade-encrypted
+  # A Secret in this namespace with encryptionPassphrase or, for a Vault without a role, vaultToken.
+  secret: ""
+  # The entry of kms that wraps the class's keys. Empty means the Secret's passphrase.
+  kmsID: ""
+  # Vaults by the encryptionKMSID that any class may name. For example:
+  #   vault: {encryptionKMSType: vault-transit, vaultAddress: "https://vault:8200", vaultTransitKey: volumes, vaultRole: palisade}
+  kms: {}
 
 snapshots:
   # "auto" runs the snapshotter and makes the class if the cluster has the snapshot CRDs.

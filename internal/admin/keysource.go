@@ -78,12 +78,17 @@ func (a *Admin) readSecret(ctx context.Context, name string) (map[string]string,
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
 	entries, err := a.Kube.ReadSecret(ctx, types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name})
-	if apierrors.IsForbidden(err) {
-		return nil, volume.ErrRefused.Errorf("--secret: %w; for the driver's own pods, %s", err, readSecretsFix)
-	} else if err != nil {
-		return nil, volume.ErrInvalid.Errorf("--secret: %w", err)
+	// Kubernetes' own errors have the name.
+	switch {
+	case err == nil:
+		return entries, nil
+	case apierrors.IsForbidden(err):
+		return nil, volume.ErrRefused.Errorf("--secret: Kubernetes does not let this command read that Secret in "+
+			"namespace %s; for the driver's own pods, %s", secret.Namespace, readSecretsFix)
+	case apierrors.IsNotFound(err):
+		return nil, volume.ErrInvalid.Errorf("--secret: namespace %s has no Secret of that name", secret.Namespace)
 	}
-	return entries, nil
+	return nil, volume.ErrUnavailable.Errorf("--secret: %w", err)
 }
 
 // secretRef reads the flag --secret, and returns nil if it is not set. Its error does not repeat the value, as people

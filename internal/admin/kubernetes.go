@@ -54,6 +54,9 @@ func nameAfterPVs(entries []entry, pvs []*corev1.PersistentVolume) {
 			continue
 		}
 		e.PV, e.Claim, e.hasPV = pv.Name, "", true
+		if secret := pv.Spec.CSI.NodeStageSecretRef; secret != nil {
+			e.stageSecret = *secret
+		}
 		if pvc := pv.Spec.ClaimRef; pvc != nil && pv.Status.Phase != corev1.VolumeReleased {
 			e.Claim = pvc.Namespace + "/" + pvc.Name
 		}

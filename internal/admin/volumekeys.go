@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/palisade-csi/palisade/internal/ceph"
 	volumekeys "github.com/palisade-csi/palisade/internal/keys"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -67,8 +69,11 @@ func (a *Admin) RotateKeys(ctx context.Context, rotation Rotation, source KeySou
 	if err := cmp.Or(fromErr, toErr, secretErr); err != nil {
 		return nil, err
 	}
-	if (r.from == "" || r.to == "") && r.secret.Passphrase == "" {
-		return nil, errNoSecret
+	if r.from == "" || r.to == "" {
+		if r.secret.Passphrase == "" {
+			return nil, errNoSecret
+		}
+		r.secretRef, _ = a.secretRef(source.Secret) // read has checked it
 	}
 	entries, err := r.volumesNamed(ctx, rotation.Volumes)
 	if err != nil {
@@ -89,11 +94,13 @@ type rotator struct {
 	wrapper  *volumekeys.Wrapper
 	secret   volumekeys.Secret
 	from, to string
+	// secretRef is the Secret whose passphrase is used, where that is known.
+	secretRef *corev1.SecretReference
 	// named is set if the operator has named each volume, and so expects each to be rotated.
 	named bool
-	// current counts the keys that need nothing, and others has the volumes of another passphrase.
-	current int
-	others  []string
+	// current counts the keys that need nothing, and passedOver says why the last key that is not to change stays.
+	current    int
+	passedOver error
 }
 
 func (r *rotator) volumesNamed(ctx context.Context, names []string) (entries []entry, _ error) {
@@ -127,7 +134,25 @@ func (r *rotator) leaveOut(e entry, reason error) {
 	r.plan.incomplete = errors.Join(r.plan.incomplete, problem)
 }
 
-var errCephCSIsKey = volume.ErrRefused.Errorf("its key is in the form of ceph-csi, which must be able to take it back")
+var (
+	errCephCSIsKey = volume.ErrRefused.Errorf("its key is in the form of ceph-csi, which must be able to take it back")
+	errNoKeyYet    = volume.ErrRefused.Errorf("it has no key until it is first staged, and gets that as its class says")
+)
+
+// hasOtherSecret reports whether the volume's node would not be given the passphrase that the operator has.
+func (r *rotator) hasOtherSecret(e entry) bool {
+	return !r.named && r.secretRef != nil && e.hasPV && e.stageSecret != *r.secretRef
+}
+
+func (r *rotator) passOver(e entry) {
+	reason := volume.ErrRefused.Errorf("its PV does not name Secret %s/%s", r.secretRef.Namespace, r.secretRef.Name)
+	if r.from != "" { // it is still wrapped by the KMS that is to go
+		r.leaveOut(e, reason)
+		return
+	}
+	r.passedOver = fmt.Errorf("volume %s keeps its passphrase: %w", e.title(), reason)
+	r.plan.Warnings = append(r.plan.Warnings, r.passedOver.Error())
+}
 
 func (r *rotator) consider(ctx context.Context, e entry) error {
 	locked, err := r.readKey(ctx, e)
@@ -138,6 +163,9 @@ func (r *rotator) consider(ctx context.Context, e entry) error {
 		r.leaveOut(e, err)
 		return nil
 	case locked.NeedsKey():
+		if locked.Encryption.KMS == r.from && r.from != r.to && !e.deleted() {
+			r.leaveOut(e, errNoKeyYet)
+		}
 		return nil
 	case locked.Key.KMS == r.to && r.from != r.to: // an earlier run has moved it
 		r.current++
@@ -145,6 +173,9 @@ func (r *rotator) consider(ctx context.Context, e entry) error {
 	case locked.Key.KMS != r.from && r.named:
 		return volume.ErrRefused.Errorf("its key is wrapped by %s: give that as --from-kms", volume.DescribeKMS(locked.Key.KMS))
 	case locked.Key.KMS != r.from:
+		return nil
+	case r.hasOtherSecret(e):
+		r.passOver(e)
 		return nil
 	case locked.IsCephCSIs():
 		if r.secret.Previous != "" || r.named || r.from != r.to {
@@ -158,8 +189,6 @@ func (r *rotator) consider(ctx context.Context, e entry) error {
 func (r *rotator) rewrap(ctx context.Context, e entry, locked volumekeys.Locked) error {
 	wrapped, differs, err := r.wrapper.Rewrap(ctx, locked, r.to, r.secret)
 	switch {
-	case errors.Is(err, volumekeys.ErrWrongPassphrase) && !r.named:
-		r.others = append(r.others, e.title())
 	case errors.Is(err, volume.ErrRefused) && !r.named:
 		r.leaveOut(e, err)
 	case err != nil:
@@ -184,11 +213,8 @@ func (r *rotator) rewrap(ctx context.Context, e entry, locked volumekeys.Locked)
 }
 
 func (r *rotator) finish() (*Plan, error) {
-	if len(r.others) > 0 && r.current+len(r.plan.Steps) == 0 {
-		return nil, fmt.Errorf("volume %s, like every other: %w", r.others[0], volumekeys.ErrWrongPassphrase)
-	}
-	for _, title := range r.others {
-		r.plan.Warnings = append(r.plan.Warnings, fmt.Sprintf("volume %s has another passphrase, and keeps it", title))
+	if problem := cmp.Or(r.plan.incomplete, r.passedOver); problem != nil && r.current+len(r.plan.Steps) == 0 {
+		return nil, problem
 	}
 	if len(r.plan.Steps) > 0 {
 		r.plan.Notes = []string{"A copy that was being made meanwhile may have the old wrapping. " +

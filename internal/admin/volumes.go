@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/palisade-csi/palisade/internal/catalog"
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
@@ -56,6 +58,8 @@ type entry struct {
 	problem error
 	// hasPV is set if Kubernetes was asked, and has a PV for the volume.
 	hasPV bool
+	// stageSecret is that PV's node-stage Secret, if it has one.
+	stageSecret corev1.SecretReference
 	// recordPool is the present name of the pool that has the record.
 	recordPool string
 	// daemons is set by askDaemons, for a CephFS volume that has a record.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -114,6 +115,10 @@ func (m *move) keepSecret(ctx context.Context, target *corev1.PersistentVolume, 
 	target.Spec.CSI.NodeStageSecretRef, target.Spec.CSI.NodePublishSecretRef = secret, secret
 	name := types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name}
 	entries, err := m.Kubernetes.ReadSecret(ctx, name)
+	if entries[volume.PassphraseEntry] != "" && ceph.Secrets(entries).ForLogin() != nil {
+		m.Warn(fmt.Sprintf("Secret %s has a key for Ceph too, so nodes will use that for this volume: "+
+			"for them to use their own, name a Secret that has only the passphrase with --secret", name))
+	}
 	switch passphrase := volume.Passphrase(entries[volume.PassphraseEntry]); {
 	case apierrors.IsForbidden(err):
 		m.Warn(fmt.Sprintf("could not check the passphrase in Secret %s: %v", name, err))

@@ -49,6 +49,9 @@ func (v *Volume) encryptionOf(image string, metadata map[string]string) (volume.
 	case !byCephCSI: // a copy that somebody has made of one of Palisade's images
 	case journaled.Fscrypt:
 		return encryption, refuseFscrypt(image)
+	case isMetadataType && metadata[keyEntry] == "":
+		return encryption, volume.ErrRefused.Errorf("an old ceph-csi has stored the key of %s as .%[2]s, which a "+
+			`copy would lose: copy it to %[2]s with "rbd image-meta"`, image, keyEntry)
 	case isMetadataType && v.entry == nil:
 		return encryption, volume.ErrRefused.Errorf("ceph-csi has wrapped the key of %s for the handle that it "+
 			"gave the volume, which a static PV lacks: adopt the volume's own PV", image)
@@ -84,18 +87,23 @@ func (a Attributes) checkEncryption(spec volume.Spec) error {
 		return err
 	case !spec.Encrypted():
 		return volume.ErrRefused.Errorf(`the PV has encrypted: "true", and image %s is not marked as encrypted, `+
-			"so its data would be stored as plain text: take that attribute out, or use an encrypted class", spec)
+			`so nothing would decrypt it: restore its metadata with "rbd image-meta set" if it is a copy of an `+
+			"encrypted image, and otherwise take that attribute out", spec)
 	case spec.Encryption.CephCSI.Type == volume.KeyIsPassphrase && !isDefaultKMS(id):
 		return refuseKMS("image "+spec.String(), id)
 	}
 	return nil
 }
 
+// checkEncryptedAs stores nothing, so an image that it refuses can still be given its metadata.
 func (v *Volume) checkEncryptedAs(attributes Attributes) error {
 	if encrypted, err := attributes.flag("encrypted"); !encrypted {
 		return err
 	}
-	rec, err := v.Load()
+	rec, err := v.draft()
+	if rec == nil && err == nil {
+		rec, err = v.Load()
+	}
 	if err != nil {
 		return err
 	}
@@ -103,20 +111,15 @@ func (v *Volume) checkEncryptedAs(attributes Attributes) error {
 }
 
 // ReadWrappedKey returns the key that ceph-csi has stored in an image's metadata, or "".
-func ReadWrappedKey(v *state.Volume) (string, error) {
-	current, currentErr := v.Image().Metadata(keyEntry)
-	old, oldErr := v.Image().Metadata("." + keyEntry)
-	return cmp.Or(current, old), cmp.Or(currentErr, oldErr)
-}
+func ReadWrappedKey(v *state.Volume) (string, error) { return v.Image().Metadata(keyEntry) }
 
 // UnwrapKey returns the LUKS passphrase of a volume that ceph-csi encrypted. Ceph-csi takes a Secret's passphrase with
-// any line end that it has. Where the passphrase is the key, only the header can tell, so previous wins if it is set:
-// no rotation reaches such a volume.
+// any line end that it has. Where the passphrase is the key, only the header can tell whether it is right.
 func UnwrapKey(
 	kind volume.CephCSIKey, stored string, passphrase, previous volume.Passphrase,
 ) (volume.Passphrase, error) {
 	if kind.Type == volume.KeyIsPassphrase {
-		return cmp.Or(previous, passphrase), nil
+		return passphrase, nil
 	}
 	wrapped, ok := parseWrappedKey(stored)
 	if !ok {

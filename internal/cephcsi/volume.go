@@ -208,10 +208,10 @@ func (v *Volume) EnrolAndList() error {
 // PreparePublish enrols and binds the volume. It marks it as shared at its first ReadWriteMany publish, because
 // ceph-csi stores no access mode.
 func (v *Volume) PreparePublish(access volume.Access, attributes Attributes) error {
-	if err := v.enrol(); err != nil {
+	if err := v.checkEncryptedAs(attributes); err != nil {
 		return err
 	}
-	if err := v.checkEncryptedAs(attributes); err != nil {
+	if err := v.enrol(); err != nil {
 		return err
 	}
 	if err := v.Bind(); err != nil || access.Mode != volume.MultiNodeWriter || !access.Block {

@@ -30,10 +30,8 @@ type vaultEntry struct {
 	ServerName string `json:"vaultTLSServerName"`
 	Path       string `json:"vaultTransitPath"`
 	Key        string `json:"vaultTransitKey"`
-	TokenFile  string `json:"vaultTokenFile"`
 	Role       string `json:"vaultRole"`
 	AuthPath   string `json:"vaultAuthPath"`
-	JWTFile    string `json:"vaultJWTFile"`
 }
 
 // Resolve checks a class's encryptionKMSID, and returns the id to store: none where a Secret's passphrase wraps keys.
@@ -77,13 +75,18 @@ func (f KMSFile) read() (entries map[string]json.RawMessage, _ error) {
 
 func parseEntry(text []byte) (entry vaultEntry, _ error) {
 	var kind struct {
-		Type string `json:"encryptionKMSType"`
+		Type   string `json:"encryptionKMSType"`
+		Secret string `json:"secretName"`
 	}
 	if err := json.Unmarshal(text, &kind); err != nil {
 		return entry, err
 	}
 	switch volume.Clean(kind.Type) {
 	case string(volume.KeyInMetadata): // a class that has come from ceph-csi
+		if kind.Secret != "" {
+			return entry, fmt.Errorf("secretName is not read: take it out, and name that Secret in the class " +
+				"as csi.storage.k8s.io/node-stage-secret-name")
+		}
 		return entry, nil
 	case transitType:
 	default:
@@ -99,7 +102,7 @@ func parseEntry(text []byte) (entry vaultEntry, _ error) {
 
 func (e *vaultEntry) clean() {
 	for _, field := range []*string{
-		&e.Type, &e.Address, &e.Namespace, &e.ServerName, &e.Path, &e.Key, &e.TokenFile, &e.Role, &e.AuthPath, &e.JWTFile,
+		&e.Type, &e.Address, &e.Namespace, &e.ServerName, &e.Path, &e.Key, &e.Role, &e.AuthPath,
 	} {
 		*field = volume.Clean(*field)
 	}
@@ -107,7 +110,6 @@ func (e *vaultEntry) clean() {
 	// Ceph-csi has the whole path of the login here, and Vault's own tools only the mount.
 	mount := strings.TrimPrefix(strings.TrimPrefix(strings.Trim(e.AuthPath, "/"), "v1/"), "auth/")
 	e.AuthPath = cmp.Or(strings.TrimSuffix(mount, "/login"), "kubernetes")
-	e.JWTFile = cmp.Or(e.JWTFile, "/var/run/secrets/kubernetes.io/serviceaccount/token")
 }
 
 func (e *vaultEntry) check() error {

@@ -28,7 +28,7 @@ type transit struct {
 	logins *vaultLogins
 }
 
-// transit uses the first that there is of the Secret's token, the entry's file or role, and $VAULT_TOKEN.
+// transit uses the first that there is of the Secret's token, the entry's role, and $VAULT_TOKEN.
 func (w *Wrapper) transit(ctx context.Context, id string, secret Secret) (t transit, err error) {
 	t.id, t.logins = id, &w.logins
 	if t.entry, err = w.KMSFile.entry(id); err != nil {
@@ -43,15 +43,13 @@ func (w *Wrapper) transit(ctx context.Context, id string, secret Secret) (t tran
 	token := string(secret.VaultToken)
 	switch {
 	case !isEmpty(secret.VaultToken):
-	case t.entry.TokenFile != "":
-		token, err = t.readFile("vaultTokenFile", t.entry.TokenFile)
 	case t.entry.Role != "":
 		token, err = t.logIn(ctx)
 	case t.client.Token() != "":
 		return t, nil
 	default:
-		err = volume.ErrRefused.Errorf("the KMS %q has neither vaultRole nor vaultTokenFile, "+
-			"and no Secret with %s came with the call", id, volume.VaultTokenEntry)
+		err = volume.ErrRefused.Errorf("the KMS %q has no vaultRole, and no Secret with %s came with the call",
+			id, volume.VaultTokenEntry)
 	}
 	t.client.SetToken(volume.Clean(token))
 	return t, err
@@ -74,14 +72,6 @@ func newClient(entry vaultEntry) (*vault.Client, error) {
 	return client, err
 }
 
-func (t transit) readFile(field, path string) (string, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return "", volume.ErrRefused.Errorf("%s of the KMS %q: %w", field, t.id, err)
-	}
-	return volume.Clean(string(text)), nil
-}
-
 // vaultLogins holds the token of each entry's last login, so that Vault does not get a new one for each volume.
 type vaultLogins struct{ byEntry sync.Map }
 
@@ -96,13 +86,14 @@ func (t transit) logIn(ctx context.Context) (string, error) {
 	if login, _ := last.(vaultLogin); time.Now().Before(login.until) {
 		return login.token, nil
 	}
-	jwt, err := t.readFile("vaultJWTFile", t.entry.JWTFile)
+	jwt, err := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/token")
 	if err != nil {
-		return "", err
+		return "", volume.ErrRefused.Errorf("the vaultRole of the KMS %q works only in a pod, "+
+			"and no Secret with %s came with the call: %w", t.id, volume.VaultTokenEntry, err)
 	}
 	t.client.ClearToken()
 	answer, err := t.write(ctx, path.Join("auth", t.entry.AuthPath, "login"),
-		map[string]any{"role": t.entry.Role, "jwt": jwt})
+		map[string]any{"role": t.entry.Role, "jwt": string(jwt)})
 	if err != nil {
 		return "", err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // Each folder in testdata holds what one release wrote to a real Ceph. Add folders, and never change one:
@@ -23,6 +24,7 @@ func TestOpensWhatEarlierReleasesWrote(t *testing.T) {
 		"record": openRecord, "nodes": opener(Nodes), "fences": opener(Ledger), "controllers": opener(Controllers),
 		"snapshot": opener(SnapshotNames), "work": opener(Work), "claims": opener(Leases), "groups": opener(Groups),
 		"refusals": opener(Refusals), "mark": knowsEachField[ceph.PoolRef], "former": knowsEachField[FormerClone],
+		"key": knowsEachField[volume.WrappedKey],
 	}
 	for _, path := range paths {
 		stored, err := os.ReadFile(path)

@@ -7,7 +7,7 @@ import (
 )
 
 // WrappedKeyEntry is in the image's metadata and not in the record, so that RBD's own clones, copies and exports
-// take it along. All the image's snapshots share it.
+// of format 2 take it along. All the image's snapshots share it.
 const WrappedKeyEntry = "palisade.rbd.csi/key"
 
 // StoredKey is a volume's wrapped key as it was read.

@@ -86,6 +86,13 @@ func TestChartValues(t *testing.T) {
 		{values + "rook.yaml", `"rook-csi-cephfs-node", optional: true`, false},
 		{monitors, "--http-address=[$(NODE_ADDRESS)]:9819", false},
 		{"--set=ceph.nodeSecret=a/b" + monitors, "/ceph/nodeSecret", true},
+		{"--set=encryption=null" + monitors, "kind: DaemonSet", false},
+		{lab + ",encryption.secret=words", "node-stage-secret-name: words", false},
+		{lab + ",encryption.secret=words", "name: palisade-encrypted\nprovisioner", false},
+		{lab + ",encryption.secret=words", `resourceNames: ["words"]`, false},
+		{lab + ",encryption.kmsID=v,encryption.kms.v.encryptionKMSType=vault-transit", "encryptionKMSID: v", false},
+		{lab + ",encryption.kmsID=v", "encryption.kms has no such entry", true},
+		{lab + ",encryption.kms.v.encryptionKMSType=vaulttokens", "/encryption/kms/v/encryptionKMSType", true},
 		{"--set=failovr.enabled=false" + monitors, "failovr", true},
 	} {
 		arguments := append([]string{"template", "palisade", chart}, strings.Fields(test.arguments)...)

@@ -41,7 +41,7 @@ func (s *suite) upgrade(t *testing.T) {
 	must(t, err)
 	s.installSnapshotController(t)
 
-	s.helm(t, withLab, "--set=log.format=json")
+	s.helm(t, withLab, "--set=log.format=json", withEncryption)
 	s.awaitRollout(t)
 	for _, old := range before {
 		now, err := s.api.Pods.In(system).Get(t.Context(), old.Name)

@@ -93,6 +93,9 @@ func TestAVolumeHasItsWholeSizeAndGrowsInUse(t *testing.T) {
 		t.Errorf("the volume had %d bytes and has %d, in an image of %d", before, pod.Size(), stored)
 	}
 	v.Pod(nodeA, "reader").Want(31, pod.Fill(31))
+	if h.Must(t, errors.Join(v.Expand(33*h.MiB), pod.Expand(33*h.MiB))); pod.Size() != 33*h.MiB {
+		t.Errorf("after growth by less than a header, the volume has %d bytes", pod.Size())
+	}
 	pod.Want(15, data)
 
 	claim := h.Claim{Size: 320 * h.MiB, Capability: h.Filesystem(h.RWO, "xfs")}.Encrypted()

@@ -138,6 +138,10 @@ func wantNowhere(t *testing.T, secrets ...string) {
 	for _, node := range []string{nodeA, nodeB} {
 		places["the disk of "+node] = run(t, node, "find", env.Node(node).StateDir, "-xdev", "-type", "f", "-exec", "cat", "{}", "+")
 		places["the processes of "+node] = run(t, node, "sh", "-c", `cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' '`)
+		const filters = `for p in /proc/[0-9]*; do ! grep -qx palisade-mapper $p/comm || cat $p/coredump_filter; done 2>/dev/null; true`
+		if dumped := run(t, node, "sh", "-c", filters); strings.Trim(dumped, "0\n") != "" {
+			t.Errorf("on %s a mapper's core dump would have its memory: %s", node, dumped)
+		}
 	}
 	for place, text := range places {
 		for i, secret := range secrets {

@@ -53,7 +53,7 @@ func TestAWrongOrMissingKeyIsRefusedAndChangesNothing(t *testing.T) {
 }
 
 func TestWhatWouldMixPlainAndEncryptedIsRefused(t *testing.T) {
-	h.Must(t, os.WriteFile(kmsFile(), []byte(`{"theirs": {"encryptionKMSType": "metadata", "secretName": "x"},
+	h.Must(t, os.WriteFile(kmsFile(), []byte(`{"theirs": {"encryptionKMSType": "metadata"},
 		"aws": {"encryptionKMSType": "aws-metadata"},
 		"vault": {"encryptionKMSType": "vault-transit", "vaultAddress": "http://127.0.0.1:1", "vaultTransitKey": "k"}}`), 0o644))
 	plain, secret := env.Create(t, h.Claim{}), env.Create(t, files())

@@ -34,16 +34,19 @@ func TestAPassphraseIsRotatedUnderPodsAndAnInterruptionLosesNothing(t *testing.T
 	mustKeys(t, "rotate", "--yes", both, inUse.ID())
 	wantData(env.Create(t, restore).WithNodeSecrets(current, fresh, previous, old), deletedData)
 	before := wrappedKey(t, other)
-	if plan := mustKeys(t, "rotate", "--yes", both); !strings.Contains(plan, deleted.Image()) || strings.Contains(plan, inUse.Image()) ||
-		!strings.Contains(plan, other.Image()+" has another passphrase") || wrappedKey(t, other) != before {
-		t.Errorf("the rest of the rotation was: %s", plan)
+	// With no Kubernetes to say whose that one is, the old passphrase may have been mistyped.
+	_, err = keys(t, "rotate", "--yes", both)
+	wantFailure(t, err, other.Image()+" was left out, so keep the old passphrase")
+	if wrappedKey(t, other) != before {
+		t.Error("the key of another passphrase has changed")
 	}
+	other.Pod(nodeA, "pod").Want(0, otherData)
+	mustKeys(t, "rotate", "--yes", secretDir(t, current, fresh, previous, foreign), other.ID())
 	if plan := mustKeys(t, "rotate", "--yes", both); !strings.Contains(plan, "nothing to do") {
 		t.Errorf("a third run was: %s", plan)
 	}
 
 	pod.Want(1, pod.Fill(1))
-	other.Pod(nodeA, "pod").Want(0, otherData)
 	pod.Detach()
 	wantData(inUse.WithNodeSecrets(current, fresh), data)
 	wantData(env.Create(t, restore).WithNodeSecrets(current, fresh), deletedData)

@@ -82,6 +82,12 @@ func TestAnEncryptedVolumeMovesAndKeepsItsHeader(t *testing.T) {
 		cloned.WithNodeSecrets("encryptionPassphrase", theirPassphrase).Attach(node2).Want(31, later)
 		pod.Detach()
 
+		for _, pair := range [][2]string{{theirPassphrase, "older"}, {"newer", theirPassphrase}} {
+			pod = v.WithNodeSecrets("encryptionPassphrase", pair[0], "previousEncryptionPassphrase", pair[1]).Attach(node1)
+			pod.Want(31, later)
+			pod.Detach()
+		}
+
 		// So ceph-csi can have it back.
 		header := env.Run(t, "sh", "-c", `rbd export --no-progress "$0" - 2>/dev/null | head -c 1M`, old.spec())
 		if !bytes.HasPrefix(contents, []byte(header)) || len(header) < harness.MiB/2 {

@@ -63,7 +63,7 @@ func TestBadHandlesAndAttributes(t *testing.T) {
 		{with(old.handle, static), codes.InvalidArgument, "name of an image"},
 		{with(old.image, map[string]string{"staticVolume": "true", "pool": ""}), codes.InvalidArgument, "pool"},
 		{with(old.image, map[string]string{"staticVolume": "maybe"}), codes.InvalidArgument, "staticVolume"},
-		{with(old.handle, map[string]string{"encrypted": "true"}), codes.FailedPrecondition, "plain text"},
+		{with(old.handle, map[string]string{"encrypted": "true"}), codes.FailedPrecondition, "not marked as encrypted"},
 		{with(old.handle, map[string]string{"encrypted": "true", "encryptionType": "file"}), codes.FailedPrecondition, "fscrypt"},
 		{with(old.handle, map[string]string{"mounter": "rbd-nbd"}), codes.InvalidArgument, "mounter"},
 	} {

@@ -91,6 +91,35 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{- merge (dict) $given $defaults | toJson }}
 {{- end }}
 
+{{/* The value encryption as JSON. With --reuse-values it may be absent. */}}
+{{- define "palisade.encryption" -}}
+{{- $defaults := dict "className" "palisade-encrypted" "secret" "" "kmsID" "" "kms" dict }}
+{{- merge (dict) (.Values.encryption | default dict) $defaults | toJson }}
+{{- end }}
+
+{{- define "palisade.kms" -}}
+{{ with (include "palisade.encryption" . | fromJson).kms }}{{ toJson . }}{{ end }}
+{{- end }}
+
+{{/* What the encrypted class has beyond the first, as JSON. */}}
+{{- define "palisade.encryptionParameters" -}}
+{{- $encryption := include "palisade.encryption" . | fromJson }}
+{{- $parameters := dict }}
+{{- with $encryption.kmsID }}
+  {{- if not (hasKey $encryption.kms .) }}{{ fail (printf "encryption.kmsID is %q, and encryption.kms has no such entry" .) }}{{ end }}
+  {{- $parameters = dict "encrypted" "true" "encryptionKMSID" . }}
+{{- end }}
+{{- if $encryption.secret }}
+  {{- $_ := set $parameters "encrypted" "true" }}
+  {{- /* A publish stages the volume again after a fence or a crash, and then needs the key too. */}}
+  {{- range list "stage" "publish" }}
+    {{- $_ := set $parameters (printf "csi.storage.k8s.io/node-%s-secret-name" .) $encryption.secret }}
+    {{- $_ := set $parameters (printf "csi.storage.k8s.io/node-%s-secret-namespace" .) $.Release.Namespace }}
+  {{- end }}
+{{- end }}
+{{- toJson $parameters }}
+{{- end }}
+
 {{/* The parameters of each StorageClass by its name, as JSON. */}}
 {{- define "palisade.classes" -}}
 {{- $classes := dict }}
@@ -99,6 +128,9 @@ Each driver has a default of its own, and with two, every snapshot that names no
   {{- $_ := set $classes .Values.storageClasses.name $parameters }}
   {{- with .Values.storageClasses.exclusiveName }}
     {{- $_ := set $classes . (merge (dict "exclusivity" "pod") $parameters) }}
+  {{- end }}
+  {{- with include "palisade.encryptionParameters" . | fromJson }}
+    {{- $_ := set $classes (include "palisade.encryption" $ | fromJson).className (merge . $parameters) }}
   {{- end }}
 {{- end }}
 {{- toJson $classes }}
@@ -131,6 +163,9 @@ Each driver has a default of its own, and with two, every snapshot that names no
 {{- with include "palisade.filesystem" . }}
 - {name: PALISADE_SHARED_FILESYSTEM, value: {{ quote . }}}
 {{- end }}
+{{- if include "palisade.kms" . }}
+- {name: PALISADE_KMS_FILE, value: /etc/palisade/kms/config.json}
+{{- end }}
 {{- end }}
 {{- if $cephfsSecret }}
 - {name: PALISADE_CEPHFS_CREDENTIALS_DIR, value: /etc/palisade/cephfs-credentials}
@@ -142,6 +177,9 @@ Each driver has a default of its own, and with two, every snapshot that names no
 - {name: credentials, mountPath: /etc/palisade/credentials, readOnly: true}
 {{- if include "palisade.cephfsSecret" . }}
 - {name: cephfs-credentials, mountPath: /etc/palisade/cephfs-credentials, readOnly: true}
+{{- end }}
+{{- if include "palisade.kms" (first .) }}
+- {name: kms, mountPath: /etc/palisade/kms, readOnly: true}
 {{- end }}
 {{- end }}
 
@@ -180,6 +218,9 @@ Each driver has a default of its own, and with two, every snapshot that names no
 - name: credentials
   secret:
     secretName: {{ include "palisade.secret" $ }}
+{{- if include "palisade.kms" . }}
+- {name: kms, configMap: {name: {{ include "palisade.name" . }}-kms}}
+{{- end }}
 {{- end }}
 {{- with $cephfsSecret }}
 - {name: cephfs-credentials, secret: {secretName: {{ quote . }}, optional: true}}

@@ -16,7 +16,7 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
   name: {{ $name }}
-  {{- if and $default (ne $name $classes.exclusiveName) }}
+  {{- if and $default (eq $name $classes.name) }}
   annotations:
     storageclass.kubernetes.io/is-default-class: "true"
   {{- end }}

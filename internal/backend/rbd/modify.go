@@ -26,11 +26,9 @@ func (b *Backend) Expand(v *state.Volume, sizes volume.SizeRange) (int64, error)
 	if err != nil {
 		return 0, err
 	}
-	header := rec.Spec.HeaderSize()
-	if size, err = image.Grow(size + header); err != nil {
+	if size, err = image.GrowBehind(rec.Spec.HeaderSize(), size); err != nil {
 		return 0, err
 	}
-	size -= header
 	failpoint.Reach("expand.grown")
 	_, err = fencing.Apply(v, func(rec *record.Record) { rec.Grow(size) })
 	return size, err

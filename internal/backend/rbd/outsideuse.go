@@ -25,7 +25,11 @@ func noteOutsideUse(v *state.Volume, rec *record.Record) (rbd.Info, error) {
 	image, err := v.Image().Info()
 	hasData := rec.Content == volume.Used
 	if err == nil && !hasData {
-		hasData, err = v.Image().HasData()
+		var ours int64
+		if rec.Content == volume.Formatting {
+			ours = rec.Spec.HeaderSize()
+		}
+		hasData, err = v.Image().HasDataAfter(ours)
 	}
 	if err == nil {
 		rec.NoteOutsideUse(image.Size, hasData)

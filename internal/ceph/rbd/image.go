@@ -126,14 +126,18 @@ func (i Image) Info() (Info, error) {
 }
 
 // HasData reports whether anything was ever written to the image itself, leaving its parent aside.
-func (i Image) HasData() (bool, error) {
+func (i Image) HasData() (bool, error) { return i.HasDataAfter(0) }
+
+// HasDataAfter is HasData for the objects from an offset on.
+func (i Image) HasDataAfter(offset int64) (bool, error) {
 	return reading(i, "scan", func(image *librbd.Image) (found bool, err error) {
 		size, err := image.GetSize()
-		if err != nil {
+		if err != nil || size <= uint64(offset) {
 			return false, err
 		}
 		err = image.DiffIterate(librbd.DiffIterateConfig{
-			Length: size, IncludeParent: librbd.ExcludeParent, WholeObject: librbd.EnableWholeObject,
+			Offset: uint64(offset), Length: size - uint64(offset),
+			IncludeParent: librbd.ExcludeParent, WholeObject: librbd.EnableWholeObject,
 			Callback: func(_, _ uint64, exists int, _ any) int {
 				found = found || exists != 0
 				if found {
@@ -154,7 +158,7 @@ func (i Image) Grow(size int64) (now int64, err error) {
 		if err != nil || int64(current) >= size {
 			return err
 		}
-		return image.Resize2(uint64(size), false, func(uint64, uint64, any) int { return 0 }, nil)
+		return resize(image, size)
 	})
 	if !errors.Is(err, syscall.EINVAL) {
 		return now, err
@@ -166,6 +170,31 @@ func (i Image) Grow(size int64) (now int64, err error) {
 	}
 	return 0, volume.ErrOutOfRange.Errorf("%w: %d bytes would span more than the 256 million objects that an image "+
 		"with an object map can have: clone it into a class with a larger objectSize", err, size)
+}
+
+// GrowBehind is Grow for the part of an image that follows a LUKS header, which may be of no size.
+//
+// The holder of the image's lock does the work. If that is a librbd from Ceph 18 on that decrypts the image, it adds
+// the header to the size that it is asked for. So the first request leaves the header out, and any other holder refuses
+// it or leaves the image short.
+func (i Image) GrowBehind(header, size int64) (int64, error) {
+	if header == 0 {
+		return i.Grow(size)
+	}
+	err := i.changing("grow", func(image *librbd.Image) error { return ceph.Ignore(resize(image, size), syscall.EINVAL) })
+	if err == nil {
+		_, err = i.Grow(header + size)
+	}
+	if err != nil {
+		return 0, err
+	}
+	image, err := i.Info()
+	return image.Size - header, err
+}
+
+// resize never shrinks.
+func resize(image *librbd.Image, size int64) error {
+	return image.Resize2(uint64(size), false, func(uint64, uint64, any) int { return 0 }, nil)
 }
 
 // EnableLock turns on the exclusive-lock feature.

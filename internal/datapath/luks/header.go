@@ -47,17 +47,24 @@ func SectorSize(path string) (int, error) {
 }
 
 func parseSectorSize(start []byte) (int, error) {
-	const magicAndVersion, binaryHeaderSize = "LUKS\xba\xbe\x00\x02", 4096
+	const magic, binaryHeaderSize = "LUKS\xba\xbe\x00", 4096
 	var metadata struct {
 		Segments map[string]struct {
-			SectorSize int `json:"sector_size"`
+			SectorSize int   `json:"sector_size"`
+			Offset     int64 `json:"offset,string"`
 		}
 	}
 	err := json.NewDecoder(bytes.NewReader(start[binaryHeaderSize:])).Decode(&metadata)
-	size := metadata.Segments["0"].SectorSize
-	if !bytes.HasPrefix(start, []byte(magicAndVersion)) || err != nil || len(metadata.Segments) != 1 || size == 0 {
+	const advice = "leave it with the driver that encrypted it, or copy its data to a new claim"
+	switch data := metadata.Segments["0"]; {
+	case bytes.HasPrefix(start, []byte(magic+"\x01")):
+		return 0, volume.ErrRefused.Errorf("it has a LUKS1 header, and Palisade opens only LUKS2: %s", advice)
+	case !bytes.HasPrefix(start, []byte(magic+"\x02")) || err != nil || len(metadata.Segments) != 1 || data.SectorSize == 0:
 		return 0, volume.ErrRefused.Errorf("it has been used, but shows no whole LUKS2 header, " +
 			`and Palisade never formats over data: snapshot it, and see "cryptsetup repair"`)
+	case data.Offset != volume.LUKSHeaderSize:
+		return 0, volume.ErrRefused.Errorf("its LUKS2 header takes %d bytes, and not 16 MiB: %s", data.Offset, advice)
+	default:
+		return data.SectorSize, nil
 	}
-	return size, nil
 }

@@ -77,7 +77,8 @@ spec:
   accessModes: [ReadWriteOnce]
   capacity: {storage: 1Gi}
   storageClassName: rook-ceph-block-encrypted
-  csi: {driver: rook-ceph.rbd.csi.ceph.com, volumeHandle: secret, volumeAttributes: {staticVolume: "true", pool: rbd, encrypted: "true"}}
+  csi: {driver: rook-ceph.rbd.csi.ceph.com, volumeHandle: secret,
+    volumeAttributes: {staticVolume: "true", pool: rbd, encrypted: "true", encryptionType: file}}
 {{end}}
 
 {{/* What Rook 1.20 has in place of the first ConfigMap. The first entry is one that nobody has finished. */}}
