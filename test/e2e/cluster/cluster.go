@@ -19,7 +19,7 @@ import (
 
 const (
 	bridge             = "br0"
-	maxNodes           = 4
+	maxNodes           = 5
 	controlPlaneNumber = 10
 	serviceNetwork     = "10.96.0.0/24"
 	patience           = 3 * time.Minute
