@@ -64,6 +64,9 @@ func TestABadRequestIsRefusedBeforeCephIsAsked(t *testing.T) {
 		{create(func(r *csi.CreateVolumeRequest) {
 			r.VolumeCapabilities, r.Parameters["mapOptions"] = capability(manyWrite, ""), "exclusive"
 		}), "has no lock"},
+		{errorOf((&Service{driverName: driverName, sharedFilesystem: "shared"}).CreateVolume, createRequest(func(r *csi.CreateVolumeRequest) {
+			r.VolumeCapabilities, r.Parameters["encrypted"] = capability(manyWrite, "ext4"), "true"
+		})), "the class is encrypted, and this claim needs CephFS"},
 		{errorOf(s.DeleteVolume, nil), "volume_id"},
 		{errorOf(s.ControllerGetVolume, nil), "volume_id"},
 		{errorOf(s.ControllerGetVolumeHealth, nil), "volume_id"},

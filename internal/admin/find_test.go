@@ -87,7 +87,7 @@ func TestPodsUsing(t *testing.T) {
 }
 
 func TestAdoptNeedsKubernetes(t *testing.T) {
-	_, err := offlineAdmin().Adopt(t.Context(), cephcsi.AdoptRequest{PVC: "default/db"})
+	_, err := offlineAdmin().Adopt(t.Context(), cephcsi.AdoptRequest{PVC: "default/db"}, "")
 	wantError(t, err, volume.ErrInvalid, "no kubeconfig")
 }
 

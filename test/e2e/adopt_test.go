@@ -164,12 +164,12 @@ func (s *suite) interruptAdoption(t *testing.T, client *ceph.Client, c oldClaim,
 	request := cephcsi.AdoptRequest{PVC: "default/" + c.Name}
 	operator.Kube, err = kube.New(config)
 	must(t, err)
-	if _, err := operator.Adopt(t.Context(), request); !errors.Is(err, errCutOff) {
+	if _, err := operator.Adopt(t.Context(), request, ""); !errors.Is(err, errCutOff) {
 		t.Fatalf("got %v, want the move to be cut off", err)
 	}
 
 	operator.Kube, request.Undo = s.api, undo
-	outcome, err := operator.Adopt(t.Context(), request)
+	outcome, err := operator.Adopt(t.Context(), request, "")
 	must(t, err)
 	if !outcome.Resumed {
 		t.Error("the second run knew nothing of the first")
@@ -177,7 +177,7 @@ func (s *suite) interruptAdoption(t *testing.T, client *ceph.Client, c oldClaim,
 	if undo {
 		s.expectPV(t, c, original)
 		request.Undo = false
-		_, err = operator.Adopt(t.Context(), request) // so that its deletion does not wait for a driver that is not there
+		_, err = operator.Adopt(t.Context(), request, "") // so that its deletion does not wait for a driver that is not there
 		must(t, err)
 	}
 	if pv := s.awaitPV(t, c); pv.Spec.CSI.Driver != driverName || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {

@@ -79,7 +79,7 @@ func TestUnreadableRecordsAreRefused(t *testing.T) {
 	for stored, want := range map[string]string{
 		good[:len(good)/2]: "unexpected end",
 		"null":             "no format version",
-		strings.Replace(good, `"format":1`, `"format":5`, 1): "upgrade",
+		strings.Replace(good, `"format":1`, `"format":6`, 1): "upgrade",
 		strings.Replace(good, `"ready"`, `"odd"`, 1):         "unknown phase",
 		strings.Replace(good, `"blank"`, `""`, 1):            "unknown content",
 		strings.Replace(good, `"granted"`, `"odd"`, 1):       `state "odd"`,
