@@ -56,6 +56,8 @@ type Driver struct {
 	Key Key
 	// Args and Env come last, so they override the lab's.
 	Args, Env []string
+	// Without adds to Options.Without.
+	Without []string
 }
 
 var driverName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}$`)
@@ -81,6 +83,9 @@ func (l *Lab) StartDriver(ctx context.Context, d Driver) error {
 		}
 	}
 	if err := l.createDriverHome(d.Name, !d.Node, d.Key); err != nil {
+		return err
+	}
+	if err := l.leaveOut(d.Name, d.Without); err != nil {
 		return err
 	}
 	argv := slices.Concat([]string{"env", "-i"}, l.driverEnv(d.Name, toolPath()), d.Env, l.nodeArgs(d.Name, Fuse))
@@ -216,12 +221,16 @@ func (l *Lab) createHome(name string, uid int, key Key) error {
 			return err
 		}
 	}
-	for _, safeguard := range l.Options.Without {
+	return errors.Join(l.leaveOut(name, l.Options.Without), l.SetKey(name, key))
+}
+
+func (l *Lab) leaveOut(name string, safeguards []string) error {
+	for _, safeguard := range safeguards {
 		if err := os.WriteFile(filepath.Join(l.FailpointDir(name), "without."+safeguard), nil, 0o644); err != nil {
 			return err
 		}
 	}
-	return l.SetKey(name, key)
+	return nil
 }
 
 func (l *Lab) newBootID(name string) error {

@@ -97,6 +97,8 @@ func lend(t *testing.T, node string) string {
 func startController(t *testing.T, driver lab.Driver) string {
 	t.Helper()
 	driver.Name = harness.Name("controller")
+	// It would otherwise take up the fences that other tests' nodes ask for, and reach this test's failpoints in those.
+	driver.Without = []string{"settling"}
 	env.Extra(t, driver)
 	return driver.Name
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/failpoint"
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/state"
 	"github.com/palisade-csi/palisade/internal/volume"
@@ -27,6 +28,9 @@ func (b *Backend) Reconcile(s *ceph.Session, id volume.ID, polling bool) (time.D
 		return 0, err
 	}
 	if !rec.Settled() {
+		if failpoint.Without("settling") {
+			return time.Second, nil // the job stays, for another controller
+		}
 		if err := b.config.Fencer.Settle(v); err != nil {
 			return 0, err
 		}
