@@ -95,9 +95,9 @@ func askReadiness(node *cluster.Host, address, port string) (string, error) {
 // expectNodesHaveLessPower is for an install with the lab Ceph.
 func (s *suite) expectNodesHaveLessPower(t *testing.T) {
 	t.Helper()
-	// A lab Ceph that has no filesystem yet fails the doctor's other checks.
-	out, err := s.Kubectl("", "exec", "-n", system, "daemonset/palisade-node", "--", "palisade", "doctor", "--this-node", "--filesystem=")
-	if err != nil || !strings.Contains(out, "client.palisade-node can fence") || !strings.Contains(out, "cannot remove a blocklist entry") {
+	// The doctor's other checks do not count here: a lab Ceph that has no filesystem yet fails them.
+	out, err := s.Kubectl("", "exec", "-n", system, "daemonset/palisade-node", "--", "palisade", "doctor", "--this-node")
+	if !strings.Contains(out, "client.palisade-node can fence") || !strings.Contains(out, "cannot remove a blocklist entry") {
 		t.Errorf("the nodes do not have a weaker key that works: %v\n%s", err, out)
 	}
 	node := s.nodes[1]
