@@ -35,7 +35,10 @@ func checkCaps(ctx context.Context, d *Doctor) error {
 				return err
 			default:
 				// On a node, a key that logs in and is no administrator's is that node's.
-				forNodes := d.isForNodes(account.User) || d.ThisNode && account.Caps == nil && !tried.refused
+				// Elsewhere the command's own key may be a controller's, whatever its name.
+				own, _ := d.Ceph.Login(cluster.ID, nil) // it has just been used
+				forNodes := d.isForNodes(account.User) && account.User != own.User ||
+					slices.Contains(d.NodeUsers, account.User) || d.ThisNode && account.Caps == nil && !tried.refused
 				d.add(tried.judge(account, forNodes, pools, needed, cluster.Namespace)...)
 			}
 		}

@@ -63,6 +63,10 @@ func (p *Plan) prepareUsers(
 		node = withGranted(node, nodeGrantsLike(controller))
 		secrets = append(secrets, keySecret{nodeSecretName, p.prepareUser(before, node, keyType)})
 		p.warnOfSpareCaps(node)
+		if slices.Contains(volume.SplitList(controller.Caps["osd"]), "allow *") {
+			p.Warnings = append(p.Warnings, fmt.Sprintf("client.%s may use every pool, and client.%s only those that "+
+				"setup is given: name each pool and filesystem that has volumes", controller.User, node.User))
+		}
 	}
 	if keyType == ceph.KeyAES256K {
 		p.Warnings = append(p.Warnings,

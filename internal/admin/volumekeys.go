@@ -69,15 +69,23 @@ func (a *Admin) RotateKeys(ctx context.Context, rotation Rotation, source KeySou
 	if err := cmp.Or(fromErr, toErr, secretErr); err != nil {
 		return nil, err
 	}
-	if r.from == "" || r.to == "" {
-		if r.secret.Passphrase == "" {
-			return nil, errNoSecret
-		}
-		r.secretRef, _ = a.secretRef(source.Secret) // read has checked it
+	needsToken := r.from != r.to && r.to != "" && !r.wrapper.KMSFile.HasRole(r.to)
+	switch {
+	case (r.from == "" || r.to == "") && r.secret.Passphrase == "":
+		return nil, errNoSecret
+	case needsToken && r.secret.VaultToken == "":
+		return nil, volume.ErrRefused.Errorf("the KMS %q has no vaultRole, so nodes need a %s: "+
+			"put one into the volumes' Secret, and name that with --secret", r.to, volume.VaultTokenEntry)
 	}
+	r.nodesNeedSecret = r.to == "" || needsToken
+	r.secretRef, _ = a.secretRef(source.Secret) // read has checked it
+	hadKubernetes := a.Kube != nil
 	entries, err := r.volumesNamed(ctx, rotation.Volumes)
 	if err != nil {
 		return nil, err
+	}
+	if hadKubernetes && a.Kube == nil && r.nodesNeedSecret {
+		return nil, volume.ErrUnavailable.Errorf("without the PVs it is not known which Secret each volume's node gets")
 	}
 	for _, e := range entries {
 		if err := r.consider(ctx, e); err != nil {
@@ -94,8 +102,9 @@ type rotator struct {
 	wrapper  *volumekeys.Wrapper
 	secret   volumekeys.Secret
 	from, to string
-	// secretRef is the Secret whose passphrase is used, where that is known.
-	secretRef *corev1.SecretReference
+	// nodesNeedSecret is set if the result unwraps only with the operator's Secret, which secretRef may name.
+	nodesNeedSecret bool
+	secretRef       *corev1.SecretReference
 	// named is set if the operator has named each volume, and so expects each to be rotated.
 	named bool
 	// current counts the keys that need nothing, and passedOver says why the last key that is not to change stays.
@@ -139,14 +148,14 @@ var (
 	errNoKeyYet    = volume.ErrRefused.Errorf("it has no key until it is first staged, and gets that as its class says")
 )
 
-// hasOtherSecret reports whether the volume's node would not be given the passphrase that the operator has.
-func (r *rotator) hasOtherSecret(e entry) bool {
-	return !r.named && r.secretRef != nil && e.hasPV && e.stageSecret != *r.secretRef
+// lacksSecret reports whether the volume's node would not be given the Secret that it is going to need.
+func (r *rotator) lacksSecret(e entry) bool {
+	return r.nodesNeedSecret && e.hasPV && (e.stageSecret.Name == "" || r.secretRef != nil && e.stageSecret != *r.secretRef)
 }
 
 func (r *rotator) passOver(e entry) {
-	reason := volume.ErrRefused.Errorf("its PV does not name Secret %s/%s", r.secretRef.Namespace, r.secretRef.Name)
-	if r.from != "" { // it is still wrapped by the KMS that is to go
+	reason := volume.ErrRefused.Errorf("its PV does not name that Secret, so no node could unwrap its key")
+	if r.from != r.to || r.named { // the operator expects it to change
 		r.leaveOut(e, reason)
 		return
 	}
@@ -174,7 +183,7 @@ func (r *rotator) consider(ctx context.Context, e entry) error {
 		return volume.ErrRefused.Errorf("its key is wrapped by %s: give that as --from-kms", volume.DescribeKMS(locked.Key.KMS))
 	case locked.Key.KMS != r.from:
 		return nil
-	case r.hasOtherSecret(e):
+	case r.lacksSecret(e):
 		r.passOver(e)
 		return nil
 	case locked.IsCephCSIs():

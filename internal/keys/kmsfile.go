@@ -46,6 +46,12 @@ func (f KMSFile) Resolve(id string) (string, error) {
 	return id, err
 }
 
+// HasRole reports whether pods log in to that entry's Vault with no Secret.
+func (f KMSFile) HasRole(id string) bool {
+	entry, err := f.entry(id)
+	return err == nil && entry.Role != ""
+}
+
 func (f KMSFile) entry(id string) (entry vaultEntry, _ error) {
 	entries, err := f.read()
 	if err != nil {

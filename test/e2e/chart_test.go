@@ -91,6 +91,7 @@ func TestChartValues(t *testing.T) {
 		{lab + ",encryption.secret=words", "name: palisade-encrypted\nprovisioner", false},
 		{lab + ",encryption.secret=words", `resourceNames: ["words"]`, false},
 		{lab + ",encryption.kmsID=v,encryption.kms.v.encryptionKMSType=vault-transit", "encryptionKMSID: v", false},
+		{lab + ",encryption.secret=words,encryption.className=palisade", "the name of another class", true},
 		{lab + ",encryption.kmsID=v", "encryption.kms has no such entry", true},
 		{lab + ",encryption.kms.v.encryptionKMSType=vaulttokens", "/encryption/kms/v/encryptionKMSType", true},
 		{"--set=failovr.enabled=false" + monitors, "failovr", true},

@@ -46,8 +46,6 @@ func (s *suite) passphrase(t *testing.T) {
 	const first, second = "first-words-of-the-test", "second-words-of-the-test"
 	const rotate = "--installation=" + system + " keys rotate --yes --secret " + system + "/passphrase"
 	s.kubectl(t, "create", "secret", "generic", "passphrase", "-n", system, "--from-literal=encryptionPassphrase="+first)
-	s.writeSecretly(t, "encrypted", "palisade-encrypted")
-
 	// This class has the same passphrase in a Secret of its own, which does not change.
 	s.createManifest(t, `---
 {apiVersion: v1, kind: Secret, metadata: {name: tenant}, stringData: {encryptionPassphrase: `+first+`}}
@@ -55,7 +53,12 @@ func (s *suite) passphrase(t *testing.T) {
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: tenant}, provisioner: `+driverName+`,
   parameters: {clusterID: ceph, pool: rbd, encrypted: "true",
     csi.storage.k8s.io/node-stage-secret-name: tenant, csi.storage.k8s.io/node-stage-secret-namespace: default}}`)
-	s.writeSecretly(t, "tenant", "tenant")
+	sideBySide(t, map[string]func(*testing.T){
+		"ChartsClass":  func(t *testing.T) { s.writeSecretly(t, "encrypted", "palisade-encrypted") },
+		"TenantsClass": func(t *testing.T) { s.writeSecretly(t, "tenant", "tenant") },
+		// It ends first, as a rotation cannot tell whose a volume is while that is between two PVs.
+		"AdoptEncrypted": s.adoptEncrypted,
+	})
 
 	set := func(entries string) {
 		s.kubectl(t, "patch", "secret/passphrase", "-n", system, "-p", "{"+entries+"}")
@@ -66,8 +69,10 @@ func (s *suite) passphrase(t *testing.T) {
 	s.expectPlugin(t, "", rotate, 0, "default/encrypted")
 	s.expectPlugin(t, "", rotate, 0, "nothing to do")
 	set(`"data": {"previousEncryptionPassphrase": null}`)
-	s.moveSecretly(t, "encrypted")
-	s.moveSecretly(t, "tenant")
+	sideBySide(t, map[string]func(*testing.T){
+		"NewPassphrase": func(t *testing.T) { s.moveSecretly(t, "encrypted") },
+		"OldPassphrase": func(t *testing.T) { s.moveSecretly(t, "tenant") },
+	})
 
 	logs := s.kubectl(t, "logs", "-n", system, "--all-containers", "--tail=-1", "--ignore-errors", "-l", "app.kubernetes.io/instance=palisade")
 	if told := logs + s.kubectl(t, "get", "events", "-A"); strings.Contains(told, first) || strings.Contains(told, second) {
@@ -77,6 +82,7 @@ func (s *suite) passphrase(t *testing.T) {
 
 // vault has the nodes and the controller log in with their service accounts, and so needs no Secret.
 func (s *suite) vault(t *testing.T) {
+	must(t, s.RouteToPods())
 	server := vault.Start(t, func(ctx context.Context, argv ...string) *exec.Cmd {
 		return exec.CommandContext(ctx, argv[0], argv[1:]...)
 	}, vaultHost)
@@ -92,6 +98,12 @@ func (s *suite) vault(t *testing.T) {
 	s.createManifest(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: vault}, provisioner: `+driverName+`,
 		parameters: {clusterID: ceph, pool: rbd, encrypted: "true", encryptionKMSID: vault}}`)
 	s.writeSecretly(t, "vaulted", "vault")
+	// Its node would get no passphrase.
+	s.awaitKubectl(t, "get", "secret/passphrase", "-n", system)
+	for _, named := range []string{"", " default/vaulted"} {
+		s.expectPalisade(t, "keys rotate --yes --from-kms=vault --to-kms=default --secret "+system+"/passphrase"+named, false,
+			"does not name")
+	}
 	server.Run("write", "-f", "transit/keys/volumes/rotate")
 	s.expectPalisade(t, "keys rotate --yes --from-kms=vault", true, "default/vaulted")
 	server.Run("write", "transit/keys/volumes/config", "min_decryption_version=2")

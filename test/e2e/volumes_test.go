@@ -36,7 +36,6 @@ func (s *suite) volumes(t *testing.T) {
 		"Plugin":             s.plugin,
 		"Passphrase":         s.passphrase,
 		"Vault":              s.vault,
-		"AdoptEncrypted":     s.adoptEncrypted,
 		"Examples":           s.examples,
 		"AdoptOneClaim":      func(t *testing.T) { s.adoptOneClaim(t, old.single) },
 		"ReplaceRook":        func(t *testing.T) { s.replaceRook(t, old) },

@@ -60,6 +60,8 @@ func TestVault(t *testing.T) {
 		wantWrapping(`"vaultKey":"volumes-next"`)
 		mustKeys(t, "rotate", v.ID(), "--yes", "--from-kms=vault", "--to-kms=default", operator)
 		wantWrapping(`"iterations"`)
+		_, err := keys(t, "rotate", v.ID(), "--yes", "--to-kms=vault", secretDir(t, current, h.Passphrase))
+		wantFailure(t, err, "nodes need a vaultToken")
 		mustKeys(t, "rotate", v.ID(), "--yes", "--to-kms=vault", operator)
 		wantWrapping(`"kms":"vault"`)
 		wantNowhere(t, key, nodes)

@@ -215,6 +215,8 @@ keep_running() {
 }
 
 if [ "${1-}" = admit-nodes ]; then
+  # A monitor that is just restarting may have the last release's script, which does not know this key.
+  while [ -s /data/address ] && ((SECONDS < 60)) && ! monitor_listens; do sleep 2; done
   monitor_listens || { echo "the lab Ceph is not running, and takes the nodes' key when it starts"; exit; }
   configure
   admit_nodes

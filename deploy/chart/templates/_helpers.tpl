@@ -130,7 +130,9 @@ Each driver has a default of its own, and with two, every snapshot that names no
     {{- $_ := set $classes . (merge (dict "exclusivity" "pod") $parameters) }}
   {{- end }}
   {{- with include "palisade.encryptionParameters" . | fromJson }}
-    {{- $_ := set $classes (include "palisade.encryption" $ | fromJson).className (merge . $parameters) }}
+    {{- $name := (include "palisade.encryption" $ | fromJson).className }}
+    {{- if hasKey $classes $name }}{{ fail (printf "encryption.className is %q, the name of another class" $name) }}{{ end }}
+    {{- $_ := set $classes $name (merge . $parameters) }}
   {{- end }}
 {{- end }}
 {{- toJson $classes }}
