@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/palisade-csi/palisade/internal/fencing/record"
 	"github.com/palisade-csi/palisade/internal/lab"
+	"github.com/palisade-csi/palisade/internal/volume"
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
@@ -169,10 +172,25 @@ func watches(t testing.TB, v *harness.Volume, client string) (found bool) {
 	return found
 }
 
+func isEncrypted(v *harness.Volume) bool { return v.GetVolumeContext()["encrypted"] == "true" }
+
+// decrypt has an open image show what a pod sees.
+func decrypt(t testing.TB, v *harness.Volume, image *rbd.Image) {
+	t.Helper()
+	if !isEncrypted(v) {
+		return
+	}
+	dir := t.TempDir()
+	harness.Must(t, os.WriteFile(filepath.Join(dir, volume.PassphraseEntry), []byte(harness.Passphrase), 0o600))
+	key := env.Run(t, "sh", "-c", `palisade keys export "$0" --secret-dir "$1" 2>/dev/null`, v.ID(), dir)
+	harness.Must(t, image.EncryptionLoad(rbd.EncryptionOptionsLUKS2{Passphrase: []byte(key)}))
+}
+
 func readImage(t testing.TB, v *harness.Volume, offset int64, size int) []byte {
 	t.Helper()
 	data := make([]byte, size)
 	withImage(t, v, func(image *rbd.Image) {
+		decrypt(t, v, image)
 		_, err := image.ReadAt(data, offset)
 		harness.Must(t, err)
 	})
@@ -182,19 +200,27 @@ func readImage(t testing.TB, v *harness.Volume, offset int64, size int) []byte {
 // writeImage writes to a volume that no node has.
 func writeImage(t testing.TB, v *harness.Volume, offset int64, data []byte) {
 	t.Helper()
+	if isEncrypted(v) && v.Record().Content != volume.Used { // only a node makes a header
+		v.Attach(steadyA).Detach()
+	}
 	image, err := rbd.OpenImage(poolOf(t, v), v.GetVolumeContext()["imageName"], rbd.NoSnapshot)
 	harness.Must(t, err)
+	decrypt(t, v, image)
 	_, err = image.WriteAt(data, offset)
 	harness.Must(t, errors.Join(err, image.Close()))
 }
 
-// checksum covers every byte of the image.
+// checksum covers every byte of the image that follows any LUKS header.
 func checksum(t testing.TB, v *harness.Volume) uint32 {
 	t.Helper()
 	sum, buffer := crc32.NewIEEE(), make([]byte, 4*harness.MiB)
+	var header int64
+	if isEncrypted(v) {
+		header = volume.LUKSHeaderSize
+	}
 	withImage(t, v, func(image *rbd.Image) {
 		for offset := int64(0); offset < v.GetCapacityBytes(); offset += int64(len(buffer)) {
-			_, err := image.ReadAt(buffer, offset)
+			_, err := image.ReadAt(buffer, header+offset)
 			harness.Must(t, err)
 			_, _ = sum.Write(buffer)
 		}

@@ -129,6 +129,7 @@ func TestMirrorDaemonIsNotAUser(t *testing.T) {
 		}
 	}()
 	held := use(t, v, steadyA)
+	decrypt(t, v, image)
 	mirrored := make([]byte, len(held.data))
 	if _, err := image.ReadAt(mirrored, 0); err != nil || !bytes.Equal(mirrored, held.data) {
 		t.Fatalf("the mirror does not read the pod's data (error: %v)", err)

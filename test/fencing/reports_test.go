@@ -183,7 +183,11 @@ func TestControllerNeedsNoHostAndVolumesStartEmpty(t *testing.T) {
 		env.Extra(t, lab.Driver{Name: bare, Node: true, Env: []string{"PATH=" + t.TempDir()}})
 		v := createBlank(t, ext4)
 		harness.Must(t, v.Publish(bare))
-		harness.WantCode(t, v.Stage(bare), codes.FailedPrecondition, "mkfs.ext4", "e2fsprogs")
+		lacking := []string{"mkfs.ext4", "e2fsprogs"}
+		if isEncrypted(v) {
+			lacking = []string{"cryptsetup-bin"}
+		}
+		harness.WantCode(t, v.Stage(bare), codes.FailedPrecondition, lacking...)
 		wantNoLock(t, v)
 		harness.Must(t, v.Unpublish(bare))
 		use(t, v, steadyA).wantWorking(t)
@@ -205,7 +209,9 @@ func TestControllerNeedsNoHostAndVolumesStartEmpty(t *testing.T) {
 		}
 		pod := second.Attach(steadyA)
 		wantNoWrite(t, old.pod)
-		pod.Want(0, make([]byte, len(old.data)))
+		if !isEncrypted(second) { // dm-crypt makes noise of zeroes
+			pod.Want(0, make([]byte, len(old.data)))
+		}
 		wantChecksum(t, second, empty)
 
 		data := pod.Fill(0)

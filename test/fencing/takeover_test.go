@@ -75,6 +75,7 @@ func TestSecondClaimantOfANodeID(t *testing.T) {
 		return nil
 	})
 	stage := &csi.NodeStageVolumeRequest{VolumeId: first.ID(), StagingTargetPath: t.TempDir(), VolumeCapability: first.Capability}
+	stage.Secrets = first.NodeSecrets
 	_, err := env.NodeService(twin).NodeStageVolume(harness.Context(t), stage)
 	harness.WantCode(t, err, codes.FailedPrecondition, "in use by a live node plugin")
 	first.wantWorking(t)
