@@ -142,7 +142,11 @@ build_images() {
 images() { build_images . forky dev ""; }
 
 # The released commit's chart and images, which "make test-upgrade" starts from.
-released() { once released "$released_commit" build_released; }
+released() {
+  once released "$released_commit" build_released
+  # TestImageNeedsCeph20 has no network. This build fails as that test expects, and leaves its packages in the cache.
+  (build_images . trixie too-old -too-old) 2>/dev/null || true
+}
 build_released() {
   git cat-file -e "$released_commit^{commit}" || die "this clone lacks the released commit: run git fetch --unshallow"
   rm -rf "$cache/released"

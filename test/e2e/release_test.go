@@ -192,7 +192,7 @@ func (u *releaseUpgrade) openOldData(t *testing.T) {
 	u.awaitWriters(t)
 }
 
-// TestImageNeedsCeph20 builds the Dockerfile on the release's base image, whose layer with Ceph 18 is in the cache.
+// TestImageNeedsCeph20 builds the Dockerfile on the release's base image, which has Ceph 18.
 func TestImageNeedsCeph20(t *testing.T) {
 	store := filepath.Join(cacheDir(t), "buildah")
 	out, err := exec.Command("unshare", "--mount", "buildah", "--root", store, "--runroot", store+"-run", "build", "--layers",
