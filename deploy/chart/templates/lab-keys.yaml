@@ -58,6 +58,7 @@ metadata:
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: 0
+  activeDeadlineSeconds: 240
   template:
     spec:
       restartPolicy: Never
@@ -65,7 +66,7 @@ spec:
       containers:
         - name: admit
           {{- include "palisade.labImage" . | nindent 10 }}
-          command: [timeout, "120", bash, /key/lab-ceph.sh, admit-nodes]
+          command: [bash, /key/lab-ceph.sh, admit-nodes]
           env:
             - {name: POOLS, value: {{ include "palisade.labPools" . | quote }}}
           securityContext: {privileged: {{ .Values.node.selinux | default false }}}
