@@ -132,7 +132,7 @@ func TestDoctorWarnsOfANodeKeyThatCanLiftAFence(t *testing.T) {
 	const warning = "so a node can lift its own fence"
 	palisade(t, "doctor", "--this-node", "--credentials-dir", env.CredentialsDir(node1)).want(0, "cannot remove a blocklist entry").wantNo(warning)
 	palisade(t, "doctor", "--this-node", "--credentials-dir", env.CredentialsDir(lab.Controller)).want(0, warning)
-	palisade(t, "doctor", "--credentials-dir", env.CredentialsDir(node1)).want(1, "if it is only for nodes")
+	palisade(t, "doctor", "--credentials-dir", env.CredentialsDir(node1)).want(unwell, "if it is only for nodes")
 	palisade(t, "doctor", "--node-user", lab.ControllerUser).want(0, warning)
 	palisade(t, "doctor", podServer(t, "one", "one")).want(0, "the controller's Secret system/one", warning)
 	palisade(t, "doctor", podServer(t, "one", "other")).want(0).wantNo(warning)
