@@ -34,7 +34,7 @@ func TestDoctor(t *testing.T) {
 	renamed, damaged := blockVolume(t), blockVolume(t)
 	pod := damaged.Attach(node1)
 	palisade(t, "doctor", "--this-node").want(0, "client.palisade-node can fence", "keeps one copy", "heartbeats come from 2 nodes",
-		env.Options.Mounter+" is the data path of 2 nodes", "this machine has e2fsck", "Ceph agrees with the records").wantNo("cephfs").wantNo("ceph-fuse")
+		env.Options.Mounter+" is the data path of 2 nodes", "this machine has cryptsetup, e2fsck", "Ceph agrees with the records").wantNo("cephfs").wantNo("ceph-fuse")
 
 	weak, err := env.NewKey(harness.Context(t), "weak", "profile rbd", lab.OSDCaps("rbd"))
 	harness.Must(t, err)
