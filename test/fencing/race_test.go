@@ -45,7 +45,9 @@ func TestRacingControllersGrantOneNode(t *testing.T) {
 				t.Fatalf("the loser of round %d staged the volume", round)
 			}
 			pod := v.Attach(nodes[winner])
-			pod.Want(0, data)
+			if round > 0 || !isEncrypted(v) { // dm-crypt makes noise of zeroes
+				pod.Want(0, data)
+			}
 			data = pod.Fill(0)
 			lockHolder(t, v, nodes[winner])
 			pod.Detach()
