@@ -36,7 +36,7 @@ func (s *suite) fixedValues(t *testing.T) {
 	// The first chart kept no such record, so the running plugin has to be enough.
 	s.kubectl(t, "delete", "-n", system, "configmap/palisade-identity")
 	before := state()
-	const deleteClasses = "kubectl delete storageclass palisade palisade-exclusive"
+	const deleteClasses = "kubectl delete storageclass palisade palisade-encrypted palisade-exclusive"
 	for values, want := range map[string]string{
 		"ceph.pool=other":                             "--set-string ceph.statePool=rbd",
 		"ceph.statePool=other":                        `ceph.statePool from "rbd" to "other"`,

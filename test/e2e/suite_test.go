@@ -49,7 +49,7 @@ func TestMain(m *testing.M) {
 }
 
 // The steps share one cluster and run in order. Each leaves it healthy, so any can be left out but Install
-// and, for Volumes, Upgrade.
+// and, for FixedValues and Volumes, Upgrade.
 func TestKubernetes(t *testing.T) {
 	s := newSuite(t)
 	s.runSteps(t, []step{
