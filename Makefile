@@ -55,7 +55,7 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e help unit push dist-images dist-chart checksums check-version publish test-install test-first-hour
-.PHONY: test-kubernetes-storage-guests test-encryption deps-vault
+.PHONY: test-kubernetes-storage-ceph test-kubernetes-storage-guests test-encryption deps-vault
 .NOTPARALLEL:
 
 build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
@@ -191,9 +191,13 @@ test-kubernetes-storage: deps-kubernetes ## Kubernetes' own storage tests
 	scripts/as-root test/e2e/prepare.sh upstream
 	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamStorage ./test/e2e $(TESTFLAGS)
 
-test-kubernetes-storage-guests: deps-kubernetes deps-guests ## those for CephFS, with the kernel's client on this machine's Ceph
+test-kubernetes-storage-ceph: deps-kubernetes deps-lab ## those for CephFS, with ceph-fuse on this machine's Ceph
 	scripts/as-root test/e2e/prepare.sh upstream
-	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamOnGuests ./test/e2e -ceph=host $(TESTFLAGS)
+	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamOnOwnCeph ./test/e2e -ceph=host $(TESTFLAGS)
+
+test-kubernetes-storage-guests: deps-kubernetes deps-lab deps-guests ## the same with the kernel's client, or on CEPH=20
+	scripts/as-root test/e2e/prepare.sh upstream
+	$(GO_TEST) -tags e2e -timeout=2h -v -run TestUpstreamOnGuests ./test/e2e -ceph=$(or $(CEPH),host) $(TESTFLAGS)
 
 test-all: ## every suite, or PARTS, with one table at the end
 	@set -f; MAKE='$(MAKE)' scripts/test-all $(PARTS)

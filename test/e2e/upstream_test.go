@@ -127,20 +127,40 @@ func (s *suite) installForUpstream(t *testing.T) {
 	s.awaitRollout(t)
 }
 
-// TestUpstreamOnGuests runs the specs of a CephFS class with the kernel's client, on a Ceph that is not the chart's.
+// TestUpstreamOnOwnCeph runs the specs of a CephFS class with ceph-fuse, on a Ceph that is not the chart's.
+func TestUpstreamOnOwnCeph(t *testing.T) {
+	s := newSuite(t)
+	s.runSteps(t, step{"Install", func(t *testing.T) {
+		for _, node := range s.nodes {
+			must(t, node.Import("upstream-shell", "upstream-agnhost"))
+		}
+		s.installWithCephFSClass(t, "fuse")
+	}}, step{"CephFS", s.upstreamOnCephFS})
+}
+
+// TestUpstreamOnGuests runs the specs of a CephFS class with the kernel's client.
 func TestUpstreamOnGuests(t *testing.T) {
 	s := newSuite(t)
 	s.runSteps(t, step{"Install", s.installOnGuests}, step{"CephFS", s.upstreamOnCephFS})
 }
 
-// installOnGuests leaves two QEMU guests as the only nodes that take pods.
-func (s *suite) installOnGuests(t *testing.T) {
+// installWithCephFSClass takes Ceph 20 from the chart, whose keys the guests' kernel can load.
+func (s *suite) installWithCephFSClass(t *testing.T, mounter string) {
 	s.installSnapshotController(t)
 	s.kubectl(t, "create", "namespace", system)
-	s.helm(t, s.startOwnCeph(t), s.addFilesystem(t), "--set=node.mounter=auto")
+	filesystem, values := "shared", []string{withLab}
+	if *cephRelease != "20" {
+		filesystem, values = "myfs", []string{s.startOwnCeph(t), s.addFilesystem(t)}
+	}
+	s.helm(t, append(values, "--set=node.mounter=auto")...)
 	s.awaitRollout(t)
 	s.createManifest(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: cephfs}, provisioner: `+driverName+`,
-		allowVolumeExpansion: true, volumeBindingMode: WaitForFirstConsumer, parameters: {fsName: myfs, mounter: kernel}}`)
+		allowVolumeExpansion: true, volumeBindingMode: WaitForFirstConsumer, parameters: {fsName: `+filesystem+`, mounter: `+mounter+`}}`)
+}
+
+// installOnGuests leaves two QEMU guests as the only nodes that take pods.
+func (s *suite) installOnGuests(t *testing.T) {
+	s.installWithCephFSClass(t, "kernel")
 	for range 2 {
 		s.joinGuest(t, "palisade", "upstream-shell", "upstream-agnhost")
 	}
