@@ -1,4 +1,4 @@
-# The driver's image, and with --target lab-ceph the small Ceph that the chart runs for labs.
+# The driver's image, and with --target lab-ceph the Ceph that the chart runs for labs.
 # BASE_IMAGE is any Debian or Ubuntu with Ceph 20.2.4 or later; GO_IMAGE only has to hold /usr/local/go.
 ARG BASE_IMAGE=docker.io/library/debian:forky-slim
 ARG GO_IMAGE=docker.io/library/golang:1.26
@@ -16,7 +16,7 @@ RUN oldest=20.2.4 found=$(dpkg-query -W -f '${source:Upstream-Version}' librados
       echo "BASE_IMAGE has Ceph $found, and the image needs $oldest or later" >&2; exit 1; \
     fi
 
-FROM runtime AS lab-ceph
+FROM runtime AS ceph-daemons
 # ceph-osd brings lvm2, whose install script would scan any disks of the build machine that it sees, and can hang on them.
 # ceph-mon's fails unless a policy tells it to leave services alone.
 RUN echo 'path-exclude=*/sbin/vgcfgbackup' >/etc/dpkg/dpkg.cfg.d/no-disk-scan \
@@ -39,8 +39,12 @@ WORKDIR /src
 COPY . .
 # Empty leaves the version that the source has.
 ARG VERSION=
-RUN go build -trimpath -buildvcs=false -ldflags "-s -w ${VERSION:+-X main.version=$VERSION}" -o /palisade ./cmd/palisade
+RUN go build -trimpath -buildvcs=false -ldflags "-s -w ${VERSION:+-X main.version=$VERSION}" -o /out/ \
+      ./cmd/palisade ./cmd/palisade-ceph
+
+FROM ceph-daemons AS lab-ceph
+COPY --from=build /out/palisade-ceph /usr/local/bin/palisade-ceph
 
 FROM runtime AS driver
-COPY --from=build /palisade /usr/local/bin/palisade
+COPY --from=build /out/palisade /usr/local/bin/palisade
 ENTRYPOINT ["/usr/local/bin/palisade"]

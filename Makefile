@@ -40,12 +40,14 @@ UNIT     ?= ./test/layout ./cmd/palisade ./cmd/kubectl-palisade ./controller ./d
 # Any suite that starts a lab can be named, such as ./test/storage.
 SUITES   ?= ./sanity ./test/fencing
 # These tests of test/e2e start clusters of their own, and have their own targets.
-E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstream|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour
+E2E_APART = TestKRBD|TestOwnCeph|TestFromTheRelease|TestImageNeedsCeph20|TestUpstream|TestFailoverTimes|TestNoFalseFailover|TestNoDeadEnd|TestFirstHour|TestBundled
 # These crashes and outages of CephFS mostly wait, so "make test" leaves them to "make test-all".
 CEPHFS_APART = TestA(Controller|Plugin)DiesAtEachStep|TestWithNo(MDS|Manager)|TestAMissing(Cap|ManagerModule)IsNamed|TestASlowCopy|TestCephFS/Outage
 
 SOURCE_VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/release/release.go)
 
+# palisade-ceph runs only in its image.
+PROGRAMS = ./cmd/palisade ./cmd/palisade-lab ./cmd/kubectl-palisade
 GO_BUILD = $(GO) build -trimpath
 GO_TEST  = $(GO) test -trimpath -count=1 -timeout=30m -exec "'$(CURDIR)/scripts/as-root'"
 ceph_root    = scripts/ceph-root $(1) $(if $(filter krbd,$(MOUNTER))$(PALISADE_TEST_KERNEL)$(PALISADE_TEST_GUESTS),guests)
@@ -55,11 +57,11 @@ in_ceph_root = -exec "'$(CURDIR)/scripts/in-ceph-root' $(1)"
 .PHONY: image manifests test-e2e test-e2e-krbd test-e2e-ceph test-upgrade test-kubernetes-storage test-all test-failover bench-failover
 .PHONY: build install dist dist-plugin demo test test-bin test-kernel test-kernel-bin lint lint-upstream clean deps-build deps-lab deps-guests
 .PHONY: deps-kubernetes deps-e2e help unit push dist-images dist-chart checksums check-version publish test-install test-first-hour
-.PHONY: test-kubernetes-storage-ceph test-kubernetes-storage-guests test-encryption deps-vault
+.PHONY: test-bundled-ceph test-kubernetes-storage-ceph test-kubernetes-storage-guests test-encryption deps-vault
 .NOTPARALLEL:
 
 build: deps-build ## build palisade, palisade-lab and kubectl-palisade, into bin/
-	$(GO_BUILD) -o bin/ ./cmd/...
+	$(GO_BUILD) -o bin/ $(PROGRAMS)
 
 help: ## list the targets; the top of the Makefile has their variables
 	@awk -F ':.*## ' '/^[a-z].*## / { printf "%-24s %s\n", $$1, $$2 }' Makefile
@@ -69,7 +71,7 @@ install: build ## copy them to PREFIX/bin
 	$$run install -v -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' bin/palisade bin/palisade-lab bin/kubectl-palisade
 
 dist: deps-build ## write a release archive to dist/
-	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/release/ ./cmd/...
+	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/release/ $(PROGRAMS)
 	GO='$(GO)' scripts/dist '$(VERSION)' '$(IMAGE)'
 
 dist-plugin: ## write the archives of kubectl-palisade, for Linux, macOS and Windows, to dist/
@@ -147,7 +149,7 @@ test-encryption: deps-lab deps-vault $(if $(filter krbd,$(MOUNTER)),deps-guests)
 		$(if $(CEPH),$(call in_ceph_root,$(CEPH))) ./test/encryption $(TESTFLAGS)
 
 test-kernel-bin: deps-build
-	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/...
+	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ $(PROGRAMS)
 
 # The same programs, with another release's Ceph daemons, librbd and filesystem tools.
 # Debian 13's manager loads no module, so its Ceph 18 makes no subvolume.
@@ -175,6 +177,11 @@ test-failover: deps-kubernetes ## the long failover tests
 	@# A test process has one network, and so room for one cluster.
 	$(GO_TEST) -tags e2e -v -run TestNoFalseFailover ./test/e2e $(TESTFLAGS)
 	$(GO_TEST) -tags e2e -v -run TestNoDeadEnd ./test/e2e $(TESTFLAGS)
+
+test-bundled-ceph: deps-kubernetes ## the chart's Ceph on three nodes
+	$(GO_BUILD) -tags failpoints -o bin/test-kernel/ ./cmd/palisade-ceph
+	$(GO_TEST) -tags e2e -timeout=1h -v -run TestBundledCeph ./test/e2e $(TESTFLAGS)
+	$(GO_TEST) -tags e2e -v -run TestBundledBootstrap ./test/e2e -agent='$(CURDIR)/bin/test-kernel/palisade-ceph' $(TESTFLAGS)
 
 test-first-hour: deps-kubernetes ## the commands of docs/first-hour.md, as they are written
 	scripts/as-root test/e2e/prepare.sh guide

@@ -16,7 +16,7 @@ import (
 // GetCapacity returns the free space, within its quota, of the class's pool for that topology.
 func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	parameters := map[string]string{}
-	if !volume.NamesFilesystem(req.GetParameters()) {
+	if !volume.NamesFilesystem(req.GetParameters()) && volume.Clean(req.GetParameters()["poolPrefix"]) == "" {
 		parameters["pool"] = s.ceph.StatePool // for a request that names none
 	}
 	maps.Copy(parameters, req.GetParameters())
@@ -34,7 +34,7 @@ func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) 
 		response := &csi.GetCapacityResponse{MinimumVolumeSize: wrapperspb.Int64(volume.MinSize)}
 		for _, placement := range placements {
 			available, err := s.backends.For(class.Backing).Capacity(session, class, placement)
-			if err != nil {
+			if err != nil && !errors.Is(err, volume.ErrExhausted) {
 				return nil, err
 			}
 			response.AvailableCapacity = max(response.AvailableCapacity, available)
@@ -48,7 +48,7 @@ func (s *Service) placements(class volume.Class, topology *csi.Topology) ([]volu
 	case len(topology.GetSegments()) > 0:
 		placement, err := class.Place([]volume.Segment{volume.SegmentOf(s.driverName, topology.GetSegments())})
 		return []volume.Placement{placement}, err
-	case len(class.ConstrainedPools) > 0:
+	case len(class.ConstrainedPools) > 0 || class.PoolPrefix != "":
 		return class.ConstrainedPools, nil
 	}
 	return []volume.Placement{{Pool: class.Pool, DataPool: class.DataPool}}, nil

@@ -16,6 +16,7 @@ import (
 
 	"github.com/palisade-csi/palisade/controller"
 	"github.com/palisade-csi/palisade/driver"
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/fencing"
 	"github.com/palisade-csi/palisade/internal/kube"
 	"github.com/palisade-csi/palisade/internal/kube/failover"
@@ -99,7 +100,13 @@ func (f *controllerFlags) newController(
 		})
 	}
 	service := controller.New(config)
-	watcher.Start(ctx, controller.FailoverStorage{Service: service, Instance: f.instance})
+	storage := controller.FailoverStorage{Service: service, Instance: f.instance}
+	if bundledCeph().Name != "" {
+		watcher.MarkDown = storage.MarkDown
+		counts.WatchCephHealth(func() (ceph.Health, error) { return service.CephHealth(ctx) })
+		go reportCephHealth(ctx, service.CephHealth, cluster.Record)
+	}
+	watcher.Start(ctx, storage)
 	return service
 }
 

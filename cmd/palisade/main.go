@@ -52,7 +52,7 @@ func rootCommand() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Commands for operators:"})
 	root.AddCommand(statusCommand(), whoCommand(), releaseCommand(), fenceCommand(), fencesCommand(),
 		forgetCommand(), undeleteCommand(), adoptCommand(), doctorCommand(), setupCommand(), moveStateCommand(),
-		keysCommand())
+		keysCommand(), cephCommand())
 	return root
 }
 

@@ -74,8 +74,8 @@ func (f *operatorFlags) admin(cmd *cobra.Command) (*admin.Admin, error) {
 	}
 	a := &admin.Admin{
 		DriverName: f.driverName, Operator: cmp.Or(os.Getenv("PALISADE_OPERATOR"), operator()), Timeout: f.timeout,
-		Namespace: cmp.Or(f.namespace, f.currentNamespace()),
-		Warn:      func(message string) { cmd.PrintErrln("palisade: warning:", message) },
+		Namespace: cmp.Or(f.namespace, f.currentNamespace()), BundledCeph: bundledCeph(),
+		Warn: func(message string) { cmd.PrintErrln("palisade: warning:", message) },
 	}
 	if err := f.logIn(cmd, a); err != nil {
 		return nil, err

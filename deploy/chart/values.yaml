@@ -45,24 +45,36 @@ ceph:
   # To move the state on purpose: the pool that has it now. See "Moving the state pool" in docs/runbook.md.
   moveStateFrom: ""
 
-# A small Ceph on one host, with no redundancy. For trials and tests only.
+# A Ceph for labs of up to about ten nodes. See docs/bundled-ceph.md.
 lab:
   enabled: false
   image:
     repository: localhost/palisade-lab-ceph
     tag: dev
-  # The node that runs it. Empty means the node of an earlier install, or else the first that takes pods.
+  # The storage nodes. Three or more survive the loss of one. For example:
+  #   - {name: node-1, devices: [/dev/disk/by-id/nvme-example]}
+  #   - {name: node-2, size: 200G}   # no devices: a sparse file in lab.directory
+  #   - {name: node-3, retire: true} # its data moves to the others
+  # Empty means one node, with the next three values.
+  nodes: []
+  # Empty means the node of an earlier install, or else the first that takes pods.
   node: ""
   # The monitor's address. Empty means that node's InternalIP.
   address: ""
-  # The controller's Ceph key, from which the nodes' is made. Empty means a generated one, which upgrades keep.
-  key: ""
-  # Where on the host the data is. Uninstalling leaves it there.
-  directory: /var/lib/palisade-lab
-  # The size of the sparse file in that directory that holds the volumes.
-  size: 50G
-  # An empty disk to hold the volumes in place of that file, such as /dev/sdb.
+  # An empty disk in place of the sparse file, such as /dev/sdb.
   device: ""
+  # Where on each host the monitor's data and the sparse file are. Uninstalling leaves it there.
+  directory: /var/lib/palisade-lab
+  # The size of a sparse file when it is made.
+  size: 50G
+  # Give each storage node a pool of one copy, and make the class palisade-local, whose pods follow their volume.
+  local: false
+  # The type of the driver's keys when they are made: aes, or aes256k, for which the kernel's clients need Linux 7.0.
+  keyType: aes
+  # The controller's Ceph key, from which the nodes' is made. Empty lets Ceph make both.
+  key: ""
+  # With three nodes or more: for their NoSchedule taints, beyond Kubernetes' own.
+  tolerations: []
   resources:
     requests: {cpu: 100m, memory: 1Gi}
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/kube"
 	"github.com/palisade-csi/palisade/internal/state"
@@ -33,6 +35,9 @@ type Admin struct {
 	Timeout time.Duration
 	// Warn is told of failures that do not stop the command.
 	Warn func(message string)
+
+	// BundledCeph names the state ConfigMap of the chart's own Ceph. It is empty with any other.
+	BundledCeph types.NamespacedName
 
 	// FindStatePool and FindClusterID have Reach look for a setting of the driver's that no flag gave.
 	FindStatePool, FindClusterID bool

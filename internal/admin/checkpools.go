@@ -52,7 +52,10 @@ func checkPools(ctx context.Context, d *Doctor) error {
 			return err
 		}
 		for _, name := range names {
-			d.add(judgePool(name, pools, d.Ceph.StatePool))
+			// The values set the bundled Ceph's copies, and it has a check of its own.
+			if found := judgePool(name, pools, d.Ceph.StatePool); !d.isBundled() || found != singleCopy(name) {
+				d.add(found)
+			}
 		}
 		return nil
 	})

@@ -31,6 +31,7 @@ var checks = []check{
 	{name: "cephfs", run: checkFilesystems},
 	{name: "keys", run: checkKeyTypes},
 	{name: "pools", run: checkPools},
+	{name: "lab-ceph", run: checkBundledCeph},
 	{name: "room", run: checkRoom, needsState: true},
 	{name: "nodes", run: checkNodes, needsState: true},
 	{name: "state", run: checkOtherState, needsState: true},

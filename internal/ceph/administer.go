@@ -11,6 +11,7 @@ import (
 
 // PoolInfo is a pool as the OSD map has it.
 type PoolInfo struct {
+	ID       int64
 	Name     string
 	Replicas int
 	Erasure  bool
@@ -24,6 +25,7 @@ func (l *Link) Pools() ([]PoolInfo, error) {
 	const erasureType = 3
 	osdMap, err := query[struct {
 		Pools []struct {
+			ID           int64  `json:"pool"`
 			Name         string `json:"pool_name"`
 			Size, Type   int
 			Flags        string              `json:"flags_names"`
@@ -33,7 +35,7 @@ func (l *Link) Pools() ([]PoolInfo, error) {
 	var pools []PoolInfo
 	for _, pool := range osdMap.Pools {
 		pools = append(pools, PoolInfo{
-			Name: pool.Name, Replicas: pool.Size, Erasure: pool.Type == erasureType,
+			ID: pool.ID, Name: pool.Name, Replicas: pool.Size, Erasure: pool.Type == erasureType,
 			Full:         slices.Contains(strings.Split(pool.Flags, ","), "full"),
 			Applications: slices.Sorted(maps.Keys(pool.Applications)),
 		})

@@ -22,6 +22,10 @@ type command struct {
 	Caps   []string `json:"caps,omitempty"`
 
 	KeyType string `json:"key_type,omitempty"`
+
+	IDs []string `json:"ids,omitempty"`
+	Who string   `json:"who,omitempty"`
+	MDS string   `json:"role_or_gid,omitempty"`
 }
 
 func (l *Link) command(cmd command) (output []byte, err error) {

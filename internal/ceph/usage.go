@@ -32,25 +32,31 @@ func (p *Pool) RecentUsage() (Usage, error) {
 
 // Usage asks the monitors how full the pool is.
 func (p *Pool) Usage() (Usage, error) {
+	byID, err := p.Link.Usages()
+	usage, known := byID[p.Place.Pool]
+	if err == nil && !known {
+		return usage, unavailable("Ceph has no usage figures for pool %s yet: is a manager running?", p.Name)
+	}
+	return usage, err
+}
+
+// Usages asks the monitors how full each pool is, by id.
+func (l *Link) Usages() (map[int64]Usage, error) {
 	reply, err := query[struct {
 		Pools []struct {
 			ID    int64
 			Stats poolStats
 		}
-	}](p.Link, command{Prefix: "df", Detail: "detail"})
+	}](l, command{Prefix: "df", Detail: "detail"})
 	if err != nil {
-		return Usage{}, err
+		return nil, err
 	}
 	byID := map[int64]Usage{}
 	for _, pool := range reply.Pools {
 		byID[pool.ID] = pool.Stats.usage()
 	}
-	p.Link.usages.Store(&poolUsages{byID: byID, read: time.Now()})
-	usage, known := byID[p.Place.Pool]
-	if !known {
-		return usage, unavailable("Ceph has no usage figures for pool %s yet: is a manager running?", p.Name)
-	}
-	return usage, nil
+	l.usages.Store(&poolUsages{byID: byID, read: time.Now()})
+	return byID, nil
 }
 
 type poolStats struct {

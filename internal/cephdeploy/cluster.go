@@ -1,4 +1,4 @@
-// Package cephdeploy makes a new Ceph cluster with Ceph's own programs: its keys, daemons, pools and filesystem.
+// Package cephdeploy makes and extends a Ceph cluster with Ceph's own programs: its keys, daemons, pools and filesystem.
 // The caller decides where those programs run, and keeps the daemons running.
 package cephdeploy
 
@@ -49,6 +49,12 @@ func (c Cluster) command(program string, args ...string) []string {
 // asAdmin runs ceph, rbd or rados as client.admin.
 func (h Host) asAdmin(ctx context.Context, program string, args ...string) (string, error) {
 	return h.Run(ctx, h.command(program, args...)...)
+}
+
+// Ceph runs a ceph command as client.admin.
+func (h Host) Ceph(ctx context.Context, args ...string) error {
+	_, err := h.asAdmin(ctx, "ceph", args...)
+	return err
 }
 
 // query runs a ceph command and decodes its answer.

@@ -2,6 +2,7 @@ package cephdeploy
 
 import (
 	"context"
+	"maps"
 	"slices"
 )
 
@@ -13,12 +14,6 @@ func (f Filesystem) MetadataPool() string { return string(f) + "-metadata" }
 
 // DataPool returns the name of the filesystem's data pool.
 func (f Filesystem) DataPool() string { return string(f) + "-data" }
-
-// AddMDS adds the key of a metadata server.
-func (k *Keyring) AddMDS(id string, keyType KeyType) {
-	caps := Caps{"mon": "allow profile mds", "mgr": "allow profile mds", "osd": "allow *", "mds": "allow"}
-	k.Add("mds."+id, keyType, caps)
-}
 
 // MDSCommand returns the command line that runs a metadata server in the foreground. It has no store.
 func (c Cluster) MDSCommand(id string) []string {
@@ -32,8 +27,12 @@ func (h Host) CreateFilesystem(ctx context.Context, fs Filesystem) error {
 			return err
 		}
 	}
-	_, err := h.asAdmin(ctx, "ceph", "fs", "new", string(fs), fs.MetadataPool(), fs.DataPool())
-	return err
+	return h.Ceph(ctx, fs.CreateCommand()...)
+}
+
+// CreateCommand returns the arguments of ceph that make the filesystem, once its pools exist.
+func (f Filesystem) CreateCommand() []string {
+	return []string{"fs", "new", string(f), f.MetadataPool(), f.DataPool()}
 }
 
 // MDS is a metadata server that the monitors know.
@@ -49,19 +48,40 @@ type MDS struct {
 // Active reports whether the server is serving a filesystem.
 func (m MDS) Active() bool { return m.State == "up:active" && m.LaggySince == "" }
 
-// MetadataServers lists the servers of every filesystem, and the standbys.
-func (h Host) MetadataServers(ctx context.Context) ([]MDS, error) {
-	dump, err := query[struct {
-		Standbys    []MDS
-		Filesystems []struct{ MDSMap struct{ Info map[string]MDS } }
-	}](ctx, h, "fs", "dump")
-	servers := slices.Clone(dump.Standbys)
-	for _, fs := range dump.Filesystems {
-		for _, server := range fs.MDSMap.Info {
-			servers = append(servers, server)
+// FilesystemMap is the answer to "ceph fs dump".
+type FilesystemMap struct {
+	Standbys    []MDS
+	Filesystems []struct {
+		MDSMap struct {
+			Name Filesystem `json:"fs_name"`
+			Info map[string]MDS
 		}
 	}
-	return servers, err
+}
+
+// Servers lists the servers of every filesystem, and the standbys.
+func (m FilesystemMap) Servers() []MDS {
+	servers := slices.Clone(m.Standbys)
+	for _, fs := range m.Filesystems {
+		servers = slices.AppendSeq(servers, maps.Values(fs.MDSMap.Info))
+	}
+	return servers
+}
+
+// Has reports whether the filesystem exists.
+func (m FilesystemMap) Has(name Filesystem) bool {
+	for _, fs := range m.Filesystems {
+		if fs.MDSMap.Name == name {
+			return true
+		}
+	}
+	return false
+}
+
+// MetadataServers asks the monitors for the FilesystemMap's servers.
+func (h Host) MetadataServers(ctx context.Context) ([]MDS, error) {
+	dump, err := query[FilesystemMap](ctx, h, "fs", "dump")
+	return dump.Servers(), err
 }
 
 // ServesVolumes reports whether the manager's volumes module answers. It loads some seconds after the manager starts.

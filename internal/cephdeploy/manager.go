@@ -5,11 +5,12 @@ import (
 	"strings"
 )
 
-const managerID = "x"
+// ManagerID is that of the manager in NewKeyring.
+const ManagerID = "x"
 
-// ManagerCommand returns the command line that runs the manager in the foreground. A manager has no store.
-func (c Cluster) ManagerCommand() []string {
-	return c.command("ceph-mgr", "--id="+managerID, "--foreground")
+// ManagerCommand returns the command line that runs a manager in the foreground. A manager has no store.
+func (c Cluster) ManagerCommand(id string) []string {
+	return c.command("ceph-mgr", "--id="+id, "--foreground")
 }
 
 // Active reports whether that many OSDs are up, and the manager has seen every placement group active.

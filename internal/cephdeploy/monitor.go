@@ -2,8 +2,10 @@ package cephdeploy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 )
 
 const msgr2Port, msgr1Port = 3300, 6789
@@ -42,8 +44,53 @@ func (h Host) CreateMonitor(ctx context.Context, id string) error {
 	if err := h.createMonmap(ctx, monmap); err != nil {
 		return err
 	}
+	return h.formatMonitor(ctx, id, monmap)
+}
+
+// JoinMonitor makes the store of a monitor for a running cluster. When it starts, it adds itself to the others.
+func (h Host) JoinMonitor(ctx context.Context, id string) error {
+	monmap := h.path("monmap-" + id)
+	if err := h.Ceph(ctx, "mon", "getmap", "-o", monmap); err != nil {
+		return err
+	}
+	return h.formatMonitor(ctx, id, monmap)
+}
+
+func (h Host) formatMonitor(ctx context.Context, id, monmap string) error {
 	_, err := h.Run(ctx, h.command("ceph-mon", "--id="+id, "--mkfs", "--monmap", monmap, "--keyring", h.Keyring)...)
 	return err
+}
+
+// ErrNotAlone is MoveMonitor's refusal.
+var ErrNotAlone = errors.New("the monitor is not its cluster's only one")
+
+var monmapEntry = regexp.MustCompile(`(?m)^\d+: \S+ mon\.(\S+)`)
+
+// MoveMonitor gives a cluster's only monitor, which is stopped, another id or address.
+// One of several would part from the others, and so make a second cluster.
+func (h Host) MoveMonitor(ctx context.Context, oldID string, to Monitor) error {
+	monmap := h.path("monmap-" + to.ID)
+	if _, err := h.Run(ctx, h.command("ceph-mon", "--id="+to.ID, "--extract-monmap", monmap)...); err != nil {
+		return err
+	}
+	text, err := h.Run(ctx, "monmaptool", "--print", monmap)
+	if err != nil {
+		return err
+	}
+	entries := monmapEntry.FindAllStringSubmatch(text, -1)
+	if len(entries) != 1 || entries[0][1] != oldID && entries[0][1] != to.ID {
+		return ErrNotAlone
+	}
+	for _, argv := range [][]string{
+		{"monmaptool", "--rm", entries[0][1], monmap},
+		{"monmaptool", "--addv", to.ID, h.addressVector(to), monmap},
+		h.command("ceph-mon", "--id="+to.ID, "--inject-monmap", monmap),
+	} {
+		if _, err := h.Run(ctx, argv...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (h Host) createMonmap(ctx context.Context, path string) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -18,8 +17,7 @@ func (c Class) SecretFor(call string) (types.NamespacedName, bool) {
 
 // ReadSecret returns the keys and values of a Secret.
 func (c *Client) ReadSecret(ctx context.Context, name types.NamespacedName) (map[string]string, error) {
-	secrets := Resource[*corev1.Secret]{api: c.raw, plural: "secrets"}
-	secret, err := secrets.In(name.Namespace).Get(ctx, name.Name)
+	secret, err := c.Secrets.In(name.Namespace).Get(ctx, name.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,8 @@ type Client struct {
 	Claims      Resource[*corev1.PersistentVolumeClaim]
 	Volumes     Resource[*corev1.PersistentVolume]
 	Events      Resource[*corev1.Event]
+	ConfigMaps  Resource[*corev1.ConfigMap]
+	Secrets     Resource[*corev1.Secret]
 	Leases      Resource[*coordinationv1.Lease]
 	Attachments Resource[*storagev1.VolumeAttachment]
 
@@ -42,11 +45,15 @@ type Client struct {
 }
 
 // InCluster returns a client with the service account of the pod that it runs in.
-func InCluster() (*Client, error) {
+func InCluster() (*Client, error) { return InClusterWithin(0) }
+
+// InClusterWithin is InCluster with a time limit on each request, for a program that watches nothing.
+func InClusterWithin(timeout time.Duration) (*Client, error) {
 	config, err := rest.InClusterConfig()
 	if err != nil {
 		return nil, fmt.Errorf("this needs to run in a Kubernetes pod with a service account: %w", err)
 	}
+	config.Timeout = timeout
 	return New(config)
 }
 
@@ -76,6 +83,8 @@ func New(config *rest.Config) (*Client, error) {
 		Claims:      Resource[*corev1.PersistentVolumeClaim]{api: core, plural: "persistentvolumeclaims"},
 		Volumes:     Resource[*corev1.PersistentVolume]{api: core, plural: "persistentvolumes"},
 		Events:      Resource[*corev1.Event]{api: core, plural: "events"},
+		ConfigMaps:  Resource[*corev1.ConfigMap]{api: core, plural: "configmaps"},
+		Secrets:     Resource[*corev1.Secret]{api: core, plural: "secrets"},
 		Leases:      Resource[*coordinationv1.Lease]{api: coordination, plural: "leases"},
 		Attachments: Resource[*storagev1.VolumeAttachment]{api: storage, plural: "volumeattachments"},
 		raw:         core,

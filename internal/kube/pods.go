@@ -3,10 +3,12 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -56,4 +58,44 @@ func (c *Client) Disrupt(ctx context.Context, pod *corev1.Pod, disruption Disrup
 	pods := c.Pods.In(pod.Namespace)
 	request := pods.at(pods.api.Patch(types.StrategicMergePatchType)).Name(pod.Name).SubResource("status")
 	return decode[*corev1.Pod](request.Body(body).Do(ctx).Get())
+}
+
+// PodReady reports whether a pod has the condition Ready.
+func PodReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Evict deletes a pod if its disruption budget allows that, and never a successor of the same name.
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
+	body, err := json.Marshal(struct {
+		metav1.TypeMeta
+		Metadata metav1.ObjectMeta    `json:"metadata"`
+		Options  metav1.DeleteOptions `json:"deleteOptions"`
+	}{
+		metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	})
+	if err != nil {
+		return err
+	}
+	pods := c.Pods.In(pod.Namespace)
+	request := pods.at(pods.api.Post()).Name(pod.Name).SubResource("eviction").MaxRetries(0)
+	return request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx).Error()
+}
+
+// Outdated reports whether a pod's StatefulSet would now make it differently.
+func (c *Client) Outdated(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	owner := metav1.GetControllerOf(pod)
+	if owner == nil {
+		return false, nil
+	}
+	request := c.raw.Get().AbsPath("apis/apps/v1/namespaces", pod.Namespace, "statefulsets", owner.Name)
+	set, err := askJSON[struct {
+		Status struct{ UpdateRevision string }
+	}](ctx, request)
+	latest := set.Status.UpdateRevision
+	return latest != "" && latest != pod.Labels["controller-revision-hash"], err
 }

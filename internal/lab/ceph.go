@@ -160,11 +160,11 @@ func (l *Lab) cephDaemons() []string {
 }
 
 func (l *Lab) startCephDaemon(ctx context.Context, name string) error {
-	argv := l.ceph().ManagerCommand()
+	argv := l.ceph().ManagerCommand(cephdeploy.ManagerID)
 	if l.isMonitor(name) {
 		argv = l.ceph().MonitorCommand(monitorID(name))
 	} else if id := slices.Index(l.OSDNames(), name); id >= 0 {
-		argv = l.ceph().OSDCommand(id)
+		argv = l.ceph().OSDCommand(l.ceph().OSD(id))
 	} else if slices.Contains(l.MDSNames(), name) {
 		argv = l.ceph().MDSCommand(mdsID(name))
 	}

@@ -83,7 +83,7 @@ func (l *Lab) createKeys(ctx context.Context) (adminKey string, err error) {
 	adminKey = ring.AddAdmin(keyType)
 	err = l.createHome(ClientHost, 0, Key{"admin", adminKey})
 	for _, name := range l.MDSNames() {
-		ring.AddMDS(mdsID(name), keyType)
+		ring.AddDaemon("mds", mdsID(name), keyType)
 	}
 	for user, drivers := range map[string][]string{ControllerUser: l.ControllerNames(), NodeUser: l.NodeNames()} {
 		caps := cephdeploy.Caps{"mon": MonCaps, "osd": OSDCaps(Pools()...)}

@@ -3,6 +3,7 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/palisade-csi/palisade/internal/ceph"
 	"github.com/palisade-csi/palisade/internal/host/blockdev"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
@@ -18,6 +19,18 @@ func (m *Metrics) WatchRoom(rooms func() []volume.PoolRoom) {
 			stored.send(samples, float64(room.Stored), room.Cluster, room.Name)
 			available.send(samples, float64(room.Available), room.Cluster, room.Name)
 			claimed.send(samples, float64(room.Claimed), room.Cluster, room.Name)
+		}
+	})
+}
+
+// WatchCephHealth reports what ails the bundled Ceph. It reports nothing while the monitors do not answer.
+func (m *Metrics) WatchCephHealth(read func() (ceph.Health, error)) {
+	degraded := gauge("palisade_ceph_degraded", "1 while the bundled Ceph lacks a daemon or a copy.")
+	nearlyFull := gauge("palisade_ceph_nearly_full", "1 while a disk of the bundled Ceph is running out of room.")
+	m.collect(func(samples chan<- prometheus.Metric) {
+		if health, err := read(); err == nil {
+			degraded.send(samples, float64(min(len(health.Degraded()), 1)))
+			nearlyFull.send(samples, float64(min(len(health.NearlyFull()), 1)))
 		}
 	})
 }

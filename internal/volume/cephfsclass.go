@@ -51,6 +51,10 @@ func (c Class) OnSharedFilesystem(name string) (Class, error) {
 	if mode, chosen := c.Node.MapOption("ms_mode"); chosen { // or a class that encrypts its traffic would stop
 		shared.Node.KernelMountOptions = []string{"ms_mode=" + mode}
 	}
+	if c.PoolPrefix != "" {
+		return shared, ErrInvalid.Errorf("the class keeps each volume in a pool of its own node or zone (poolPrefix), " +
+			"and this claim needs CephFS: use another class")
+	}
 	if c.Encryption.Format != "" {
 		return shared, ErrInvalid.Errorf("the class is encrypted, and this claim needs CephFS: %s", noFscrypt)
 	}

@@ -39,14 +39,16 @@ type Class struct {
 	DataPool         string
 	ConstrainedPools []Placement
 	PinTo            string
-	NamePrefix       string
-	Features         []string
-	Striping         Striping
-	RetainFor        time.Duration
-	Node             NodeOptions
-	Limits           Limits
-	Claim            Claim
-	Encryption       Encryption
+	// PoolPrefix and the value of the domain PinTo name the pool, where each node or zone has its own.
+	PoolPrefix string
+	NamePrefix string
+	Features   []string
+	Striping   Striping
+	RetainFor  time.Duration
+	Node       NodeOptions
+	Limits     Limits
+	Claim      Claim
+	Encryption Encryption
 	// Filesystem is that of the old parameter fsType, which the provisioner also puts into each capability.
 	Filesystem string
 	Warnings   Warnings
@@ -88,15 +90,26 @@ func ParseClass(parameters map[string]string) (Class, error) {
 		return Class{}, err
 	}
 	class.Warnings = warnings
-	if class.Pool == "" && len(class.ConstrainedPools) == 0 && class.Backing == RBD {
-		return Class{}, ErrInvalid.Errorf(
-			"parameter pool is required, unless topologyConstrainedPools or fsName is set")
+	if err := class.checkPools(); err != nil {
+		return Class{}, err
 	}
 	err = class.Striping.check()
 	if class.Encryption.Format != "" {
 		err = cmp.Or(err, class.Striping.checkForLUKS())
 	}
 	return class, err
+}
+
+func (c Class) checkPools() error {
+	namesPools := c.Pool != "" || len(c.ConstrainedPools) > 0
+	switch {
+	case c.PoolPrefix != "" && (namesPools || c.PinTo == ""):
+		return ErrInvalid.Errorf("poolPrefix needs pinTo, and takes the place of pool and topologyConstrainedPools")
+	case c.PoolPrefix == "" && !namesPools && c.Backing == RBD:
+		return ErrInvalid.Errorf(
+			"parameter pool is required, unless topologyConstrainedPools or fsName is set, or poolPrefix")
+	}
+	return nil
 }
 
 // NamesFilesystem reports whether the parameters of a class, or the attributes of a PV, are for CephFS.
@@ -107,6 +120,7 @@ func (c *Class) setters() map[string]setter {
 	maps.Copy(setters, c.Limits.setters())
 	setters["clusterID"] = word(&c.ClusterID)
 	setters["pool"] = word(&c.Pool)
+	setters["poolPrefix"] = word(&c.PoolPrefix)
 	setters["dataPool"] = word(&c.DataPool)
 	setters["volumeNamePrefix"] = word(&c.NamePrefix)
 	setters["imageFormat"] = checkImageFormat

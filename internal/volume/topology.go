@@ -109,7 +109,19 @@ func (c Class) placeIn(segment Segment) (Placement, bool) {
 		}
 		placement.Topology[c.PinTo] = segment[c.PinTo]
 	}
+	if c.PoolPrefix != "" {
+		placement.Pool = c.PoolPrefix + segment[c.PinTo]
+	}
 	return placement, true
+}
+
+// ExplainMissingPool turns the error for a pool that does not exist into one that sends the claim to another node,
+// if the class has a pool for only some of them.
+func (c Class) ExplainMissingPool(placement Placement, err error) error {
+	if c.PoolPrefix == "" || KindOf(err) != ErrInvalid {
+		return err
+	}
+	return ErrExhausted.Errorf("%s has no storage of its own: there is no pool %s", placement.Topology, placement.Pool)
 }
 
 func parseConstrainedPools(name, text string) ([]Placement, error) {

@@ -20,6 +20,22 @@ func TestManifestsAreGeneratedFromTheChart(t *testing.T) {
 	}
 }
 
+// three is a lab Ceph on three nodes.
+const three = "--set=lab.enabled=true,lab.nodes[0].name=a,lab.nodes[1].name=b,lab.nodes[2].name=c"
+
+func TestChartRendersTheLabTheSameTwice(t *testing.T) {
+	for _, values := range []string{three + ",lab.local=true", "--set=lab.enabled=true,lab.node=n"} {
+		render := func() string {
+			out, err := exec.Command(filepath.Join(cacheDir(t), "kubernetes", "bin", "helm"), "template", chart, values).Output()
+			must(t, err)
+			return string(out)
+		}
+		if first := render(); first != render() || strings.Contains(first, "kind: Secret") {
+			t.Errorf("with %s the chart renders differently each time, or has a key:\n%s", values, first)
+		}
+	}
+}
+
 func TestChartValues(t *testing.T) {
 	const monitors, values = " --set=ceph.monitors={192.0.2.1:6789}", "--values=../../deploy/values/"
 	const snapshots, metadata = "--api-versions=snapshot.storage.k8s.io/v1", " --set=snapshotMetadata.enabled=true"
@@ -65,7 +81,24 @@ func TestChartValues(t *testing.T) {
 		{"--set=image.tag=" + monitors, "localhost/palisade:dev", false},
 		{"--set=node.trimEvery=7" + monitors, "/node/trimEvery", true},
 		{"", "set exactly one of", true},
-		{"--set=lab.enabled=true" + monitors, "set lab.node and lab.address", true},
+		{"--set=lab.enabled=true" + monitors, "set lab.nodes, or lab.node", true},
+		{"--set=lab.enabled=true,lab.node=n", "name: palisade-lab-cluster", false},
+		{three, "minAvailable: 2", false},
+		{three + ",lab.nodes[3].name=d,lab.nodes[3].retire=true", "minAvailable: 3", false},
+		{three + ",lab.nodes[0].size=2Ti", `"fileGiB": 2048`, false},
+		{three + ",lab.nodes[0].name=ip-10-0-0-1.eu-central-1.compute.internal", "palisade-lab-ceph-ip-10-0-0-1-eu-central-1-co-", false},
+		{three + ",lab.local=true", "pinTo: hostname\n  poolPrefix: local-", false},
+		{three + ",lab.local=true", "storageCapacity: true", false},
+		{three + ",lab.local=true,domainLabels={zone}", "needs kubernetes.io/hostname", true},
+		{three + ",lab.nodes[1].name=a", "has a twice", true},
+		{three + ",lab.nodes[1].device=/dev/sdb", "'device' not allowed", true},
+		{three + ",lab.nodes[1].devices={sdb}", "/lab/nodes/1/devices/0", true},
+		{three + ",lab.nodes[1].devices={/dev/sdb},lab.nodes[1].size=9G", "also a size", true},
+		{three + ",lab.nodes[1].address=10.0.0.256", "/lab/nodes/1/address", true},
+		{three + ",lab.device=/dev/sdb", "lacks /dev/sdb: add it there, or empty lab.device", true},
+		{three + ",lab.node=a,lab.device=/dev/sdb,lab.nodes[0].devices={/dev/sdb}", "kind: StatefulSet", false},
+		{"--set=lab.enabled=true,lab.nodes[0].name=a,lab.nodes[0].retire=true", "nowhere to go", true},
+		{lab + ",lab.nodes=null,lab.local=null,lab.keyType=null,lab.tolerations=null", `"keyType": "aes"`, false},
 		{lab + ",lab.key=AQ" + strings.Repeat("A", 11) + "BAA" + strings.Repeat("A", 22) + "==", "kind: Secret", false},
 		{lab + ",lab.key=Ag" + strings.Repeat("A", 11) + "CAA" + strings.Repeat("A", 43) + "=", "kind: Secret", false},
 		{lab + ",lab.key=" + strings.Repeat("x", 38) + "==", "/lab/key", true},

@@ -42,6 +42,7 @@ func TestChartMountsOnlyTheNodesKeyOnNodes(t *testing.T) {
 		monitors:                                 {"palisade-ceph", "palisade-ceph"},
 		monitors + ",ceph.nodeSecret=null":       {"palisade-ceph", "palisade-ceph"},
 		monitors + ",ceph.nodeSecret=own":        {"palisade-ceph", "own"},
+		three:                                    {"palisade-lab-key", "palisade-lab-node-key"},
 		renderedLab:                              {"palisade-lab-key", "palisade-lab-node-key"},
 		"--values=../../deploy/values/rook.yaml": {"rook-csi-rbd-provisioner,rook-csi-cephfs-provisioner", "rook-csi-rbd-node,rook-csi-cephfs-node"},
 	} {

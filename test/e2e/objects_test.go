@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -196,5 +197,5 @@ func (s *suite) metric(t *testing.T, component string, node *cluster.Host, serie
 // inLabCeph runs a command in the lab Ceph's pod.
 func (s *suite) inLabCeph(t *testing.T, command ...string) string {
 	t.Helper()
-	return s.kubectl(t, append([]string{"exec", "-n", system, labCephPod, "--"}, command...)...)
+	return s.kubectl(t, append([]string{"exec", "-n", system, cmp.Or(s.cephPod, labCephPod), "--"}, command...)...)
 }

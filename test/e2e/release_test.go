@@ -28,6 +28,8 @@ func TestFromTheRelease(t *testing.T) {
 		step{"SharedFiles", u.sharedFiles},
 		step{"OpenOldData", u.openOldData},
 		step{"HelmTest", u.helmTest},
+		step{"GrowCeph", u.growCeph},
+		step{"StorageNodeKilled", u.storageNodeKilled},
 	)
 }
 
@@ -90,9 +92,12 @@ func (u *releaseUpgrade) expectLabCeph(t *testing.T, release string) {
 	if version := u.inLabCeph(t, "ceph", "version"); !strings.Contains(version, release) {
 		t.Fatalf("the lab Ceph is %q, and not %s", version, release)
 	}
-	if osdMap := u.inLabCeph(t, "ceph", "osd", "dump"); !strings.Contains(osdMap, "require_osd_release "+release) {
-		t.Fatalf("the lab Ceph does not require %s:\n%s", release, osdMap)
-	}
+	eventually(t, func() error {
+		if osdMap := u.inLabCeph(t, "ceph", "osd", "dump"); !strings.Contains(osdMap, "require_osd_release "+release) {
+			return fmt.Errorf("the lab Ceph does not require %s:\n%s", release, osdMap)
+		}
+		return nil
+	})
 }
 
 // upgradeDriver uses the command of docs/upgrade.md.
@@ -100,6 +105,8 @@ func (u *releaseUpgrade) upgradeDriver(t *testing.T) {
 	calm := u.expectCalm(t)
 	_, err := u.changeValues("--set=ceph.pool=other")
 	expectFailure(t, err, "nothing was changed", "ceph.statePool=rbd")
+	_, err = u.changeValues(labNodes(storageNode{Name: "node-2"}, storageNode{Name: "node-3"}))
+	expectFailure(t, err, "nothing was changed", "take node-1 out", "only copy")
 	_, err = u.Helm("upgrade", "palisade", chart, "--namespace", system, "--reset-then-reuse-values",
 		"--set=image.tag=dev,lab.image.tag=dev")
 	must(t, err)
@@ -114,19 +121,15 @@ func (u *releaseUpgrade) upgradeDriver(t *testing.T) {
 	calm(t)
 }
 
-// restartOldCeph is as when the lab Ceph's node reboots: the old pod starts the new script on its old image.
+// restartOldCeph is as when the lab Ceph's node reboots: the old pod needs its script again.
 func (u *releaseUpgrade) restartOldCeph(t *testing.T) {
 	calm := u.expectCalm(t)
-	script, err := os.ReadFile(filepath.Join(chart, "files", "lab-ceph.sh"))
+	script, err := os.ReadFile(filepath.Join(u.cache, "released/deploy/chart/files/lab-ceph.sh"))
 	must(t, err)
-	eventually(t, func() error {
-		// Any change to the pod makes the kubelet look now, rather than within a minute.
-		u.kubectl(t, "annotate", "--overwrite", "-n", system, "pod/"+labCephPod, "e2e/poked="+time.Now().Format(time.RFC3339))
-		if u.inLabCeph(t, "cat", "/script/lab-ceph.sh") != strings.TrimSpace(string(script)) {
-			return fmt.Errorf("%s still has the old script", labCephPod)
-		}
-		return nil
-	})
+	kept := u.kubectl(t, "get", "-n", system, "configmap/palisade-lab-script", "-o", `jsonpath={.data.lab-ceph\.sh}`)
+	if kept != strings.TrimSpace(string(script)) {
+		t.Fatalf("the upgrade has changed the old pod's script to:\n%s", kept)
+	}
 	_, _ = u.Kubectl("", "exec", "-n", system, labCephPod, "--", "bash", "-c", "kill 1") // It may end with the container.
 	u.kubectl(t, "wait", "-n", system, "pod/"+labCephPod, "--timeout="+patience.String(),
 		"--for=jsonpath={.status.containerStatuses[0].restartCount}=1")

@@ -68,7 +68,8 @@ func TestKubernetes(t *testing.T) {
 		// Next, because watches take up to a minute to resume after the API server's outage, and a boot makes new ones.
 		{"PowerLoss", s.powerLoss},
 		{"Reinstall", s.reinstall},
-		{"CephNodeKilled", s.cephNodeKilled},
+		{"GrowCeph", s.growCeph},
+		{"StorageNodeKilled", s.storageNodeKilled},
 	}...)
 }
 
@@ -96,6 +97,8 @@ type suite struct {
 	// writers run through all the steps.
 	writers []writer
 	figures []string
+	// cephPod is the pod in which commands for the lab Ceph run, if it is not labCephPod.
+	cephPod string
 	// stopGuests has one for each node that is a QEMU guest.
 	stopGuests []func()
 }
@@ -194,6 +197,8 @@ func (s *suite) describeFailure(t *testing.T) {
 		"get nodes,volumeattachments", "get pods,pvc -A -o wide", "events -A --types=Warning",
 		"logs -n " + system + " -l app.kubernetes.io/component=node --prefix --tail=30 --ignore-errors",
 		"logs -n " + system + " -l app.kubernetes.io/component=controller --prefix --tail=30 --ignore-errors",
+		"get -n " + system + " configmap/palisade-lab-state -o jsonpath={.data}",
+		"exec -n " + system + " " + cmp.Or(s.cephPod, labCephPod) + " -- timeout 10 ceph status",
 	} {
 		out, err := s.Kubectl("", append(strings.Fields(arguments), "--request-timeout=20s")...)
 		t.Logf("kubectl %s: %v\n%s", arguments, err, out[max(0, len(out)-16000):])

@@ -33,7 +33,7 @@ var rows = [][]string{
 }
 
 // beside are the folders that the driver never imports.
-var beside = []string{"cmd/palisade-lab", "internal/cephdeploy", "internal/lab"}
+var beside = []string{"cmd/palisade-lab", "cmd/palisade-ceph", "internal/bundled", "internal/cephdeploy", "internal/lab"}
 
 // confined names the only folders that may import a library, or a part of one.
 var confined = map[string][]string{

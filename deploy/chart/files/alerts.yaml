@@ -96,6 +96,22 @@ groups:
           summary: The volumes in pool {{ $labels.pool }} add up to {{ $value | printf "%.0f" }} times what it can hold.
           description: Add disks before they fill up. A ResourceQuota on requests.storage limits what a namespace can claim.
 
+      - alert: PalisadeCephDegraded
+        expr: max(palisade_ceph_degraded) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The lab Ceph lacks a daemon or a copy, so another failure may stop its volumes.
+          description: '"palisade ceph status" names the node, and shows how far recovery has come.'
+
+      - alert: PalisadeCephNearlyFull
+        expr: max(palisade_ceph_nearly_full) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A disk of the lab Ceph is nearly full. Once it is full, all writes wait.
+          description: Add a disk to lab.nodes, or delete volumes and snapshots. See "palisade ceph status".
+
       - alert: PalisadeSnapshotScheduleFailing
         expr: max(palisade_snapshot_schedules{state="failing"}) > 0
         for: 15m

@@ -25,6 +25,10 @@ provisioner:
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list]}
 
+capacity:
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+
 attacher:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}

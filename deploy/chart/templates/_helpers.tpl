@@ -134,6 +134,12 @@ Each driver has a default of its own, and with two, every snapshot that names no
     {{- if hasKey $classes $name }}{{ fail (printf "encryption.className is %q, the name of another class" $name) }}{{ end }}
     {{- $_ := set $classes $name (merge . $parameters) }}
   {{- end }}
+  {{- if include "palisade.labLocal" . }}
+    {{- $name := print .Values.storageClasses.name "-local" }}
+    {{- if hasKey $classes $name }}{{ fail (printf "lab.local makes the class %s, which is the name of another" $name) }}{{ end }}
+    {{- $common := omit $parameters "pool" "dataPool" "fsName" "topologyConstrainedPools" }}
+    {{- $_ := set $classes $name (merge (dict "poolPrefix" "local-" "pinTo" "hostname") $common) }}
+  {{- end }}
 {{- end }}
 {{- toJson $classes }}
 {{- end }}
@@ -164,6 +170,9 @@ Each driver has a default of its own, and with two, every snapshot that names no
 - {name: PALISADE_STATE_POOL, value: {{ include "palisade.statePool" . | quote }}}
 {{- with include "palisade.filesystem" . }}
 - {name: PALISADE_SHARED_FILESYSTEM, value: {{ quote . }}}
+{{- end }}
+{{- if .Values.lab.enabled }}
+- {name: PALISADE_BUNDLED_CEPH, value: {{ .Release.Namespace }}/{{ include "palisade.name" . }}-lab-state}
 {{- end }}
 {{- if include "palisade.kms" . }}
 - {name: PALISADE_KMS_FILE, value: /etc/palisade/kms/config.json}
@@ -214,7 +223,7 @@ Each driver has a default of its own, and with two, every snapshot that names no
     name: {{ . }}
     items: [{key: {{ (first $).Values.ceph.configMap.key }}, path: config.json}]
     {{- else }}
-    name: {{ include "palisade.name" . }}-cluster
+    name: {{ include "palisade.name" . }}{{ if and .Values.lab.enabled (not (include "palisade.labMonitor" .)) }}-lab{{ end }}-cluster
     {{- end }}
   {{- end }}
 - name: credentials

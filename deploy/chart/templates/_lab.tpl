@@ -1,4 +1,4 @@
-{{/* The lab's node, as JSON. Its data is on that host, so a later install must choose the same one. */}}
+{{/* The one node of a lab with no lab.nodes, as JSON. Its data is on that host, so a later install must choose the same. */}}
 {{- define "palisade.labHost" -}}
 {{- $earlier := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-lab-node" (include "palisade.name" .)) }}
 {{- $name := .Values.lab.node | default (dig "data" "node" "" $earlier) }}
@@ -11,23 +11,63 @@
     {{- end }}
   {{- end }}
 {{- end }}
-{{- if not (and $name $address) }}
-  {{- fail (printf "found no node %s with an IPv4 address for the lab Ceph: set lab.node and lab.address" ($name | default "without taints")) }}
+{{- if not $name }}
+  {{- fail "found no node without taints for the lab Ceph: set lab.nodes, or lab.node" }}
 {{- end }}
 {{- dict "name" $name "address" $address | toJson }}
 {{- end }}
 
+{{/*
+The monitor's address, if the chart knows it. Otherwise the storage nodes write the driver's cluster file, which the pod
+of release 0.1.0 would not.
+*/}}
+{{- define "palisade.labMonitor" -}}
+{{- if not .Values.lab.nodes }}{{ with (include "palisade.labHost" . | fromJson).address }}{{ . }}:6789{{ end }}{{ end }}
+{{- end }}
+
+{{/* The storage nodes as their agents read them, as JSON. */}}
+{{- define "palisade.labNodes" -}}
+{{- $lab := .Values.lab }}
+{{- $listed := $lab.nodes }}
+{{- if not $listed }}
+  {{- $listed = list (include "palisade.labHost" . | fromJson | merge (dict "devices" (list $lab.device | compact))) }}
+{{- end }}
+{{- $nodes := list }}
+{{- range $listed }}
+  {{- $workload := print (include "palisade.name" $) "-lab-ceph" }}
+  {{- if $lab.nodes }}
+    {{- $workload = print $workload "-" .name }}
+    {{- /* A StatefulSet's name has no dots, and must leave room for a hash in a label of 63 characters. */}}
+    {{- if or (contains "." $workload) (gt (len $workload) 52) }}
+      {{- $workload = print ($workload | replace "." "-" | trunc 45 | trimSuffix "-") "-" (sha256sum .name | trunc 6) }}
+    {{- end }}
+  {{- end }}
+  {{- $size := .size | default $lab.size }}
+  {{- $gibibytes := mul (regexFind "[0-9]+" $size | int) (ternary 1024 1 (contains "T" $size)) }}
+  {{- $nodes = append $nodes (dict "name" .name "pod" (print $workload "-0") "address" (.address | default "")
+    "devices" (.devices | default list) "fileGiB" $gibibytes "retire" (.retire | default false)) }}
+{{- end }}
+{{- toJson $nodes }}
+{{- end }}
+
+{{/* The names of those that are not retiring, as JSON. */}}
+{{- define "palisade.labStaying" -}}
+{{- $names := list }}
+{{- range include "palisade.labNodes" . | fromJsonArray }}
+  {{- if not .retire }}{{ $names = append $names .name }}{{ end }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
+{{- define "palisade.labLocal" -}}
+{{ if and .Values.lab.enabled .Values.lab.local }}true{{ end }}
+{{- end }}
+
 {{/* What the pods that use the lab's data have in common. */}}
 {{- define "palisade.labPod" -}}
-nodeName: {{ (include "palisade.labHost" . | fromJson).name | quote }}
 hostNetwork: true
-tolerations: [{operator: Exists}]
 priorityClassName: {{ .Values.node.priorityClassName | quote }}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-{{- if .Values.rbac.openshift }}
-serviceAccountName: {{ include "palisade.name" . }}-node
-{{- end }}
-automountServiceAccountToken: false
 {{- end }}
 
 {{- define "palisade.labImage" -}}
@@ -36,7 +76,7 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- end }}
 
 {{- define "palisade.labPools" -}}
-{{ list .Values.ceph.pool (include "palisade.statePool" .) | uniq | join " " }}
+{{ list .Values.ceph.pool (include "palisade.statePool" .) | uniq | toJson }}
 {{- end }}
 
 {{/*

@@ -8,6 +8,9 @@ spec:
   fsGroupPolicy: File
   # If this is true, the kubelet relabels nothing and relies on the plugin to mount with the pod's label.
   seLinuxMount: {{ .Values.node.selinux }}
+  {{- if include "palisade.labLocal" . }}
+  storageCapacity: true
+  {{- end }}
 {{- $classes := .Values.storageClasses }}
 {{- $default := ternary .Values.lab.enabled $classes.default (eq (toString $classes.default) "auto") }}
 {{- range $name, $parameters := include "palisade.classes" . | fromJson }}

@@ -4,7 +4,7 @@
   {{- fail "say which Ceph to use: set exactly one of ceph.monitors, ceph.configMap.name and lab.enabled" }}
 {{- end }}
 {{- if .Values.lab.enabled }}
-  {{- $monitors = list (printf "%s:6789" (include "palisade.labHost" . | fromJson).address) }}
+  {{- $monitors = list (include "palisade.labMonitor" .) | compact }}
 {{- end }}
 {{- if $monitors }}
 apiVersion: v1

@@ -3,6 +3,10 @@
   "attacher" (list "--timeout=60s" "--retry-interval-max=10s" "--default-fstype=ext4" "--worker-threads=100"
     "--leader-election-lease-duration=12s" "--leader-election-renew-deadline=9s")
   "resizer" (list "--timeout=150s" "--retry-interval-max=30s" "--handle-volume-inuse-error=false") }}
+{{- if include "palisade.labLocal" . }}
+  {{- $capacity := list "--enable-capacity" "--capacity-ownerref-level=2" "--capacity-poll-interval=15s" }}
+  {{- $_ := set $sidecars "provisioner" (concat $sidecars.provisioner $capacity) }}
+{{- end }}
 {{- if include "palisade.snapshots" . }}
   {{- $groups := printf "--feature-gates=CSIVolumeGroupSnapshot=%s" (include "palisade.groupSnapshots" . | default "false") }}
   {{- $_ := set $sidecars "snapshotter" (list "--timeout=150s" "--retry-interval-max=30s" "--extra-create-metadata" $groups) }}
@@ -84,6 +88,11 @@ spec:
             {{- if semverCompare (get $releasesLease $name) $version }}
             - --feature-gates=ReleaseLeaderElectionOnExit=true
             {{- end }}
+          {{- if has "--enable-capacity" $args }}
+          env:
+            - {name: NAMESPACE, value: {{ quote $.Release.Namespace }}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          {{- end }}
           {{- include "palisade.unprivileged" $ | nindent 10 }}
           resources: {{ toJson $.Values.sidecars.resources }}
           volumeMounts:

@@ -2,9 +2,13 @@
 {{- $lab := .Values.lab }}
 {{- $name := include "palisade.name" . }}
 {{- $earlier := lookup "v1" "Secret" .Release.Namespace (print $name "-lab-key") }}
-{{- /* A Ceph key is a 12-byte header (AES, no date, 16 bytes) and then the secret. */}}
-{{- $newKey := print "AQAAAAAAAAAAABAA" (randBytes 16) }}
-{{- $key := $lab.key | default (dig "data" "userKey" "" $earlier | b64dec) | default $newKey }}
+{{- /* The storage nodes make the driver's keys, unless the values give one or release 0.1.0 has made it. */}}
+{{- $madeByNodes := dig "metadata" "ownerReferences" list $earlier }}
+{{- if and $lab.key $madeByNodes }}
+  {{- fail "nothing was changed: the lab Ceph has made its own keys, so lab.key can be set only at an install" }}
+{{- end }}
+{{- $key := $lab.key | default (and (not $madeByNodes) (dig "data" "userKey" "" $earlier | b64dec)) }}
+{{- if $key }}
 {{- $nodeUser := "palisade-node" }}
 {{- $nodeKey := include "palisade.labNodeKey" $key }}
 apiVersion: v1
@@ -14,9 +18,6 @@ metadata:
 data:
   userID: {{ b64enc "palisade" }}
   userKey: {{ b64enc $key }}
-  # For the lab Ceph, whose pod from an earlier release mounts no other Secret.
-  nodeID: {{ b64enc $nodeUser }}
-  nodeKey: {{ b64enc $nodeKey }}
 ---
 apiVersion: v1
 kind: Secret
@@ -31,7 +32,7 @@ An upgrade leaves the lab Ceph running, so one from before the nodes had a key m
 Argo CD runs this hook before a first install too, when OpenShift's service account for it does not exist yet.
 */}}
 {{- $canRun := or .Release.IsUpgrade (not .Values.rbac.openshift) }}
-{{- if and $canRun (not (dig "data" "nodeKey" "" $earlier)) }}
+{{- if and $canRun (not $lab.nodes) (not (lookup "v1" "Secret" .Release.Namespace (print $name "-lab-node-key"))) }}
 ---
 apiVersion: v1
 kind: Secret
@@ -42,11 +43,7 @@ metadata:
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 data:
-  userID: {{ b64enc "palisade" }}
-  nodeID: {{ b64enc $nodeUser }}
   nodeKey: {{ b64enc $nodeKey }}
-  # The script's ConfigMap is still the earlier release's.
-  lab-ceph.sh: {{ .Files.Get "files/lab-ceph.sh" | b64enc }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -63,12 +60,17 @@ spec:
     spec:
       restartPolicy: Never
       {{- include "palisade.labPod" . | nindent 6 }}
+      nodeName: {{ (include "palisade.labHost" . | fromJson).name | quote }}
+      tolerations: [{operator: Exists}]
+      {{- if .Values.rbac.openshift }}
+      serviceAccountName: {{ $name }}-node
+      {{- end }}
+      automountServiceAccountToken: false
       containers:
         - name: admit
           {{- include "palisade.labImage" . | nindent 10 }}
-          command: [bash, /key/lab-ceph.sh, admit-nodes]
-          env:
-            - {name: POOLS, value: {{ include "palisade.labPools" . | quote }}}
+          command: [palisade-ceph, admit-nodes, /key/nodeKey]
+          args: {{ include "palisade.labPools" . }}
           securityContext: {privileged: {{ .Values.node.selinux | default false }}}
           volumeMounts:
             - {name: data, mountPath: /data, readOnly: true}
@@ -76,5 +78,6 @@ spec:
       volumes:
         - {name: data, hostPath: {path: {{ quote $lab.directory }}, type: DirectoryOrCreate}}
         - {name: key, secret: {secretName: {{ $name }}-lab-admit}}
+{{- end }}
 {{- end }}
 {{- end }}

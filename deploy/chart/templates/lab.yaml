@@ -1,7 +1,20 @@
 {{- if .Values.lab.enabled }}
+{{- include "palisade.checkLabValues" . }}
+{{- include "palisade.checkLabNodes" . }}
 {{- $lab := .Values.lab }}
 {{- $name := include "palisade.name" . }}
-{{- $host := include "palisade.labHost" . | fromJson }}
+{{- $nodes := include "palisade.labNodes" . | fromJsonArray }}
+{{- $redundant := ge (include "palisade.labStaying" . | fromJsonArray | len) 3 }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "palisade.metadata" (list . "lab-spec") | nindent 2 }}
+data:
+  spec.json: |
+    {{- dict "clusterID" .Values.ceph.clusterID "pools" (include "palisade.labPools" . | fromJsonArray) "nodes" $nodes
+      "local" ($lab.local | default false) "keyType" ($lab.keyType | default "aes") | toPrettyJson | nindent 4 }}
+{{- if not $lab.nodes }}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -9,59 +22,112 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 data:
-  node: {{ quote $host.name }}
+  node: {{ (first $nodes).name | quote }}
+{{- /* The pod of release 0.1.0 needs its script for as long as it may restart. */}}
+{{- range lookup "v1" "Pod" .Release.Namespace (first $nodes).pod | dig "spec" "volumes" list }}
+{{- with and (eq .name "script") (lookup "v1" "ConfigMap" $.Release.Namespace (print $name "-lab-script")) }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "palisade.metadata" (list . "lab-script") | nindent 2 }}
-data:
-  lab-ceph.sh: |
-    {{- .Files.Get "files/lab-ceph.sh" | nindent 4 }}
+  {{- include "palisade.metadata" (list $ "lab-script") | nindent 2 }}
+data: {{ toJson .data }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $nodes }}
+{{- $workload := trimSuffix "-0" .pod }}
+{{- /* A listed node keeps its access to disks, so that it can add one, or empty one that is no longer listed. */}}
+{{- $usesDisks := or $lab.nodes .devices | empty | not }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  {{- include "palisade.metadata" (list . "lab-ceph") | nindent 2 }}
+  name: {{ $workload }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "palisade.selector" (list $ "lab-ceph") | nindent 4 }}
 spec:
   serviceName: {{ $name }}-lab-ceph
-  # Upgrading the driver must not take its Ceph down. Delete the pod to apply a change.
+  # The agents replace the pods, one at a time and only when Ceph can spare one.
   updateStrategy: {type: OnDelete}
   selector:
     matchLabels:
-      {{- include "palisade.selector" (list . "lab-ceph") | nindent 6 }}
+      {{- include "palisade.selector" (list $ "lab-ceph") | nindent 6 }}
+      {{- if $lab.nodes }}
+      palisade.rbd.csi/storage-node: {{ $workload }}
+      {{- end }}
   template:
     metadata:
       labels:
-        {{- include "palisade.selector" (list . "lab-ceph") | nindent 8 }}
+        {{- include "palisade.selector" (list $ "lab-ceph") | nindent 8 }}
+        {{- if $lab.nodes }}
+        palisade.rbd.csi/storage-node: {{ $workload }}
+        {{- end }}
     spec:
-      {{- include "palisade.labPod" . | nindent 6 }}
+      {{- include "palisade.labPod" $ | nindent 6 }}
+      serviceAccountName: {{ $name }}-lab-ceph
+      terminationGracePeriodSeconds: 60
+      {{- if $redundant }}
+      # Through the scheduler, so that a drained node stays empty, and keeps the budget, until it is uncordoned.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchFields: [{key: metadata.name, operator: In, values: [{{ quote .name }}]}]
+      tolerations:
+        - {operator: Exists, effect: NoExecute}
+        - {operator: Exists, key: {{ $.Values.driverName }}/failed}
+        - {operator: Exists, key: node-role.kubernetes.io/control-plane}
+        {{- range list "not-ready" "unreachable" "disk-pressure" "memory-pressure" "pid-pressure" "network-unavailable" }}
+        - {operator: Exists, key: node.kubernetes.io/{{ . }}}
+        {{- end }}
+        {{- range $lab.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- else }}
+      nodeName: {{ quote .name }}
+      tolerations: [{operator: Exists}]
+      {{- end }}
       containers:
         - name: ceph
-          {{- include "palisade.labImage" . | nindent 10 }}
-          command: [bash, /script/lab-ceph.sh]
+          {{- include "palisade.labImage" $ | nindent 10 }}
+          command: [palisade-ceph]
           env:
-            - {name: ADDRESS, value: {{ quote $host.address }}}
-            - {name: POOLS, value: {{ include "palisade.labPools" . | quote }}}
-            - {name: SIZE, value: {{ quote $lab.size }}}
-            - {name: DEVICE, value: {{ quote $lab.device }}}
+            - {name: RELEASE, value: {{ quote $name }}}
+            {{- range $variable, $field := dict "NODE_NAME" "spec.nodeName" "NODE_ADDRESS" "status.hostIP"
+              "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_UID" "metadata.uid" }}
+            - {name: {{ $variable }}, valueFrom: {fieldRef: {fieldPath: {{ $field }}}}}
+            {{- end }}
           readinessProbe:
             exec: {command: [test, -e, /run/ceph/ready]}
             periodSeconds: 3
-          securityContext: {privileged: {{ or (ne $lab.device "") .Values.node.selinux }}}
+            timeoutSeconds: 5
+            failureThreshold: 1
+          securityContext: {privileged: {{ or $usesDisks $.Values.node.selinux | default false }}}
           resources: {{ toJson $lab.resources }}
           volumeMounts:
             - {name: data, mountPath: /data}
-            - {name: script, mountPath: /script}
-            - {name: key, mountPath: /key}
-            {{- if $lab.device }}
+            {{- if $usesDisks }}
             - {name: dev, mountPath: /dev}
             {{- end }}
       volumes:
         - {name: data, hostPath: {path: {{ quote $lab.directory }}, type: DirectoryOrCreate}}
-        - {name: script, configMap: {name: {{ $name }}-lab-script}}
-        - {name: key, secret: {secretName: {{ $name }}-lab-key}}
-        {{- if $lab.device }}
+        {{- if $usesDisks }}
         - {name: dev, hostPath: {path: /dev}}
         {{- end }}
+{{- end }}
+{{- if $redundant }}
+---
+# A pod is ready only while Ceph can spare a node, or while another's pod already counts as missing.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "palisade.metadata" (list . "lab-ceph") | nindent 2 }}
+spec:
+  minAvailable: {{ sub (len $nodes) 1 }}
+  selector:
+    matchLabels:
+      {{- include "palisade.selector" (list . "lab-ceph") | nindent 6 }}
+{{- end }}
 {{- end }}

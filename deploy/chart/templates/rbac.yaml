@@ -8,6 +8,7 @@
 {{- end }}
 {{- if include "palisade.groupSnapshots" . }}{{ $_ := set $wanted "group-snapshotter" "controller" }}{{ end }}
 {{- if .Values.snapshotMetadata.enabled }}{{ $_ := set $wanted "snapshot-metadata" "controller" }}{{ end }}
+{{- if include "palisade.labLocal" . }}{{ $_ := set $wanted "capacity" "controller" }}{{ end }}
 {{- if .Values.rbac.readSecrets }}{{ $_ := set $wanted "secrets" "controller" }}{{ end }}
 {{- if .Values.rbac.openshift }}{{ $_ := set $wanted "privileged" "node" }}{{ end }}
 {{- $roles := .Files.Get "files/roles.yaml" | fromYaml }}

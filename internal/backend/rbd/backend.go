@@ -79,7 +79,7 @@ func (*Backend) Capacity(s *ceph.Session, class volume.Class, placement volume.P
 	}
 	pool, err := link.PoolNamed("pool", cmp.Or(placement.DataPool, placement.Pool), "")
 	if err != nil {
-		return 0, err
+		return 0, class.ExplainMissingPool(placement, err)
 	}
 	usage, err := pool.Usage()
 	return usage.Available, err

@@ -71,9 +71,10 @@ func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error
 	namespace, image := link.Cluster().Namespace, volume.CephName(class.NamePrefix, order.Name)
 	// An earlier try may have preferred another segment.
 	// Keep the volume that it made, if that segment is still allowed.
+	// A pool with a prefix is not asked: it may be on one node, and would not answer while that is down.
 	for _, segment := range order.Topologies {
 		other, err := class.Place([]volume.Segment{segment})
-		if err != nil || other.Pool == placement.Pool {
+		if err != nil || other.Pool == placement.Pool || class.PoolPrefix != "" {
 			continue
 		}
 		pool, err := link.PoolNamed("pool", other.Pool, namespace)
@@ -90,6 +91,7 @@ func place(s *ceph.Session, order backend.Order) (*ceph.Pool, volume.Spec, error
 		}
 	}
 	pool, err := link.PoolNamed("pool", placement.Pool, namespace)
+	err = class.ExplainMissingPool(placement, err)
 	if err == nil && placement.DataPool != "" {
 		_, err = link.PoolNamed("dataPool", placement.DataPool, namespace)
 	}

@@ -84,7 +84,7 @@ func trimPod(pod *corev1.Pod) {
 		}
 	}
 	status := corev1.PodStatus{Phase: pod.Status.Phase}
-	if podReady(pod) {
+	if kube.PodReady(pod) {
 		status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	}
 	full := pod.Spec

@@ -70,6 +70,8 @@ type Config struct {
 	// Pod, if set, is this replica's, as NAMESPACE/NAME. StepDown is then called when the process should end.
 	Pod      string
 	StepDown func()
+	// MarkDown is set only for the bundled Ceph. It gives up a node's daemons, and reports whether it had any OSD.
+	MarkDown func(ctx context.Context, node string) (bool, error)
 }
 
 // Controller watches the cluster and carries out what Decide says.
@@ -79,6 +81,8 @@ type Controller struct {
 	storage Storage
 	// busy holds the jobs that are running.
 	busy sync.Map
+	// markedDown has MarkDown's answer for each node whose machine is silent.
+	markedDown sync.Map
 	// statusLocks is by node. Without it, the moves of one node would conflict when they patch its status.
 	statusLocks keyed.Mutex
 
@@ -107,6 +111,9 @@ func (c *Controller) reconcile(ctx context.Context) {
 	plan := Decide(o)
 	for _, event := range plan.Events {
 		c.Cluster.Record(event)
+	}
+	for _, node := range plan.MarkDowns {
+		c.run(ctx, job{node.Name, "daemons"}, func(ctx context.Context) error { return c.markDown(ctx, node) })
 	}
 	for _, failover := range plan.Failovers {
 		c.failOverNode(ctx, failover)

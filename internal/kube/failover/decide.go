@@ -21,7 +21,9 @@ type Plan struct {
 	Regrants  []Regrant
 	// Restores are the nodes whose taint is to be removed.
 	Restores []*corev1.Node
-	Events   []kube.Event
+	// MarkDowns are the nodes whose daemons the bundled Ceph is to give up.
+	MarkDowns []Node
+	Events    []kube.Event
 
 	// held says why a volume stays on its node, and the way out.
 	held map[placement]string
@@ -52,6 +54,7 @@ func Decide(o Observation) Plan {
 		return plan // What was observed may be stale, and no Event could be written.
 	}
 	x := newIndex(o)
+	plan.MarkDowns = x.silentStorage()
 	for _, node := range o.Nodes {
 		failover, groups := NodeFailover{Node: node}, x.groupsOn(node)
 		for _, group := range groups {

@@ -74,7 +74,11 @@ func (n Node) unreachable() bool {
 func (n Node) machineDown(after time.Duration) bool {
 	// A heartbeat that stopped earlier says only that the plugin is down, so then the Lease must be overdue too.
 	together := n.HeartbeatSilent <= n.Machine.Silent+heartbeatLag
-	allSilent := min(n.Machine.Silent, n.LeaseSilent, n.HeartbeatSilent) >= after
+	heartbeatAfter := after
+	if n.StalledCeph { // the stall was the first part of its silence
+		heartbeatAfter = min(after, max(after-heartbeatOverdue, ShortestSilence))
+	}
+	allSilent := min(n.Machine.Silent, n.LeaseSilent) >= after && n.HeartbeatSilent >= heartbeatAfter
 	return n.unreachable() && allSilent && (together || n.leaseOverdue())
 }
 

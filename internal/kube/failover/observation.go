@@ -45,6 +45,8 @@ type Observation struct {
 	Now time.Time
 	// CephWorks says whether Ceph takes this controller's writes.
 	CephWorks bool
+	// BundledCeph is set for the chart's own Ceph, the only one that is ever told of a dead node.
+	BundledCeph bool
 	// Recovering is set for a while after most nodes looked dead. They come back one by one, and the slowest must not
 	// be taken for failed.
 	Recovering bool
@@ -78,6 +80,9 @@ type Node struct {
 	// HasLapsed is set once all the node's watches have lapsed, and stays set while its heartbeat is silent.
 	// It must be remembered, because a mapping that has been fenced shows no watch any more.
 	HasLapsed bool
+	// MarkDownDone is set once the bundled Ceph has been told of the machine's present silence.
+	// StalledCeph is set too if the node had OSDs, so that no heartbeat could be written or missed until then.
+	MarkDownDone, StalledCeph bool
 	// Volumes is by handle.
 	Volumes map[string]VolumeState
 }

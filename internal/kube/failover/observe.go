@@ -76,7 +76,7 @@ func (r recovery) advance(nodes []Node, elapsed time.Duration) recovery {
 func (c *Controller) observe(ctx context.Context) Observation {
 	o := Observation{
 		Objects: c.Cluster.Objects(), Driver: c.Driver, Enabled: c.Enabled, After: c.After, Now: time.Now(),
-		CephWorks: c.storage.Works(), TerminatingFor: map[types.UID]time.Duration{},
+		CephWorks: c.storage.Works(), BundledCeph: c.MarkDown != nil, TerminatingFor: map[types.UID]time.Duration{},
 	}
 	gap := c.beginRound(o.Now, o.APIWorks)
 
@@ -121,6 +121,7 @@ func (c *Controller) observeNodes(ctx context.Context, objects Objects) ([]Node,
 			continue
 		}
 		node.Machine = machines[name]
+		c.observeMarkDown(&node)
 		node.HeartbeatSilent = c.storage.Silence(name)
 		node.Volumes = map[string]VolumeState{}
 		node.ReadinessFor = c.seen.Observe(condition{"readiness", name, string(readiness(object))})

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/palisade-csi/palisade/internal/kube"
 )
 
 // stepDownAfter leaves the other replica's attacher the time to take over before lostLinkAfter.
@@ -32,12 +34,6 @@ func hasReadyReplica(o Observation, name string) bool {
 		controller := metav1.GetControllerOfNoCopy(other)
 		sibling := other != pods[i] && controller != nil && controller.UID == owner
 		// A dead node's pods stay Ready for most of a minute, and Ceph may stall meanwhile if it had an OSD.
-		return sibling && podReady(other) && !terminating(other) && !o.LeaseOverdue[other.Spec.NodeName]
-	})
-}
-
-func podReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		return sibling && kube.PodReady(other) && !terminating(other) && !o.LeaseOverdue[other.Spec.NodeName]
 	})
 }

@@ -44,6 +44,7 @@ type Cluster struct {
 
 	cache string
 	hosts []*Host
+	disks []string
 }
 
 // Start boots a control plane, with the programs that prepare.sh put in cache. Call Isolate first.
@@ -89,7 +90,20 @@ func (c *Cluster) Close() error {
 	for _, h := range c.hosts {
 		errs = append(errs, h.Kill())
 	}
+	for _, disk := range c.disks {
+		_, err := output(exec.Command("losetup", "--detach", disk))
+		errs = append(errs, err)
+	}
 	return errors.Join(append(errs, unix.Unmount(c.path("fusectl"), unix.MNT_DETACH), os.RemoveAll(c.Dir))...)
+}
+
+// AttachDisk makes a file a loop device, until Close.
+func (c *Cluster) AttachDisk(file string) (string, error) {
+	device, err := output(exec.Command("losetup", "--find", "--show", file))
+	if err == nil {
+		c.disks = append(c.disks, device)
+	}
+	return device, err
 }
 
 // RouteToPods lets the test's own programs reach the pods.

@@ -1,0 +1,71 @@
+package bundled
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/palisade-csi/palisade/internal/kube"
+)
+
+// ready is the pod's readiness, by which the disruption budget lets one storage node go. While Ceph can spare none,
+// no pod is ready. But where the cause is a node whose own pod is unready, that one has used up the budget.
+func (a *Agent) ready(ctx context.Context, c cluster, own NodeSpec) bool {
+	if !c.serves(own) || !c.usable() {
+		return false
+	}
+	return !c.spec.redundant() || c.canSpareANode() || slices.ContainsFunc(c.spec.Nodes, func(other NodeSpec) bool {
+		if c.serves(other) {
+			return false
+		}
+		pod, err := a.Kube.Pods.In(a.Namespace).Get(ctx, other.Pod)
+		return apierrors.IsNotFound(err) || err == nil && (!kube.PodReady(pod) || pod.DeletionTimestamp != nil)
+	})
+}
+
+// rollOut replaces one pod that an upgrade has outdated. It asks for an eviction, so it shares the budget with drains.
+func (a *Agent) rollOut(ctx context.Context, p *plan) error {
+	var next *corev1.Pod
+	for _, node := range p.spec.Nodes {
+		pod, err := a.Kube.Pods.In(a.Namespace).Get(ctx, node.Pod)
+		if apierrors.IsNotFound(err) || err == nil && pod.DeletionTimestamp != nil {
+			continue
+		}
+		outdated := false
+		if err == nil {
+			outdated, err = a.Kube.Outdated(ctx, pod)
+		}
+		switch {
+		case err != nil:
+			return err
+		case !outdated:
+		case !p.spec.redundant():
+			p.note(fmt.Sprintf("pod %s is out of date. Delete it when the volumes can stall for a moment", pod.Name))
+		case pod.Status.Phase == corev1.PodPending: // it runs nothing, and may be waiting for an image that is wrong
+			return a.evict(ctx, pod)
+		case !p.canSpareANode() && (kube.PodReady(pod) || p.serves(node)):
+			p.note("the upgrade goes on once Ceph can spare a node")
+		case next == nil || !kube.PodReady(pod) || next.Spec.NodeName == a.Node && kube.PodReady(next):
+			next = pod
+		}
+	}
+	if next == nil {
+		return nil
+	}
+	return a.evict(ctx, next)
+}
+
+func (a *Agent) evict(ctx context.Context, pod *corev1.Pod) error {
+	err := a.Kube.Evict(ctx, pod)
+	if err == nil {
+		slog.Info("replacing a pod that is out of date", "pod", pod.Name)
+	}
+	if apierrors.IsTooManyRequests(err) { // the budget's refusal
+		return nil
+	}
+	return err
+}
