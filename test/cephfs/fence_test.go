@@ -2,6 +2,7 @@ package cephfs
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -165,6 +166,21 @@ func TestAMountOutlivesItsPlugin(t *testing.T) {
 	}
 }
 
+// inheritFUSE leaves a process that has the /dev/fuse of a mapper's ceph-fuse, as the mount(8) that it runs does with libfuse 2.
+const inheritFUSE = `
+import contextlib, ctypes, os, sys, time
+def is_child(pid):
+    with contextlib.suppress(OSError):
+        return f"PPid:\t{sys.argv[1]}\n" in open(f"/proc/{pid}/status").read()
+pid = next(int(n) for n in os.listdir("/proc") if n.isdigit() and is_child(n))
+fd = next(int(n) for n in os.listdir(f"/proc/{pid}/fd") if os.path.realpath(f"/proc/{pid}/fd/{n}") == "/dev/fuse")
+pidfd_getfd = 438
+assert ctypes.CDLL(None).syscall(pidfd_getfd, os.pidfd_open(pid), fd, 0) >= 0
+if os.fork() == 0:
+    os.closerange(0, 3)
+    time.sleep(180)
+`
+
 func TestADeadCephFuseGivesErrorsAndIsFenced(t *testing.T) {
 	v := env.Create(t, withClass(map[string]string{"mounter": "fuse"}))
 	pod := v.Attach(nodeA)
@@ -173,10 +189,11 @@ func TestADeadCephFuseGivesErrorsAndIsFenced(t *testing.T) {
 	if err != nil || len(mappers) != 1 {
 		t.Fatalf("the node has the mappers %v, %v", mappers, err)
 	}
+	run(t, pod, "python3", "-c", inheritFUSE, fmt.Sprint(mappers[0].PID))
 	harness.Must(t, pod.Node.Kill(harness.Context(t), mappers[0]))
 	pod.WantHealth("MappingGone")
-	if err := pod.Write(1, data); err == nil {
-		t.Error("the pod could write with no ceph-fuse")
+	if err := pod.Write(1, data); err == nil || !strings.Contains(err.Error(), "not connected") {
+		t.Errorf("with no ceph-fuse, the pod's write gives %v", err)
 	}
 	pod.Detach()
 	wantFenced(t, client, true)

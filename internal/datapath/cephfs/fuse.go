@@ -10,6 +10,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/palisade-csi/palisade/internal/ceph/entity"
 	"github.com/palisade-csi/palisade/internal/datapath"
 	"github.com/palisade-csi/palisade/internal/datapath/daemon"
@@ -54,15 +56,35 @@ func (f Fuse) Mount(request Request) (entity.Address, error) {
 	return daemon.Exchange(process, order{Request: request, MountPoint: f.At.Path})
 }
 
-// Check reports a ceph-fuse that has died, or that knows of its fence.
+// Check reports a ceph-fuse that has died, or that knows of its fence. It also sees to it that a dead one's mount fails.
 func (f Fuse) Check() error {
 	if err := f.Dir.Check(); err != nil {
+		f.failRequests()
 		return err
 	}
 	if status, _ := askStatus(f.Dir); status.Blocklisted { // one that is too busy to answer is not broken
 		return datapath.ErrFenced
 	}
 	return nil
+}
+
+// failRequests ends the FUSE connection of a dead ceph-fuse, and leaves its mount. The kernel does that by itself only
+// when the last process has closed /dev/fuse. With libfuse 2, the mount(8) that ceph-fuse runs inherits it, and then
+// waits in the mount for ever, as do the pods.
+func (f Fuse) failRequests() {
+	// While it is open, the mount is busy, and cannot be mistaken for a later one at the same path.
+	fd, err := unix.Open(f.At.Path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var root unix.Statx_t
+	err = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &root)
+	opened := filesystem.Mounted{Type: fuseType, Major: int(root.Dev_major), Minor: int(root.Dev_minor)}
+	// A later mount may have the same device number, but only once this mapper's folder has gone.
+	if _, gone := os.Stat(string(f.Dir)); err == nil && opened == f.At.Mounted && gone == nil && !f.Exists() {
+		_ = unix.Unmount(fmt.Sprintf("/proc/self/fd/%d", fd), unix.MNT_FORCE) // it ends with EBUSY
+	}
 }
 
 // Exists implements Client.
