@@ -68,6 +68,9 @@ func (a *Admin) readCephStatus(link *ceph.Link) (*CephStatus, error) {
 		status.Pools = append(status.Pools,
 			CephPool{pool.Name, pool.Replicas, usage.Stored, usage.Available, a.isLocalPool(pool.Name)})
 	}
+	if a.isBundled() { // another Ceph may have other failure domains
+		status.limitRoom()
+	}
 	return status, err
 }
 
@@ -138,11 +141,44 @@ func (s *CephStatus) copiesInWords() string {
 	return fmt.Sprintf("%d, on %s: any one node may fail", s.copies(), count(len(s.Hosts), "node"))
 }
 
-func (s *CephStatus) roomInWords() string {
-	var stored, available int64
-	for _, pool := range filter(s.Pools, func(pool CephPool) bool { return !pool.Local }) {
-		stored, available = stored+pool.Stored, max(available, pool.Available) // the pools share their disks
+// mostData is how much fits with each copy on another host. Ceph's own figure overlooks a host that is much smaller.
+func (s *CephStatus) mostData() int64 {
+	const fullRatio = 0.95
+	var sizes []int64
+	var rest int64
+	for _, host := range s.Hosts {
+		sizes, rest = append(sizes, host.Bytes), rest+host.Bytes
 	}
+	slices.Sort(sizes)
+	most := rest
+	// A host holds one copy at most, so the others must hold all the other copies.
+	for i := range s.copies() {
+		most = min(most, rest/int64(s.copies()-i))
+		rest -= sizes[len(sizes)-1-i]
+	}
+	return int64(fullRatio * float64(most))
+}
+
+// room sums up the pools but the local ones. They share their disks.
+func (s *CephStatus) room() (stored, available int64) {
+	for _, pool := range filter(s.Pools, func(pool CephPool) bool { return !pool.Local }) {
+		stored, available = stored+pool.Stored, max(available, pool.Available)
+	}
+	return stored, available
+}
+
+// limitRoom corrects the pools' figures by mostData.
+func (s *CephStatus) limitRoom() {
+	stored, _ := s.room()
+	for i, pool := range s.Pools {
+		if !pool.Local {
+			s.Pools[i].Available = min(pool.Available, max(s.mostData()-stored, 0))
+		}
+	}
+}
+
+func (s *CephStatus) roomInWords() string {
+	stored, available := s.room()
 	return fmt.Sprintf("%s stored, and %s more fits", volume.RoughSize(stored), volume.RoughSize(available))
 }
 

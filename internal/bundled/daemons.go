@@ -1,12 +1,15 @@
 package bundled
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -37,7 +40,8 @@ func (d daemons) start(name string, argv []string) {
 		defer close(stopped)
 		for {
 			cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-			cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+			log := &quietLog{}
+			cmd.Stdout, cmd.Stderr = log, log
 			cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopPatience
 			if err := cmd.Run(); ctx.Err() == nil {
 				slog.Warn("a daemon has ended, and starts again", "daemon", name, "error", err)
@@ -49,6 +53,27 @@ func (d daemons) start(name string, argv []string) {
 			}
 		}
 	}()
+}
+
+// question matches what a daemon logs, at every level, for each command that only reads.
+var question = regexp.MustCompile(`handle_command mon_command\(|log_channel\(audit\) log \[DBG\]`)
+
+// quietLog passes a daemon's output on without the agents' questions, which would be nearly all of it.
+type quietLog struct{ unfinished []byte }
+
+func (q *quietLog) Write(text []byte) (int, error) {
+	rest := slices.Concat(q.unfinished, text)
+	for {
+		end := bytes.IndexByte(rest, '\n') + 1
+		if end == 0 {
+			q.unfinished = rest
+			return len(text), nil
+		}
+		if !question.Match(rest[:end]) {
+			_, _ = os.Stderr.Write(rest[:end]) // a log that fails must not stop the daemon
+		}
+		rest = rest[end:]
+	}
 }
 
 // stop ends the daemons whose names start so, and waits for them.

@@ -13,8 +13,12 @@ import (
 	"github.com/palisade-csi/palisade/internal/stopwatch"
 )
 
-// configMapDelay is how long a kubelet may take to show a pod a changed ConfigMap.
-const configMapDelay = 2 * time.Minute
+const (
+	// configMapDelay is how long a kubelet may take to show a pod a changed ConfigMap.
+	configMapDelay = 2 * time.Minute
+	// With Ceph's own 50 tries, a node that is a tenth of another's size leaves some data without its third copy.
+	placementTries = 500
+)
 
 // term is what an agent remembers for as long as its monitor leads, so that it runs each ceph command only once.
 type term struct {
@@ -39,6 +43,9 @@ func (a *Agent) lead(ctx context.Context, c cluster) error {
 	if err := errors.Join(a.admitDriver(ctx, v, c.rbdPools()), a.setDefaults(ctx)); err != nil {
 		return err
 	}
+	if c.placementTries < placementTries {
+		err = a.step("set-tries", a.ceph.SetPlacementTries(ctx, placementTries))
+	}
 	p := decide(c, a.term.clusterFile.Observe(clusterFile, time.Now()) > configMapDelay)
 	for _, node := range c.spec.Nodes {
 		if !c.hasReported(node.Name) {
@@ -50,7 +57,7 @@ func (a *Agent) lead(ctx context.Context, c cluster) error {
 		err = errors.Join(err, a.step(change.step, a.ceph.Ceph(ctx, change.args...)))
 	}
 	if len(p.changes) == 0 {
-		err = errors.Join(a.requireRelease(ctx, c), a.rollOut(ctx, &p))
+		err = errors.Join(err, a.requireRelease(ctx, c), a.rollOut(ctx, &p))
 	}
 	return errors.Join(err, a.shareSummary(ctx, v, p.summary()))
 }

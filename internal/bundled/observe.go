@@ -19,11 +19,13 @@ type observation struct {
 	leader string
 	quorum []string
 	// monitors has the address of each, in the quorum or not.
-	monitors    map[string]netip.Addr
-	osds        []osdState
-	pools       []poolState
-	rules       []string
-	filesystems cephdeploy.FilesystemMap
+	monitors map[string]netip.Addr
+	osds     []osdState
+	pools    []poolState
+	rules    []string
+	// placementTries is CRUSH's choose_total_tries.
+	placementTries int
+	filesystems    cephdeploy.FilesystemMap
 	// groups is empty while no manager answers.
 	groups []placementGroup
 	// checks are the codes of the health warnings that are not muted.
@@ -122,7 +124,7 @@ func (o *observer) observe() (seen observation, err error) {
 	if o.conn == nil {
 		err = o.connect()
 	}
-	for _, read := range []func(*observation) error{o.readMonitors, o.readOSDs, o.readPools, o.readHealth} {
+	for _, read := range []func(*observation) error{o.readMonitors, o.readOSDs, o.readPools, o.readRest} {
 		if err == nil {
 			err = read(&seen)
 		}
@@ -246,12 +248,16 @@ func (o *observer) readPools(seen *observation) error {
 	return errors.Join(err, rulesErr, usageErr)
 }
 
-func (o *observer) readHealth(seen *observation) (err error) {
+func (o *observer) readRest(seen *observation) (err error) {
 	seen.filesystems, err = ask[cephdeploy.FilesystemMap](o.conn.MonCommand, request{Prefix: "fs dump"})
 	health, healthErr := ask[struct {
 		Checks map[string]struct{ Muted bool }
 	}](o.conn.MonCommand, request{Prefix: "health"})
 	versions, versionsErr := ask[map[string]int](o.conn.MonCommand, request{Prefix: "osd versions"})
+	tunables, tunablesErr := ask[struct {
+		Tries int `json:"choose_total_tries"`
+	}](o.conn.MonCommand, request{Prefix: "osd crush show-tunables"})
+	seen.placementTries = tunables.Tries
 	for code, check := range health.Checks {
 		if !check.Muted {
 			seen.checks = append(seen.checks, code)
@@ -260,7 +266,7 @@ func (o *observer) readHealth(seen *observation) (err error) {
 	for version := range versions {
 		seen.versions = append(seen.versions, version)
 	}
-	return errors.Join(err, healthErr, versionsErr)
+	return errors.Join(err, healthErr, versionsErr, tunablesErr)
 }
 
 // readGroups leaves them out if it fails, so that all which needs no manager goes on.

@@ -137,7 +137,7 @@ func (b *bundled) retire(t *testing.T) {
 // bootstrapSteps are the agent's steps in making a Ceph of one node, and in taking it to three.
 var bootstrapSteps = strings.Fields(`report create-keyring create-monitor found-cluster share-identity take-identity
 	begin-osd claim-disk allocate-osd store-osd-key format-osd join-monitor commit-monitor store-mgr-key store-mds-key
-	share-monitors admit-driver share-key set-defaults create-rule create-pool enable-pool create-filesystem
+	share-monitors admit-driver share-key set-defaults set-tries create-rule create-pool enable-pool create-filesystem
 	add-copy split-pool mute`)
 
 // TestBundledBootstrap installs as Argo CD does, from "helm template", and kills each agent with its daemons after each step.

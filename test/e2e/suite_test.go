@@ -198,7 +198,6 @@ func (s *suite) describeFailure(t *testing.T) {
 		"logs -n " + system + " -l app.kubernetes.io/component=node --prefix --tail=30 --ignore-errors",
 		"logs -n " + system + " -l app.kubernetes.io/component=controller --prefix --tail=30 --ignore-errors",
 		"get -n " + system + " configmap/palisade-lab-state -o jsonpath={.data}",
-		"exec -n " + system + " " + cmp.Or(s.cephPod, labCephPod) + " -- timeout 10 ceph status",
 	} {
 		out, err := s.Kubectl("", append(strings.Fields(arguments), "--request-timeout=20s")...)
 		t.Logf("kubectl %s: %v\n%s", arguments, err, out[max(0, len(out)-16000):])
