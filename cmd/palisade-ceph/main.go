@@ -45,7 +45,7 @@ func baseConfig() bundled.Config {
 func run(ctx context.Context) (err error) {
 	config := baseConfig()
 	config.Node, config.Release = os.Getenv("NODE_NAME"), os.Getenv("RELEASE")
-	config.Namespace = os.Getenv("POD_NAMESPACE")
+	config.Namespace, config.Directory = os.Getenv("POD_NAMESPACE"), os.Getenv("DIRECTORY")
 	config.Pod = corev1.ObjectReference{
 		APIVersion: "v1", Kind: "Pod",
 		Namespace: config.Namespace, Name: os.Getenv("POD_NAME"), UID: types.UID(os.Getenv("POD_UID")),

@@ -41,7 +41,9 @@ type Config struct {
 	// Pod is the agent's own, for Events.
 	Pod  corev1.ObjectReference
 	Kube *kube.Client
-	// Data is lab.directory. Scratch and the file Conf may be lost at a restart.
+	// Directory is the value of lab.directory with which the pod was made.
+	Directory string
+	// Data is where the pod has that folder. Scratch and the file Conf may be lost at a restart.
 	Data, Scratch, Conf string
 }
 
@@ -59,14 +61,16 @@ type Agent struct {
 	stoppedOSDs map[string]stopReason
 	// joining is set while a monitor whose store this process has made is yet to be admitted.
 	joining bool
-	term    term
+	// monitorMoved says why the monitor is not started, if that is a change of the node's address.
+	monitorMoved error
+	term         term
 
 	// stepped is set if the pass has changed something, so that the next follows at once.
 	stepped bool
 	// problem is what has kept the passes from finishing for some time.
 	problem         string
 	failing         stopwatch.Stopwatch[bool]
-	osdsUp, notes   stopwatch.Stopwatch[string]
+	layout, notes   stopwatch.Stopwatch[string]
 	lastErrorLogged string
 }
 
@@ -105,9 +109,9 @@ func Run(ctx context.Context, config Config) error {
 			a.noteOutcome(errors.Join(err, a.setReady(ready)))
 		}
 		pause := busyPause
-		if a.stepped {
+		if a.stepped && err == nil {
 			pause = busyPause / 10
-		} else if ready {
+		} else if ready || a.problem != "" {
 			pause = idlePause
 		}
 		select {
@@ -148,11 +152,12 @@ func (a *Agent) pass(ctx context.Context) (ready bool, _ error) {
 		startErr = a.startDaemons(ctx, v, report.Monitor, stores)
 	}
 	if offline == nil {
-		if err := a.share(ctx, v, report); err != nil {
-			return false, errors.Join(startErr, err)
+		// No other node is let into a Ceph that this one cannot start.
+		if err := errors.Join(startErr, a.share(ctx, v, report)); err != nil {
+			return false, err
 		}
 		if err := a.tendIdentity(ctx, v, stores); err != nil || report.FSID == "" {
-			return false, errors.Join(startErr, err)
+			return false, err
 		}
 	}
 	if startErr != nil || report.FSID == "" {
@@ -160,7 +165,7 @@ func (a *Agent) pass(ctx context.Context) (ready bool, _ error) {
 	}
 	c, err := a.observe(v)
 	if err != nil {
-		return false, errors.Join(offline, err)
+		return false, errors.Join(offline, err, a.monitorMoved)
 	}
 	ready = a.ready(ctx, c, node)
 	if offline != nil {
@@ -222,7 +227,7 @@ func (a *Agent) observe(v view) (cluster, error) {
 	for _, pool := range seen.pools {
 		starts += fmt.Sprintln(pool.id, pool.size, pool.rule)
 	}
-	seen.settled = a.osdsUp.Observe(starts, time.Now()) >= settleTime
+	seen.settled = a.layout.Observe(starts, time.Now()) >= settleTime
 	return cluster{observation: seen, spec: v.Spec, reports: v.Reports}, err
 }
 

@@ -81,7 +81,8 @@ func (c cluster) wantedMonitors() []string {
 func (c cluster) nextMonitor() string {
 	wanted := c.wantedMonitors()
 	joined := func(node string) bool { return c.reports[node].FSID != "" }
-	if len(c.quorum) < len(c.monitors) || !all(wanted, joined) {
+	// A monitor that no node has reported is that of release 0.1.0, which can be renamed only while it is alone.
+	if len(c.quorum) < len(c.monitors) || !all(wanted, joined) || !all(c.quorum, c.hasReported) {
 		return ""
 	}
 	next, _ := find(wanted, func(node string) bool { return !c.hasMonitor(node) })
@@ -108,6 +109,11 @@ func (c cluster) serves(node NodeSpec) bool {
 		return false
 	}
 	return node.Retire || len(osds) > 0 && all(osds, func(osd osdState) bool { return osd.up })
+}
+
+// hasOSDUp reports whether a node's stop could take a copy away.
+func (c cluster) hasOSDUp(node string) bool {
+	return slices.ContainsFunc(c.osds, func(osd osdState) bool { return osd.up && osd.host == node })
 }
 
 // usable reports whether the driver has all that it needs for block volumes.

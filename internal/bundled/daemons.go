@@ -87,13 +87,16 @@ func (d daemons) stop(prefix string) {
 	}
 }
 
+// logPrefix is the time, thread and level of a line of Ceph's log. With them, no error would equal the one before.
+var logPrefix = regexp.MustCompile(`(?m)^\d{4}-\d\d-\d\dT\S+ [0-9a-f]+ +-?\d+ `)
+
 // runHere is the agent's cephdeploy.Runner. Keys travel in files and in the output, so an error has none.
 func runHere(ctx context.Context, argv ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).Output()
 	if failure, ended := errors.AsType[*exec.ExitError](err); ended {
-		err = fmt.Errorf("%w: %.600s", err, strings.TrimSpace(string(failure.Stderr)))
+		err = fmt.Errorf("%w: %.600s", err, logPrefix.ReplaceAllString(strings.TrimSpace(string(failure.Stderr)), ""))
 	}
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", strings.Join(argv, " "), err)

@@ -42,7 +42,30 @@ func (a *Agent) tendIdentity(ctx context.Context, v view, stores []osdStore) err
 	if len(stores) > 0 {
 		return errors.New("lab.directory has OSDs, but no file fsid: it was left as it is")
 	}
+	if err := a.noEarlierNode(ctx, v.Spec); err != nil {
+		return err
+	}
 	return a.found(ctx, v.Spec)
+}
+
+// noEarlierNode is noOtherCeph for the node of release 0.1.0, which made no report.
+func (a *Agent) noEarlierNode(ctx context.Context, spec Spec) error {
+	earlier, err := a.Kube.ConfigMaps.In(a.Namespace).Get(ctx, a.objectName(singleNodeMap))
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil
+	case err != nil:
+		return err
+	}
+	if _, listed := spec.node(earlier.Data["node"]); !listed {
+		return errUnlisted(earlier.Data["node"], earlier.Name)
+	}
+	return nil
+}
+
+func errUnlisted(node, configMap string) error {
+	return fmt.Errorf("node %s has the Ceph's data, and is not in lab.nodes: add it. "+
+		"If that data is gone for good, delete the ConfigMap %s", node, configMap)
 }
 
 // awaitReports keeps a second Ceph from being made while the node that has the first is away.
@@ -69,8 +92,7 @@ func (v view) noOtherCeph(fsid, stateMap string) error {
 		switch other := v.Reports[node].FSID; {
 		case other == "" || other == fsid || !listed && fsid != "":
 		case !listed:
-			return fmt.Errorf("node %s has the Ceph's data, and is not in lab.nodes: add it. "+
-				"If that data is gone for good, delete the ConfigMap %s", node, stateMap)
+			return errUnlisted(node, stateMap)
 		case fsid == "":
 			return fmt.Errorf("waiting for node %s to share the Ceph that it holds", node)
 		default:

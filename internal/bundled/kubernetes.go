@@ -18,6 +18,7 @@ import (
 // The objects' names, after the release's. The chart's Role lists them too.
 const (
 	specMap          = "lab-spec"
+	singleNodeMap    = "lab-node"
 	stateMap         = "lab-state"
 	clusterFileMap   = "lab-cluster"
 	identitySecret   = "lab-identity"

@@ -96,6 +96,7 @@ func (a *Agent) requireRelease(ctx context.Context, c cluster) error {
 }
 
 func (a *Agent) shareSummary(ctx context.Context, v view, summary bundledstate.Summary) (err error) {
+	summary.Directory = a.Directory
 	for node := range v.Reports {
 		if _, listed := v.Spec.node(node); !listed && !slices.Contains(summary.Members, node) {
 			err = errors.Join(err, a.stateStore().Forget(ctx, node))

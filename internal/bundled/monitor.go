@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -20,7 +21,7 @@ func (a *Agent) ownMonitor() cephdeploy.Monitor {
 // startMonitor starts the monitor that the folder has. It needs neither Kubernetes nor a quorum.
 func (a *Agent) startMonitor(ctx context.Context) error {
 	address, err := a.folder.read(addressFile)
-	if address == "" || a.daemons.has(monitorDaemon) {
+	if address == "" || a.daemons.has(monitorDaemon) || a.monitorMoved != nil && address != a.ceph.Address.String() {
 		return err
 	}
 	id, err := a.folder.read(monitorFile)
@@ -30,7 +31,9 @@ func (a *Agent) startMonitor(ctx context.Context) error {
 	if id != a.Node || address != a.ceph.Address.String() {
 		err := a.ceph.MoveMonitor(ctx, cmp.Or(id, releasedMonitor), a.ownMonitor())
 		if errors.Is(err, cephdeploy.ErrNotAlone) {
-			return nil // The others remove it, and then it joins them anew.
+			// If the others have a quorum, they remove it, and then it joins them anew.
+			a.monitorMoved = fmt.Errorf("this node's monitor is at %s: give the node that address again", address)
+			return nil
 		}
 		if err := a.step("move-monitor", err); err != nil {
 			return err
@@ -39,6 +42,7 @@ func (a *Agent) startMonitor(ctx context.Context) error {
 			return err
 		}
 	}
+	a.monitorMoved = nil
 	a.daemons.start(monitorDaemon, a.ceph.MonitorCommand(a.Node))
 	return nil
 }

@@ -84,6 +84,11 @@ func (a *Agent) tendOSDs(ctx context.Context, c cluster, node NodeSpec, stores [
 		if slices.ContainsFunc(stores, func(store osdStore) bool { return store.UUID == labelled }) {
 			continue
 		}
+		if osd, inUse := c.osd(labelled); inUse {
+			err = errors.Join(err, fmt.Errorf("disk %s holds osd.%d of this Ceph, which this node's lab.directory "+
+				"does not have: it was left as it is", device, osd.id))
+			continue
+		}
 		uuid := cephdeploy.NewUUID()
 		disk, refusal := openEmptyDisk(ctx, device, uuid)
 		if refusal == nil {
@@ -101,7 +106,9 @@ func (a *Agent) tendOSD(ctx context.Context, c cluster, node NodeSpec, store osd
 	case !store.formatted && osd.upFrom > 0:
 		return fmt.Errorf("osd.%d has run, but %s in lab.directory lacks its file ready: it was left as it is",
 			osd.id, store.name)
-	case !store.formatted && leaves, !known && a.stoppedOSDs[store.UUID] == emptied:
+	// The store of a disk that is gone has only a link and a key.
+	case !store.formatted && leaves, !known && (a.stoppedOSDs[store.UUID] == emptied || !store.present):
+		a.daemons.stop(store.daemon())
 		return a.step("remove-osd", a.folder.removeOSD(store))
 	case !store.formatted:
 		return a.formatOSD(ctx, store, node.FileGiB<<30)

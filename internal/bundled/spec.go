@@ -22,6 +22,7 @@ const (
 // Spec is what the chart's values ask for. The chart has checked it.
 type Spec struct {
 	ClusterID string `json:"clusterID"`
+	Directory string `json:"directory"`
 	// Pools are the RBD pools that have their copies on different nodes.
 	Pools []string `json:"pools"`
 	Local bool     `json:"local"`

@@ -80,6 +80,8 @@ func TestPlacement(t *testing.T) {
 		{map[string]string{"topologyConstrainedPools": zoned}, nil, "pa", volume.Segment{"zone": "a"}},
 		{map[string]string{"topologyConstrainedPools": zoned, "pinTo": "hostname"}, []volume.Segment{b1}, "pb", volume.Segment{"zone": "b", "hostname": "n1"}},
 		{map[string]string{"topologyConstrainedPools": zoned}, []volume.Segment{c2}, "", nil},
+		{map[string]string{"poolPrefix": "local-", "pinTo": "hostname"}, []volume.Segment{c2, b1}, "local-n2", volume.Segment{"hostname": "n2"}},
+		{map[string]string{"poolPrefix": "local-", "pinTo": "hostname"}, nil, "", nil},
 		{map[string]string{"pool": "p", "pinTo": "rack"}, []volume.Segment{b1}, "", nil},
 	} {
 		got, err := classOf(t, test.parameters).Place(test.wanted)

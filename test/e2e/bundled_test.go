@@ -88,6 +88,8 @@ func (b *bundled) install(t *testing.T) {
 	b.expectNodesHaveLessPower(t)
 	b.expectPalisade(t, "doctor", true, "3 copies, and any one node may fail")
 	b.reportMemory(t)
+	_, err = b.changeValues("--set=lab.directory=/var/lib/other")
+	expectFailure(t, err, "nothing was changed", "data is in "+labDirectory)
 }
 
 // reportMemory sums up the proportional set sizes of each node's Ceph, agent, plugins and sidecars.
@@ -144,8 +146,15 @@ func (s *suite) growCeph(t *testing.T) {
 	}
 	s.awaitCephStatus(t, "Copies: +one copy: if a disk is lost")
 	must(t, imports.Wait())
+	// The node that has the data need not be the first.
+	grown := labNodes(storageNode{Name: "node-2"}, storageNode{Name: "node-1"}, storageNode{Name: "node-3"})
+	s.kubectl(t, "taint", "node/node-1", "own:NoSchedule")
+	_, err := s.changeValues(grown)
+	expectFailure(t, err, "nothing was changed", "needs node-1, whose taint own")
+	s.kubectl(t, "taint", "node/node-1", "own-")
+
 	calm, start := s.expectCalm(t), time.Now()
-	_, err := s.changeValues(withLocal, labNodes(storageNode{Name: "node-1"}, storageNode{Name: "node-2"}, storageNode{Name: "node-3"}))
+	_, err = s.changeValues(withLocal, grown)
 	must(t, err)
 	s.cephPod = storagePod("node-1")
 	s.create(t, claim{Name: "local", Class: "palisade-local"}, pod{Name: "local", Claim: "local", Node: "node-1"})
@@ -245,6 +254,13 @@ func (b *bundled) localVolumes(t *testing.T) {
 	for w, node := range map[writer]*cluster.Host{small: b.nodes[2], large: b.nodes[0]} {
 		w.awaitAckOn(t, node, w.awaitRestart(t, start))
 	}
+
+	// In older releases of Ceph, a pool of one copy never served again once its read lease had run out.
+	const signalOSD = `for p in /proc/[0-9]*; do [[ $(<$p/comm) != ceph-osd ]] || kill -$0 ${p#/proc/}; done`
+	b.inLabCeph(t, "bash", "-c", signalOSD, "STOP")
+	time.Sleep(10 * time.Second)
+	b.inLabCeph(t, "bash", "-c", signalOSD, "CONT")
+	large.awaitAck(t, time.Now().Add(time.Second))
 	b.removeWriters(t, small, large)
 }
 
@@ -281,6 +297,9 @@ func (b *bundled) killNode(t *testing.T, victim, survivor *cluster.Host) {
 		b.report(t, "the longest stall of "+w.Name, w.longestStall(t, start))
 	}
 	b.awaitCephStatus(t, `Health: +(degraded|stalled)`, victim.Name+` +down +0 of 1 up`)
+	if victim == b.nodes[0] && b.metric(t, "controller", survivor, "palisade_ceph_degraded") != 1 {
+		t.Error("the metric does not say that Ceph is degraded")
+	}
 
 	start = time.Now()
 	must(t, victim.Boot())
@@ -302,25 +321,28 @@ func (w writer) longestStall(t *testing.T, since time.Time) (longest time.Durati
 	return longest
 }
 
-// activateOn fails the active manager and MDS until the node has both.
+// activateOn gives the node the active manager and MDS.
 func (b *bundled) activateOn(t *testing.T, node *cluster.Host) {
 	t.Helper()
-	active := map[string]*regexp.Regexp{
-		"mgr": regexp.MustCompile(`"active_name": "(\S+)"`), "mds": regexp.MustCompile(`0=(\S+)=up:active`),
-	}
-	for daemon, pattern := range active {
-		eventually(t, func() error {
-			found := pattern.FindStringSubmatch(b.inLabCeph(t, "ceph", daemon, "stat"))
-			if found != nil && found[1] == "on-"+node.Name {
-				return nil
-			}
-			if found != nil {
-				b.inLabCeph(t, "ceph", daemon, "fail", found[1])
-			}
+	id := "on-" + node.Name
+	b.inLabCeph(t, "ceph", "config", "set", "mds."+id, "mds_join_fs", "shared")
+	eventually(t, func() error {
+		if state := b.inLabCeph(t, "ceph", "mds", "stat"); !strings.Contains(state, id+"=up:active") {
 			time.Sleep(2 * time.Second)
-			return fmt.Errorf("the active %s is %q", daemon, found)
-		})
-	}
+			return fmt.Errorf("the MDSes are %s", state)
+		}
+		return nil
+	})
+	b.inLabCeph(t, "ceph", "config", "rm", "mds."+id, "mds_join_fs")
+	eventually(t, func() error {
+		state := b.inLabCeph(t, "ceph", "mgr", "stat")
+		if strings.Contains(state, id) {
+			return nil
+		}
+		b.inLabCeph(t, "ceph", "mgr", "fail")
+		time.Sleep(2 * time.Second)
+		return fmt.Errorf("the manager is %s", state)
+	})
 }
 
 func (b *bundled) awaitSystemEvent(t *testing.T, reason, phrase string) {

@@ -23,8 +23,10 @@ const (
 	node1, node2, node3 = "node-1", "node-2", "node-3"
 )
 
-// TestFirstHour sees these fire, as their causes need Kubernetes.
-var alertsOfKubernetes = []string{"PalisadeFailedOver", "PalisadeSnapshotScheduleFailing"}
+// Their causes need Kubernetes. TestFirstHour sees the first two fire, and TestBundledCeph the series of the others rise.
+var alertsOfKubernetes = []string{
+	"PalisadeFailedOver", "PalisadeSnapshotScheduleFailing", "PalisadeCephDegraded", "PalisadeCephNearlyFull",
+}
 
 type watchedLab struct {
 	*h.Env

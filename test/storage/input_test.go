@@ -35,6 +35,7 @@ func TestBadInputIsNamedAndLeavesNothing(t *testing.T) {
 		{with("mapOptions", "queue_depth=1 other image"), []string{"queue_depth", "whole numbers"}},
 		{with("mkfsOptions", "-d /etc"), []string{"mkfsOptions"}},
 		{with("retainFor", "soon"), []string{"retainFor", "24h"}},
+		{with("poolPrefix", "local-"), []string{"poolPrefix needs pinTo"}},
 		{with("topologyConstrainedPools", "[{"), []string{"topologyConstrainedPools", "poolName"}},
 		{h.Claim{Capability: h.Filesystem(h.RWO, "btrfs")}, []string{"fs_type", "ext4 and xfs"}},
 		{h.Claim{Capability: h.Filesystem(h.RWX, "ext4")}, []string{"access_mode", "Block"}},

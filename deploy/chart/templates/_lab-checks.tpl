@@ -35,15 +35,31 @@ change then stops volumes until it is undone, and destroys nothing.
 {{- $state := lookup "v1" "ConfigMap" .Release.Namespace (print $name "-lab-state") | dig "data" dict }}
 {{- $summary := get $state "summary" | default "{}" | fromJson }}
 {{- $record := print $name "-lab-state" }}
-{{- if and .Values.lab.nodes (not $summary) }}
+{{- if and (or .Values.lab.nodes .Release.IsUpgrade) (not $summary) }}
   {{- /* Release 0.1.0 recorded only its one node. */}}
   {{- with lookup "v1" "ConfigMap" .Release.Namespace (print $name "-lab-node") | dig "data" "node" "" }}
     {{- $summary = dict "members" (list .) "needed" (dict . "it has the only copy of the data") }}
     {{- $record = print $name "-lab-node" }}
   {{- end }}
 {{- end }}
+{{- $ifGone := printf "If that Ceph is gone for good, uninstall and run \"kubectl delete configmap -n %s %s\"." .Release.Namespace $record }}
+{{- if and $summary.directory (ne ($summary.directory | default "") (clean .Values.lab.directory)) }}
+  {{- fail (printf "nothing was changed: lab.directory is %s, and the lab Ceph's data is in %s.\n%s" .Values.lab.directory $summary.directory $ifGone) }}
+{{- end }}
+{{- $tolerated := include "palisade.labToleratedTaints" . | fromJsonArray }}
+{{- range .Values.lab.tolerations }}{{ $tolerated = append $tolerated (.key | default "") }}{{ end }}
+{{- $redundant := ge (include "palisade.labStaying" . | fromJsonArray | len) 3 }}
+{{- $grows := and $redundant (not (lookup "policy/v1" "PodDisruptionBudget" .Release.Namespace (print $name "-lab-ceph"))) }}
 {{- $known := list }}
-{{- range (lookup "v1" "Node" "" "").items }}{{ $known = append $known .metadata.name }}{{ end }}
+{{- range $node := (lookup "v1" "Node" "" "").items }}
+  {{- $known = append $known .metadata.name }}
+  {{- /* From three nodes on, the pods go through the scheduler. */}}
+  {{- range and $grows (hasKey ($summary.needed | default dict) .metadata.name) .spec.taints | default list }}
+    {{- if and (eq .effect "NoSchedule") (not (has .key $tolerated)) (not (has "" $tolerated)) }}
+      {{- fail (printf "nothing was changed: the lab Ceph needs %s, whose taint %s would keep its new pod away. Uncordon it, or add to lab.tolerations" $node.metadata.name .key) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- $members := $summary.members | default list }}
 {{- $dropped := $members }}
 {{- range include "palisade.labNodes" . | fromJsonArray }}
@@ -59,6 +75,6 @@ change then stops volumes until it is undone, and destroys nothing.
   {{- fail (join "\n" (list
     (printf "nothing was changed: this would take %s out of the lab Ceph, and %s." (join " and " $dropped) $why)
     "Keep each in lab.nodes, with \"retire: true\" if it is to go, until \"palisade ceph status\" says that it holds nothing."
-    (printf "If that Ceph is gone for good, uninstall and run \"kubectl delete configmap -n %s %s\"." .Release.Namespace $record))) }}
+    $ifGone)) }}
 {{- end }}
 {{- end }}

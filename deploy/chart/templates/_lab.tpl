@@ -59,6 +59,15 @@ of release 0.1.0 would not.
 {{- toJson $names }}
 {{- end }}
 
+{{/* The keys of the taints that keep no storage pod away, as JSON. That of a cordon is not among them. */}}
+{{- define "palisade.labToleratedTaints" -}}
+{{- $keys := list (print .Values.driverName "/failed") "node-role.kubernetes.io/control-plane" }}
+{{- range list "not-ready" "unreachable" "disk-pressure" "memory-pressure" "pid-pressure" "network-unavailable" }}
+  {{- $keys = append $keys (print "node.kubernetes.io/" .) }}
+{{- end }}
+{{- toJson $keys }}
+{{- end }}
+
 {{- define "palisade.labLocal" -}}
 {{ if and .Values.lab.enabled .Values.lab.local }}true{{ end }}
 {{- end }}

@@ -40,7 +40,7 @@ metadata:
   {{- include "palisade.metadata" (list . "lab-ceph") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-lab-spec], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-lab-spec, {{ $name }}-lab-node], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-lab-state, {{ $name }}-lab-cluster], verbs: [get, patch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-lab-identity, {{ $name }}-lab-key, {{ $name }}-lab-node-key], verbs: [get]}
   - {apiGroups: [""], resources: [pods], resourceNames: {{ toJson $pods }}, verbs: [get]}

@@ -12,7 +12,7 @@ metadata:
 data:
   spec.json: |
     {{- dict "clusterID" .Values.ceph.clusterID "pools" (include "palisade.labPools" . | fromJsonArray) "nodes" $nodes
-      "local" ($lab.local | default false) "keyType" ($lab.keyType | default "aes") | toPrettyJson | nindent 4 }}
+      "directory" (clean $lab.directory) "local" ($lab.local | default false) "keyType" ($lab.keyType | default "aes") | toPrettyJson | nindent 4 }}
 {{- if not $lab.nodes }}
 ---
 apiVersion: v1
@@ -77,10 +77,8 @@ spec:
               - matchFields: [{key: metadata.name, operator: In, values: [{{ quote .name }}]}]
       tolerations:
         - {operator: Exists, effect: NoExecute}
-        - {operator: Exists, key: {{ $.Values.driverName }}/failed}
-        - {operator: Exists, key: node-role.kubernetes.io/control-plane}
-        {{- range list "not-ready" "unreachable" "disk-pressure" "memory-pressure" "pid-pressure" "network-unavailable" }}
-        - {operator: Exists, key: node.kubernetes.io/{{ . }}}
+        {{- range include "palisade.labToleratedTaints" $ | fromJsonArray }}
+        - {operator: Exists, key: {{ . }}}
         {{- end }}
         {{- range $lab.tolerations }}
         - {{ toJson . }}
@@ -95,6 +93,7 @@ spec:
           command: [palisade-ceph]
           env:
             - {name: RELEASE, value: {{ quote $name }}}
+            - {name: DIRECTORY, value: {{ clean $lab.directory | quote }}}
             {{- range $variable, $field := dict "NODE_NAME" "spec.nodeName" "NODE_ADDRESS" "status.hostIP"
               "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_UID" "metadata.uid" }}
             - {name: {{ $variable }}, valueFrom: {fieldRef: {fieldPath: {{ $field }}}}}

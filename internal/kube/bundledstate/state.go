@@ -49,6 +49,8 @@ type Summary struct {
 	Members []string `json:"members,omitempty"`
 	// Notes say what keeps Ceph from being as the values ask, and what to do.
 	Notes []string `json:"notes,omitempty"`
+	// Directory is where on each node the data is.
+	Directory string `json:"directory,omitempty"`
 }
 
 // State is the whole ConfigMap.
