@@ -7,8 +7,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 
+	"github.com/palisade-csi/palisade/internal/lab"
 	"github.com/palisade-csi/palisade/test/harness"
 )
 
@@ -39,6 +42,60 @@ func TestAFencedMountWithDirtyDataIsEndedWithoutHarmToItsNode(t *testing.T) {
 	})
 	_ = dirty.Close(ctx) // it fails on ceph-fuse
 	harness.Must(t, errors.Join(v.NodeUnpublish(nodeA, "pod"), v.Unstage(nodeA)))
+}
+
+// stallData keeps the filesystem's data pool from answering, by a rule that places it nowhere.
+func stallData(t *testing.T) (resume func()) {
+	env.Run(t, "ceph", "osd", "crush", "add-bucket", "nowhere", "root")
+	env.Run(t, "ceph", "osd", "crush", "rule", "create-replicated", "nowhere", "nowhere", "osd")
+	setRule := func(rule string) {
+		env.Run(t, "ceph", "osd", "pool", "set", lab.Filesystem+"-data", "crush_rule", rule)
+	}
+	setRule("nowhere")
+	resume = sync.OnceFunc(func() { setRule("replicated_rule") })
+	t.Cleanup(resume)
+	return resume
+}
+
+// writeTwice leaves processes whose second write to a page waits for the writeback of their first.
+const writeTwice = `
+import ctypes, os, sys
+for path in sys.argv[1:]:
+    fd, start_writeback = os.open(path, os.O_RDWR), 2
+    os.pwrite(fd, b"first", 0)
+    if os.fork() == 0:
+        os.closerange(0, 3)
+        ctypes.CDLL(None).sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), start_writeback)
+        os.pwrite(fd, b"second", 0)
+        os._exit(0)
+`
+
+// After a cut, the kernel's client may reach the MDS seconds before an OSD. A write that has waited for a page's
+// writeback then dirties that page again, just as the node's own flush ends.
+func TestAFencedMountIsEndedWithoutHarmWhileItsWritesWait(t *testing.T) {
+	safeguard := filepath.Join(env.FailpointDir(nodeA), "without.teardown")
+	harness.Must(t, os.WriteFile(safeguard, nil, 0o644))
+	defer func() { harness.Must(t, os.RemoveAll(safeguard)) }()
+	v, onKernel := env.Create(t, shared()), env.Lab.Options.Mounter == lab.KRBD
+	pod := v.Attach(nodeA)
+	files := strings.Fields(run(t, pod, "sh", "-c", `for n in 1 2 3 4 5 6 7 8; do echo >"$0/$n"; sync "$0/$n"; echo "$0/$n"; done`, pod.Path))
+	resume := stallData(t)
+	if onKernel { // with ceph-fuse, the script's own end would wait
+		run(t, pod, append([]string{"python3", "-c", writeTwice}, files...)...)
+	}
+	harness.Must(t, v.Unpublish(nodeA))
+	if pod.Node.Mkdir(harness.Context(t), pod.Path+"/late") == nil {
+		t.Fatal("the fenced mount made a folder")
+	}
+
+	harness.Must(t, os.Remove(safeguard))
+	if onKernel {
+		run(t, pod, "sh", "-c", `until grep -qs fsconfig /proc/*/task/*/stack; do sleep 0.1; done`)
+	}
+	resume()
+	harness.Eventually(t, "the node to unmount", func() error {
+		return errors.Join(v.NodeUnpublish(nodeA, "pod"), v.Unstage(nodeA))
+	})
 }
 
 // Without the flag, the kernel's fsync succeeds for the write that is under way at the fence, and ceph-fuse's for

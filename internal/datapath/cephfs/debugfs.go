@@ -32,6 +32,17 @@ var debugfs = sync.OnceValues(func() (string, error) {
 type kernelStatus struct {
 	address     entity.Address
 	blocklisted bool
+	// folder is the client's in debugfs.
+	folder string
+}
+
+// liveSession matches a line of the file mds_sessions for a session that has not ended.
+var liveSession = regexp.MustCompile(`(?m)^mds\.\d+ (open|hung|restarting|reconnecting)$`)
+
+// sessionEnded is known before blocklisted is, which takes another request to the MDS.
+func (s kernelStatus) sessionEnded() bool {
+	sessions, err := os.ReadFile(filepath.Join(s.folder, "mds_sessions"))
+	return err == nil && !liveSession.Match(sessions)
 }
 
 // The file reads "instance: client.4305 (3)10.0.0.2:0/2217216011\nblocklisted: false\n".
@@ -48,11 +59,14 @@ func parseStatus(text string) (kernelStatus, error) {
 
 // readStatus reads the folder of one client, which is named FSID.clientID.
 func readStatus(root, client string) (kernelStatus, error) {
-	text, err := os.ReadFile(filepath.Join(root, "ceph", client, "status"))
+	folder := filepath.Join(root, "ceph", client)
+	text, err := os.ReadFile(filepath.Join(folder, "status"))
 	if err != nil {
 		return kernelStatus{}, err
 	}
-	return parseStatus(string(text))
+	status, err := parseStatus(string(text))
+	status.folder = folder
+	return status, err
 }
 
 func addressOfMount(path string) (entity.Address, error) {
