@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"reflect"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -260,7 +261,7 @@ func (a *Agent) noteOutcome(err error) {
 		slog.Warn("trying again", "error", err)
 	}
 	if lasting {
-		a.problem = err.Error()
+		a.problem = strings.ReplaceAll(err.Error(), "\n", "; ")
 		a.record("LabCephProblem", "node "+a.Node+": "+a.problem)
 	}
 }

@@ -37,7 +37,8 @@ func controllerGrants(pools []string) grants {
 	return grants{
 		"mon": {
 			"profile rbd", `allow command "osd blocklist"`, "allow r",
-			`allow command "osd down"`, `allow command "mds fail"`, `allow command "mgr fail"`,
+			`allow command "osd down"`, `allow command "mgr fail"`,
+			"allow service mds rw", // "mds fail" wants more than its own name
 		},
 		"mgr": {"allow rw"}, "mds": {"allow *"}, "osd": osdGrants(pools),
 	}

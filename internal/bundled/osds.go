@@ -106,12 +106,12 @@ func (a *Agent) tendOSD(ctx context.Context, c cluster, node NodeSpec, store osd
 	case !store.formatted && osd.upFrom > 0:
 		return fmt.Errorf("osd.%d has run, but %s in lab.directory lacks its file ready: it was left as it is",
 			osd.id, store.name)
+	case !store.formatted && !leaves:
+		return a.formatOSD(ctx, store, node.FileGiB<<30)
 	// The store of a disk that is gone has only a link and a key.
-	case !store.formatted && leaves, !known && (a.stoppedOSDs[store.UUID] == emptied || !store.present):
+	case !store.formatted, !known && (a.stoppedOSDs[store.UUID] == emptied || !store.present):
 		a.daemons.stop(store.daemon())
 		return a.step("remove-osd", a.folder.removeOSD(store))
-	case !store.formatted:
-		return a.formatOSD(ctx, store, node.FileGiB<<30)
 	case !known:
 		a.stopOSD(store, unknown)
 		return fmt.Errorf("osd.%d is no longer part of Ceph, which has its data elsewhere: "+

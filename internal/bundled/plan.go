@@ -100,8 +100,8 @@ func (p *plan) planOSDs() {
 			p.do("purge-osd", "osd", "purge", id) // Ceph checks again that no copy is lost
 		}
 		if !p.stays(osd) && hasLocal && (pinned || !osd.up) {
-			p.note(fmt.Sprintf("osd.%s of node %s cannot go while it has the only copy of pool %s. "+
-				`Once that pool's claims are deleted or lost for good, run `+
+			p.note(fmt.Sprintf("osd.%s of node %s stays while it has the only copy of pool %s, which can move only "+
+				"from a working disk to another of that node. Or, once its claims are deleted or lost for good, run "+
 				`"ceph osd pool rm %[3]s %[3]s --yes-i-really-really-mean-it"`, id, osd.host, local.name))
 		}
 	}

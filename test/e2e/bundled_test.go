@@ -23,6 +23,8 @@ import (
 const (
 	labDirectory = "/var/lib/palisade-lab"
 	withLocal    = "--set=lab.local=true"
+	// healthy lets pass Ceph's warning of a slow write, which lasts a day and which a busy machine can cause.
+	healthy = `Health: +healthy|Ceph says:\n.*\(BLUESTORE_SLOW_OP_ALERT\)(\n\n|$)`
 )
 
 // A storageNode is an entry of lab.nodes.
@@ -88,6 +90,10 @@ func (b *bundled) install(t *testing.T) {
 	b.expectNodesHaveLessPower(t)
 	b.expectPalisade(t, "doctor", true, "3 copies, and any one node may fail")
 	b.reportMemory(t)
+	// A manager logs this at each new session with a monitor.
+	if log := b.kubectl(t, "logs", "-n", system, storagePod("node-2"), "--since=15s"); strings.Count(log, "unhandled message") > 2 {
+		t.Errorf("the daemons keep leaving their monitors:\n%s", log)
+	}
 	_, err = b.changeValues("--set=lab.directory=/var/lib/other")
 	expectFailure(t, err, "nothing was changed", "data is in "+labDirectory)
 }
@@ -133,7 +139,7 @@ func (s *suite) awaitCephStatus(t *testing.T, patterns ...string) (status string
 // awaitCleanCeph waits until those nodes have three copies of everything, and one of them can be spared.
 func (s *suite) awaitCleanCeph(t *testing.T, nodes ...string) {
 	t.Helper()
-	s.awaitCephStatus(t, `Health: +healthy`, fmt.Sprintf(`Copies: +3, on %d nodes: any one`, len(nodes)),
+	s.awaitCephStatus(t, healthy, fmt.Sprintf(`Copies: +3, on %d nodes: any one`, len(nodes)),
 		`nothing is left to copy`, `NODE.*\n`+strings.Join(nodes, ` .*\n`)+` .*\n\n`)
 	s.awaitKubectl(t, "wait", "-n", system, "pdb/palisade-lab-ceph", "--for=jsonpath={.status.disruptionsAllowed}=1")
 }
@@ -290,6 +296,12 @@ func (b *bundled) killNode(t *testing.T, victim, survivor *cluster.Host) {
 	must(t, victim.Kill())
 	for _, w := range b.writers {
 		b.report(t, w.Name+" writes again after "+victim.Name+" is killed", w.awaitMove(t, victim, start).Sub(start))
+	}
+	// Ceph itself would wait for up to a minute after an election.
+	logs := b.kubectl(t, "logs", "-n", system, b.kubectl(t, "get", "pods", "-n", system, "--selector="+componentLabel+"=controller",
+		"--field-selector=spec.nodeName!="+victim.Name, "-o=jsonpath={.items[0].metadata.name}"))
+	if strings.Contains(logs, "could not have standbys take over") {
+		t.Errorf("the controller could not fail the manager or the MDS:\n%s", logs)
 	}
 	for _, w := range []writer{block, shared} {
 		w.awaitAck(t, time.Now())

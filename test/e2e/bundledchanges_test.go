@@ -32,18 +32,21 @@ func diskDigest(t *testing.T, device string) []byte {
 
 // changeDisks offers node-3 disks that it must refuse, and one that takes the place of its file.
 func (b *bundled) changeDisks(t *testing.T) {
-	formatted, raw, held, empty := b.newDisk(t), b.newDisk(t), b.listed[1].Devices[0], b.newDisk(t)
+	formatted, raw, held, empty, ofNode2 := b.newDisk(t), b.newDisk(t), b.newDisk(t), b.newDisk(t), b.listed[1].Devices[0]
+	holder, err := os.OpenFile(held, os.O_RDONLY|os.O_EXCL, 0) // as a mount holds it
+	must(t, err)
+	defer func() { must(t, holder.Close()) }()
 	must(t, exec.Command("mkfs.ext4", "-q", formatted).Run())
 	must(t, os.WriteFile(raw, []byte("no signature, and somebody's all the same"), 0))
 	before := slices.Concat(diskDigest(t, formatted), diskDigest(t, raw))
 	calm := b.expectCalm(t)
 
-	b.listed[2] = storageNode{Name: "node-3", Devices: []string{formatted, raw, held, "/dev/absent"}}
+	b.listed[2] = storageNode{Name: "node-3", Devices: []string{formatted, raw, held, ofNode2, "/dev/absent"}}
 	b.change(t)
 	b.awaitEvent(t, "Node/node-3", "LabCephProblem", formatted+" is not empty", "it holds ext4",
-		raw+" is not empty", "data of an unknown kind", held+" is in use", "/dev/absent is not a disk")
+		raw+" is not empty", "data of an unknown kind", held+" is in use", ofNode2+" holds osd.", "/dev/absent is not a disk")
 	// Its file is no longer listed, and has nowhere to go.
-	b.awaitCephStatus(t, "Health: +healthy", `node-3 +up +1 of 1 up +5`, "nothing is left to copy", "node node-3: disk "+formatted)
+	b.awaitCephStatus(t, healthy, `node-3 +up +1 of 1 up +5`, "nothing is left to copy", "node node-3: disk "+formatted)
 	if !bytes.Equal(before, slices.Concat(diskDigest(t, formatted), diskDigest(t, raw))) {
 		t.Fatal("a disk that was refused has been written to")
 	}
