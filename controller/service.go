@@ -116,12 +116,13 @@ func (s *Service) inOutage(err error) bool {
 
 func (s *Service) keepFences(ctx context.Context) {
 	tablesMade := false
+	var restorer state.FenceRestorer
 	for {
 		roundCtx, cancel := context.WithTimeout(ctx, upkeepTimeout)
 		if !tablesMade {
 			tablesMade = ceph.Do(roundCtx, s.ceph, nil, state.CreateTables) == nil
 		}
-		err := ceph.Do(roundCtx, s.ceph, nil, state.RestoreFences)
+		err := ceph.Do(roundCtx, s.ceph, nil, restorer.Restore)
 		if err != nil && !s.inOutage(err) && ctx.Err() == nil {
 			slog.Error("could not check the ledger against the blocklist", "error", err)
 		}

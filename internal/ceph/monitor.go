@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/palisade-csi/palisade/internal/volume"
 )
 
 // command is a monitor command. Only the fields that are set are sent.
@@ -72,6 +74,15 @@ func query[T any](l *Link, cmd command) (reply T, err error) {
 
 // Query runs a monitor command that takes no arguments, and decodes its output.
 func Query[T any](l *Link, prefix string) (T, error) { return query[T](l, command{Prefix: prefix}) }
+
+// OSDMapEpoch returns the monitors' newest epoch of the OSD map, which holds the blocklist.
+func (l *Link) OSDMapEpoch() (int64, error) {
+	osdMap, err := Query[struct{ Epoch int64 }](l, "osd stat")
+	if err == nil && osdMap.Epoch == 0 {
+		err = volume.ErrRefused.Errorf(`"ceph osd stat" shows no epoch`)
+	}
+	return osdMap.Epoch, err
+}
 
 // Monitors are the addresses in the monitor map, by protocol.
 type Monitors struct{ V1, V2 []string }

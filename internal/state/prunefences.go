@@ -17,17 +17,17 @@ import (
 func PruneFences(s *ceph.Session) error {
 	rows, boots, err := ReadLedger(s)
 	errs := []error{err}
-	var due []Fence
+	due := fencesByCluster{}
 	for _, row := range rows {
 		switch {
-		case row.Err != nil: // RestoreFences reports it
+		case row.Err != nil: // a FenceRestorer reports it
 		case row.Value.Due(time.Now()):
-			due = append(due, row.Value)
+			due.add(row.Value)
 		default:
 			errs = append(errs, stampProof(s, row, boots))
 		}
 	}
-	return errors.Join(append(errs, inEachCluster(s, due, pruneIn))...)
+	return errors.Join(append(errs, due.inEachCluster(s, pruneIn))...)
 }
 
 func pruneIn(s *ceph.Session, cluster string, due []Fence) error {

@@ -158,3 +158,12 @@ func (t Table[T]) Drop(s *ceph.Session, old Row[T]) error {
 
 // Touch writes to the table's object and changes no entry.
 func (t Table[T]) Touch(s *ceph.Session) error { return t.with(s, omap.Table.Touch) }
+
+// Version returns a number that each write to the table raises.
+func (t Table[T]) Version(s *ceph.Session) (version uint64, err error) {
+	err = t.with(s, func(table omap.Table) (err error) {
+		version, err = table.Version()
+		return err
+	})
+	return version, err
+}

@@ -86,13 +86,16 @@ func TestEntryRemovedFromTheBlocklistIsPutBack(t *testing.T) {
 	// The ledger outlives the volume.
 	harness.Must(t, old.Delete())
 
-	monCommand(t, map[string]string{"prefix": "osd blocklist", "blocklistop": "rm", "addr": old.client})
-	harness.Eventually(t, "the entry to be put back", func() error {
-		if left := listedFor(t, old.client); left < years {
-			return fmt.Errorf("it is listed for %s", left)
-		}
-		return nil
-	})
+	// By the second time the controller has read this row, so only the OSD map has changed.
+	for range 2 {
+		monCommand(t, map[string]string{"prefix": "osd blocklist", "blocklistop": "rm", "addr": old.client})
+		harness.Eventually(t, "the entry to be put back", func() error {
+			if left := listedFor(t, old.client); left < years {
+				return fmt.Errorf("it is listed for %s", left)
+			}
+			return nil
+		})
+	}
 }
 
 func TestBlocklistedControllerReconnects(t *testing.T) {

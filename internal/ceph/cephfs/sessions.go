@@ -111,13 +111,11 @@ func (q *sharedInquiries) share(metadata *ceph.Pool, barrier bool) ([]Session, e
 func inquire(metadata *ceph.Pool, barrier bool) ([]Session, error) {
 	question := inquiry{Login: metadata.Link.Login()}
 	if barrier {
-		osdMap, err := ceph.Query[struct{ Epoch int64 }](metadata.Link, "osd stat")
+		epoch, err := metadata.Link.OSDMapEpoch()
 		if err != nil {
 			return nil, err
 		}
-		if question.Epoch = osdMap.Epoch; question.Epoch == 0 {
-			return nil, volume.ErrRefused.Errorf(`"ceph osd stat" shows no epoch`)
-		}
+		question.Epoch = epoch
 	}
 	// Read after the epoch. A server that takes a rank later starts with an OSD map that is newer still.
 	fs, err := On(metadata)

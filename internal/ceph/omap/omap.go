@@ -20,6 +20,24 @@ static void set_entry(rados_write_op_t op, const char *key, const char *value) {
 	else
 		rados_write_op_omap_rm_keys2(op, &key, &key_len, 1);
 }
+
+// The version comes from a completion, as the one in the context is that of whichever call ended last.
+static int read_version(rados_ioctx_t io, const char *object, uint64_t *version) {
+	rados_completion_t call;
+	int result = rados_aio_create_completion2(NULL, NULL, &call);
+	if (result < 0)
+		return result;
+	uint64_t size;
+	time_t modified;
+	result = rados_aio_stat(io, object, call, &size, &modified);
+	if (result == 0) {
+		rados_aio_wait_for_complete(call);
+		result = rados_aio_get_return_value(call);
+		*version = rados_aio_get_version(call);
+	}
+	rados_aio_release(call);
+	return result;
+}
 */
 import "C"
 
@@ -137,6 +155,17 @@ func (t Table) Exists() (exists bool, err error) {
 		return ceph.Ignore(err, syscall.ENOENT)
 	})
 	return exists, err
+}
+
+// Version returns a number that each write to the table raises.
+func (t Table) Version() (version uint64, err error) {
+	err = t.call("read", func() error {
+		object := C.CString(t.object)
+		defer C.free(unsafe.Pointer(object))
+		result := C.read_version(C.rados_ioctx_t(t.pool.IO().Pointer()), object, (*C.uint64_t)(&version))
+		return ceph.Ignore(ceph.Result(result), syscall.ENOENT)
+	})
+	return version, err
 }
 
 // Change sets a key that holds Old to New, or removes it for "".
