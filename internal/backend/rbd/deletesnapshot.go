@@ -19,7 +19,7 @@ func (n *snapshotter) remove(v *state.Volume, token string) error {
 		return volume.IgnoreNotFound(err)
 	}
 	failpoint.Reach("deletesnapshot.marked")
-	if _, _, err := n.sweep(v, *snapshot); err != nil {
+	if _, _, err := n.sweep(v, *snapshot, rbd.Clones{}); err != nil {
 		slog.Info("a deleted snapshot is left for the background",
 			"snapshot", snapshotID(v, *snapshot).String(), "cause", err)
 	}
@@ -27,9 +27,12 @@ func (n *snapshotter) remove(v *state.Volume, token string) error {
 }
 
 // sweep removes a deleted snapshot from Ceph unless something may still read it. It also returns its clones.
-func (n *snapshotter) sweep(v *state.Volume, snapshot volume.Snapshot) (gone bool, _ []volume.ID, _ error) {
-	if err := backend.UnlistSnapshot(v, snapshot); err != nil {
-		return false, nil, err
+// If the caller has already seen some, it does not look for them again.
+func (n *snapshotter) sweep(
+	v *state.Volume, snapshot volume.Snapshot, seen rbd.Clones,
+) (gone bool, _ []volume.ID, _ error) {
+	if err := backend.UnlistSnapshot(v, snapshot); err != nil || len(seen.Images) > 0 {
+		return false, seen.Images, err
 	}
 	// RBD could keep it for the clones, but would then remove it later without checking the volume's holder.
 	clones, err := v.Image().Snapshots().Clones(snapshot.RBDName)

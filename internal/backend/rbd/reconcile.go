@@ -2,6 +2,7 @@ package rbd
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
@@ -80,12 +81,21 @@ func (b *Backend) advance(v *state.Volume, rec *record.Record) (time.Duration, e
 
 // sweepSnapshots removes the deleted snapshots that it can, and reports whether none is left.
 func (b *Backend) sweepSnapshots(v *state.Volume, rec *record.Record) (done bool, err error) {
+	deleted := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(snapshot volume.Snapshot) bool {
+		return snapshot.State != volume.SnapshotDeleted
+	})
+	if len(deleted) == 0 {
+		return true, nil
+	}
+	// Each clone of a volume leaves a deleted snapshot, and a look at each would make every clone dearer than the last.
+	// After any other error the sweep takes that look, and reports what is wrong.
+	cloned, glanceErr := v.Image().Snapshots().GlanceAtClones()
+	if errors.Is(glanceErr, volume.ErrUnavailable) {
+		return false, glanceErr
+	}
 	done = true
-	for _, snapshot := range rec.Snapshots {
-		if snapshot.State != volume.SnapshotDeleted {
-			continue
-		}
-		gone, clones, sweepErr := b.snapshots.sweep(v, snapshot)
+	for _, snapshot := range deleted {
+		gone, clones, sweepErr := b.snapshots.sweep(v, snapshot, cloned[snapshot.RBDName])
 		if errors.Is(sweepErr, volume.ErrUnavailable) {
 			return false, sweepErr
 		}

@@ -13,10 +13,12 @@ import "C"
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"syscall"
 	"unsafe"
 
 	"github.com/palisade-csi/palisade/internal/ceph"
+	"github.com/palisade-csi/palisade/internal/ceph/omap"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
 
@@ -33,13 +35,13 @@ func (c Clones) Any() bool { return c.Protected || len(c.Images) > 0 }
 
 // Clones returns the clones of a snapshot, even if it is in RBD's own trash. A snapshot that is gone has none.
 func (s Snapshots) Clones(snapshot string) (Clones, error) {
-	clones, err := s.clonesOf(func(name string) bool { return name == snapshot })
+	clones, err := s.clonesOf(func(name string) bool { return name == snapshot }, s.children)
 	return clones[snapshot], err
 }
 
 // AllClones returns the clones of each snapshot that has any, by its name.
 func (s Snapshots) AllClones() (map[string]Clones, error) {
-	return s.clonesOf(func(string) bool { return true })
+	return s.clonesOf(everySnapshot, s.children)
 }
 
 // HasClones reports whether any snapshot of the image has a clone, whoever made either.
@@ -48,8 +50,33 @@ func (s Snapshots) HasClones() (bool, error) {
 	return len(clones) > 0, err
 }
 
+// GlanceAtClones is AllClones at a cost that does not grow with the snapshots. It relies on the keys in RBD's header,
+// which Ceph may change, so it can prove that a snapshot has clones but not that it has none.
+func (s Snapshots) GlanceAtClones() (map[string]Clones, error) {
+	const prefix = "snap_children_"
+	entries, err := omap.Of(s.Pool, headerOf(s.ID)).List(prefix, "", 0)
+	if err != nil || len(entries) == 0 {
+		return nil, err
+	}
+	encoded := make(map[string]string, len(entries))
+	for _, entry := range entries {
+		encoded[entry.Key] = entry.Value
+	}
+	return s.clonesOf(everySnapshot, func(snapshotID uint64) ([]volume.ID, error) {
+		children, found := encoded[fmt.Sprintf("%s%016x", prefix, snapshotID)]
+		if !found {
+			return nil, nil
+		}
+		return decodeChildren(s.Pool.Place.Cluster, []byte(children))
+	})
+}
+
+func everySnapshot(string) bool { return true }
+
 // clonesOf reads the image's own header. Librbd's listing reads every pool, and so waits for any that is down.
-func (s Snapshots) clonesOf(wanted func(snapshot string) bool) (map[string]Clones, error) {
+func (s Snapshots) clonesOf(
+	wanted func(snapshot string) bool, childrenOf func(snapshotID uint64) ([]volume.ID, error),
+) (map[string]Clones, error) {
 	snapshots, err := s.List()
 	if err != nil {
 		return nil, err
@@ -59,7 +86,7 @@ func (s Snapshots) clonesOf(wanted func(snapshot string) bool) (map[string]Clone
 		if !wanted(snapshot.Name) {
 			continue
 		}
-		children, err := s.children(snapshot.id)
+		children, err := childrenOf(snapshot.id)
 		if err != nil {
 			return nil, err
 		}
