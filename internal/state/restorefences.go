@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -74,6 +75,10 @@ func (r *FenceRestorer) current(s *ceph.Session) (*ledgerCopy, error) {
 }
 
 func (c *ledgerCopy) restoreIfChanged(s *ceph.Session, cluster string, fences []Fence) error {
+	// A cluster that is gone for good keeps its rows, and must not slow every round.
+	if !slices.ContainsFunc(fences, func(entry Fence) bool { return !entry.Due(time.Now()) }) {
+		return nil
+	}
 	link, err := s.Link(cluster)
 	if err != nil {
 		return err

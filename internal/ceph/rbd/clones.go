@@ -50,7 +50,7 @@ func (s Snapshots) HasClones() (bool, error) {
 	return len(clones) > 0, err
 }
 
-// GlanceAtClones is AllClones at a cost that does not grow with the snapshots. It relies on the keys in RBD's header,
+// GlanceAtClones is AllClones without a round trip for each snapshot. It relies on the keys in RBD's header,
 // which Ceph may change, so it can prove that a snapshot has clones but not that it has none.
 func (s Snapshots) GlanceAtClones() (map[string]Clones, error) {
 	const prefix = "snap_children_"
