@@ -147,11 +147,11 @@ type request struct {
 	Contents []string `json:"dumpcontents,omitempty"`
 }
 
-func ask[T any](send func([]byte) ([]byte, string, error), r request) (answer T, _ error) {
+func ask[T any](conn *rados.Conn, r request) (answer T, _ error) {
 	r.Format = "json"
 	text, err := json.Marshal(r)
 	if err == nil {
-		text, _, err = send(text)
+		text, _, err = conn.MonCommand(text)
 	}
 	if err == nil {
 		err = json.Unmarshal(text, &answer)
@@ -166,7 +166,7 @@ func (o *observer) readMonitors(seen *observation) error {
 	status, err := ask[struct {
 		cephdeploy.Quorum
 		Monmap struct{ Mons []struct{ Name, Addr string } }
-	}](o.conn.MonCommand, request{Prefix: "quorum_status"})
+	}](o.conn, request{Prefix: "quorum_status"})
 	seen.leader, seen.quorum, seen.monitors = status.Leader, status.Members, map[string]netip.Addr{}
 	for _, monitor := range status.Monmap.Mons {
 		socket, _, _ := strings.Cut(monitor.Addr, "/")
@@ -184,7 +184,7 @@ func (o *observer) readOSDs(seen *observation) error {
 		OSD, Up, In int
 		UUID        string
 		UpFrom      int `json:"up_from"`
-	}](o.conn.MonCommand, request{Prefix: "osd info"})
+	}](o.conn, request{Prefix: "osd info"})
 	for _, osd := range osds {
 		seen.osds = append(seen.osds,
 			osdState{id: osd.OSD, uuid: osd.UUID, up: osd.Up == 1, in: osd.In == 1, upFrom: osd.UpFrom})
@@ -199,7 +199,7 @@ func (o *observer) readOSDs(seen *observation) error {
 			Children   []int
 			TiB        float64 `json:"crush_weight"`
 		}
-	}](o.conn.MonCommand, request{Prefix: "osd tree"})
+	}](o.conn, request{Prefix: "osd tree"})
 	for i, osd := range seen.osds {
 		for _, node := range tree.Nodes {
 			if node.ID == osd.id {
@@ -220,17 +220,17 @@ func (o *observer) readPools(seen *observation) error {
 		Groups       int                 `json:"pg_num_target"`
 		Rule         int                 `json:"crush_rule"`
 		Applications map[string]struct{} `json:"application_metadata"`
-	}](o.conn.MonCommand, request{Prefix: "osd pool ls", Detail: "detail"})
+	}](o.conn, request{Prefix: "osd pool ls", Detail: "detail"})
 	rules, rulesErr := ask[[]struct {
 		ID   int    `json:"rule_id"`
 		Name string `json:"rule_name"`
-	}](o.conn.MonCommand, request{Prefix: "osd crush rule dump"})
+	}](o.conn, request{Prefix: "osd crush rule dump"})
 	usage, usageErr := ask[struct {
 		Pools []struct {
 			ID    int
 			Stats struct{ Stored int64 }
 		}
-	}](o.conn.MonCommand, request{Prefix: "df"})
+	}](o.conn, request{Prefix: "df"})
 
 	ruleNames, stored := map[int]string{}, map[int]int64{}
 	for _, rule := range rules {
@@ -249,14 +249,14 @@ func (o *observer) readPools(seen *observation) error {
 }
 
 func (o *observer) readRest(seen *observation) (err error) {
-	seen.filesystems, err = ask[cephdeploy.FilesystemMap](o.conn.MonCommand, request{Prefix: "fs dump"})
+	seen.filesystems, err = ask[cephdeploy.FilesystemMap](o.conn, request{Prefix: "fs dump"})
 	health, healthErr := ask[struct {
 		Checks map[string]struct{ Muted bool }
-	}](o.conn.MonCommand, request{Prefix: "health"})
-	versions, versionsErr := ask[map[string]int](o.conn.MonCommand, request{Prefix: "osd versions"})
+	}](o.conn, request{Prefix: "health"})
+	versions, versionsErr := ask[map[string]int](o.conn, request{Prefix: "osd versions"})
 	tunables, tunablesErr := ask[struct {
 		Tries int `json:"choose_total_tries"`
-	}](o.conn.MonCommand, request{Prefix: "osd crush show-tunables"})
+	}](o.conn, request{Prefix: "osd crush show-tunables"})
 	seen.placementTries = tunables.Tries
 	for code, check := range health.Checks {
 		if !check.Muted {
@@ -271,17 +271,17 @@ func (o *observer) readRest(seen *observation) (err error) {
 
 // readGroups leaves them out if it fails, so that all which needs no manager goes on.
 func (o *observer) readGroups(seen *observation) {
-	manager, _ := ask[struct{ Available bool }](o.conn.MonCommand, request{Prefix: "mgr stat"})
+	manager, _ := ask[struct{ Available bool }](o.conn, request{Prefix: "mgr stat"})
 	if !manager.Available {
 		return
 	}
-	toManager := func(text []byte) ([]byte, string, error) { return o.conn.MgrCommand([][]byte{text}) }
+	// A monitor passes it on. Librados crashes if the manager answers a call of its own that has timed out.
 	dump, _ := ask[struct {
 		Groups []struct {
 			PGID, State string
 			Acting      []int
 		} `json:"pg_stats"`
-	}](toManager, request{Prefix: "pg dump", Contents: []string{"pgs_brief"}})
+	}](o.conn, request{Prefix: "pg dump", Contents: []string{"pgs_brief"}})
 	for _, group := range dump.Groups {
 		pool, _, _ := strings.Cut(group.PGID, ".")
 		id, _ := strconv.Atoi(pool) // an id that no pool has does no harm

@@ -62,6 +62,7 @@ func TestBundledCeph(t *testing.T) {
 	b.runSteps(t, []step{
 		{"Install", b.install},
 		{"LocalVolumes", b.localVolumes},
+		{"SlowManager", b.slowManager},
 		{"EachNodeKilled", b.eachNodeKilled},
 		{"Drain", b.drainOneAtATime},
 		{"Upgrade", b.upgradeUnderWriters},
@@ -262,12 +263,42 @@ func (b *bundled) localVolumes(t *testing.T) {
 	}
 
 	// In older releases of Ceph, a pool of one copy never served again once its read lease had run out.
-	const signalOSD = `for p in /proc/[0-9]*; do [[ $(<$p/comm) != ceph-osd ]] || kill -$0 ${p#/proc/}; done`
-	b.inLabCeph(t, "bash", "-c", signalOSD, "STOP")
-	time.Sleep(10 * time.Second)
-	b.inLabCeph(t, "bash", "-c", signalOSD, "CONT")
+	b.freezeBriefly(t, "ceph-osd")
 	large.awaitAck(t, time.Now().Add(time.Second))
 	b.removeWriters(t, small, large)
+}
+
+// freezeBriefly stops a daemon of cephPod for longer than a lease or a call lasts.
+func (b *bundled) freezeBriefly(t *testing.T, daemon string) {
+	t.Helper()
+	const signal = `for p in /proc/[0-9]*; do [[ $(<$p/comm) != "$0" ]] || kill -$1 ${p#/proc/}; done`
+	b.inLabCeph(t, "bash", "-c", signal, daemon, "STOP")
+	time.Sleep(10 * time.Second)
+	b.inLabCeph(t, "bash", "-c", signal, daemon, "CONT")
+}
+
+// slowManager has the manager answer questions that the agents have given up on.
+func (b *bundled) slowManager(t *testing.T) {
+	b.activateOn(t, b.nodes[0])
+	b.awaitClean(t)
+	b.freezeBriefly(t, "ceph-mgr")
+	time.Sleep(longWait)
+	b.awaitClean(t)
+	b.expectNoAgentCrashed(t)
+}
+
+// expectNoAgentCrashed lets pass a container whose node was killed, as that ends for an unknown reason.
+func (b *bundled) expectNoAgentCrashed(t *testing.T) {
+	t.Helper()
+	pods, err := b.api.Pods.In(system).Labelled(componentLabel + "=lab-ceph").List(t.Context())
+	must(t, err)
+	for _, p := range pods {
+		for _, container := range p.Status.ContainerStatuses {
+			if last := container.LastTerminationState.Terminated; last != nil && last.Reason == "Error" {
+				t.Errorf("the agent in %s ended with the code %d", p.Name, last.ExitCode)
+			}
+		}
+	}
 }
 
 func (b *bundled) eachNodeKilled(t *testing.T) {
@@ -276,6 +307,7 @@ func (b *bundled) eachNodeKilled(t *testing.T) {
 			t.FailNow()
 		}
 	}
+	b.expectNoAgentCrashed(t)
 	b.awaitSystemEvent(t, "CephDegraded", "osds down")
 	b.awaitSystemEvent(t, "CephRecovered", "all its daemons")
 }
