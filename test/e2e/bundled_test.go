@@ -468,7 +468,7 @@ func (b *bundled) powerLossInEachOrder(t *testing.T) {
 			eventually(t, func() error {
 				processes, err := node.Processes()
 				if !slices.ContainsFunc(processes, func(p string) bool { return strings.HasPrefix(p, "ceph-mon ") }) {
-					return fmt.Errorf("%s runs no monitor (%w)", node.Name, err)
+					return errors.Join(err, fmt.Errorf("%s runs no monitor", node.Name))
 				}
 				return nil
 			})
@@ -503,7 +503,7 @@ func (b *bundled) reinstall(t *testing.T) {
 	b.clearOut(t)
 	b.awaitKubectl(t, "wait", "-n", system, "--for=delete", "secret/palisade-lab-identity", "secret/palisade-lab-node-key")
 	_, err := b.Helm("install", "palisade", chart, "--namespace", system, withLab)
-	expectFailure(t, err, "nothing was changed", "only one node at a time")
+	expectFailure(t, err, "nothing was changed", "take node-2 and node-3 out")
 
 	start := time.Now()
 	b.helm(t, withLab, labNodes(b.listed...))
