@@ -143,3 +143,19 @@ func TestWithSyncAllThatAFencedMountAcknowledgesIsThere(t *testing.T) {
 	_, _ = file.Close(ctx), idle.Close(ctx) // they may fail
 	harness.Must(t, errors.Join(v.NodeUnpublish(nodeA, "pod"), v.Unstage(nodeA)))
 }
+
+// Without a cache of its own, ceph-fuse never tells the kernel to drop the pages of a file that another node writes.
+func TestWithSyncAReaderSeesWhatAnotherNodeWrote(t *testing.T) {
+	v := env.Create(t, harness.Claim{Capability: harness.Filesystem(harness.RWX, "", "sync")}.OnCephFS())
+	reader, writer, ctx := v.Attach(nodeA), v.Attach(nodeB), harness.Context(t)
+	file, err := writer.Node.Open(ctx, writer.Path+"/word", os.O_RDWR|os.O_CREATE)
+	harness.Must(t, err)
+	for _, word := range []string{"one", "two"} {
+		_, err = file.WriteAt(ctx, []byte(word), 0)
+		harness.Must(t, err)
+		if found := run(t, reader, "cat", reader.Path+"/word"); found != word {
+			t.Errorf("the reader finds %q after %q was written", found, word)
+		}
+	}
+	harness.Must(t, file.Close(ctx))
+}

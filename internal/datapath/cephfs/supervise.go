@@ -147,6 +147,8 @@ func fuseConf(request Request) (string, error) {
 		// The kernel follows each write with an fsync. If ceph-fuse learns of its fence between the two, it empties
 		// this cache, and the fsync succeeds.
 		settings["client_oc"] = "false"
+		// It has the kernel drop a file's pages only when it drops that cache, so they would go stale.
+		settings["fuse_disable_pagecache"] = "true"
 	}
 	text := "[global]\n"
 	for name, value := range settings {
