@@ -155,10 +155,10 @@ func (s *suite) growCeph(t *testing.T) {
 	must(t, imports.Wait())
 	// The node that has the data need not be the first.
 	grown := labNodes(storageNode{Name: "node-2"}, storageNode{Name: "node-1"}, storageNode{Name: "node-3"})
-	s.kubectl(t, "taint", "node/node-1", "own:NoSchedule")
+	s.kubectl(t, "taint", "node", "node-1", "own:NoSchedule")
 	_, err := s.changeValues(grown)
 	expectFailure(t, err, "nothing was changed", "needs node-1, whose taint own")
-	s.kubectl(t, "taint", "node/node-1", "own-")
+	s.kubectl(t, "taint", "node", "node-1", "own-")
 
 	calm, start := s.expectCalm(t), time.Now()
 	_, err = s.changeValues(withLocal, grown)

@@ -86,6 +86,7 @@ func TestChartValues(t *testing.T) {
 		{three, "minAvailable: 2", false},
 		{three + ",lab.nodes[3].name=d,lab.nodes[3].retire=true", "minAvailable: 3", false},
 		{three + ",lab.nodes[0].size=2Ti", `"fileGiB": 2048`, false},
+		{three + ",lab.nodes[0].size=200GB", `"fileGiB": 200`, false},
 		{three + ",lab.nodes[0].name=ip-10-0-0-1.eu-central-1.compute.internal", "palisade-lab-ceph-ip-10-0-0-1-eu-central-1-co-", false},
 		{three + ",lab.local=true", "pinTo: hostname\n  poolPrefix: local-", false},
 		{three + ",lab.local=true", "storageCapacity: true", false},
