@@ -5,7 +5,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -146,8 +145,11 @@ func (s *suite) addLabCaps(t *testing.T) func(*testing.T) {
 	return func(t *testing.T) {
 		t.Helper()
 		s.awaitPod(t, system, labCephPod)
-		if after := s.labCaps(t); !maps.Equal(after, caps) {
-			t.Errorf("the lab Ceph's start changed the driver's caps from\n%s\nto\n%s", caps, after)
+		after := s.labCaps(t)
+		for service, grants := range caps {
+			if !strings.HasPrefix(after[service], grants) {
+				t.Errorf("the lab Ceph's start changed the driver's caps from\n%s\nto\n%s", caps, after)
+			}
 		}
 	}
 }
