@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -33,13 +32,7 @@ func TestAFencedMountWithDirtyDataIsEndedWithoutHarmToItsNode(t *testing.T) {
 	}
 
 	harness.Must(t, os.Remove(safeguard))
-	harness.Eventually(t, "the node to end the mount", func() error {
-		log, err := os.ReadFile(env.LogPath(nodeA))
-		if !regexp.MustCompile(`ended a mapping that was fenced.*` + client).Match(log) {
-			return errors.Join(err, errors.New("its log does not say so"))
-		}
-		return nil
-	})
+	awaitEnded(t, client)
 	_ = dirty.Close(ctx) // it fails on ceph-fuse
 	harness.Must(t, errors.Join(v.NodeUnpublish(nodeA, "pod"), v.Unstage(nodeA)))
 }

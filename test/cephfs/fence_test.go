@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -101,23 +102,42 @@ func TestAFenceEndsOneMountForGood(t *testing.T) {
 	}
 }
 
+// The kernel cannot release a file lock on a mount that was forced away, and its last unmount then stops at a BUG.
 func TestANodeEndsItsFencedMountBeforeTheEntryCanBeLifted(t *testing.T) {
-	v := env.Create(t, shared())
-	pod, survivor := v.Attach(nodeA), v.Attach(nodeB)
-	data, client := pod.Fill(0), clientOn(t, v, nodeA)
-	harness.Must(t, v.Unpublish(nodeA))
+	for name, locked := range map[string]bool{"with no lock": false, "with a lock": true} {
+		t.Run(name, func(t *testing.T) {
+			v := env.Create(t, shared())
+			pod, survivor := v.Attach(nodeA), v.Attach(nodeB)
+			data, client, ctx := pod.Fill(0), clientOn(t, v, nodeA), harness.Context(t)
+			lock, err := pod.Node.Open(ctx, pod.Path+"/lock", os.O_RDWR|os.O_CREATE)
+			harness.Must(t, err)
+			if locked {
+				harness.Must(t, lock.Flock(ctx, syscall.LOCK_EX))
+			}
+			harness.Must(t, v.Unpublish(nodeA))
+			awaitEnded(t, client)
+			env.Run(t, "ceph", "osd", "blocklist", "rm", client)
+			if err := pod.Write(0, harness.Random(len(data))); err == nil {
+				t.Error("the pod of a fenced mount could write")
+			}
+			survivor.Want(0, data)
+
+			_ = lock.Close(ctx) // it fails on ceph-fuse
+			harness.Must(t, errors.Join(v.NodeUnpublish(nodeA, "pod"), v.Unstage(nodeA)))
+		})
+	}
+}
+
+// awaitEnded waits for nodeA to end the mount of a fenced client.
+func awaitEnded(t *testing.T, client string) {
+	t.Helper()
 	harness.Eventually(t, "the node to end the mount", func() error {
 		log, err := os.ReadFile(env.LogPath(nodeA))
 		if !regexp.MustCompile(`ended a mapping that was fenced.*` + client).Match(log) {
-			return errors.Join(errors.New("it has not"), err)
+			return errors.Join(err, errors.New("its log does not say so"))
 		}
 		return nil
 	})
-	env.Run(t, "ceph", "osd", "blocklist", "rm", client)
-	if err := pod.Write(0, harness.Random(len(data))); err == nil {
-		t.Error("the pod of a fenced mount could write")
-	}
-	survivor.Want(0, data)
 }
 
 // A node's key may not command the MDS, so a controller does these fences for it.

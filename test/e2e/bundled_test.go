@@ -23,8 +23,9 @@ import (
 const (
 	labDirectory = "/var/lib/palisade-lab"
 	withLocal    = "--set=lab.local=true"
-	// healthy lets pass Ceph's warning of a slow write, which lasts a day and which a busy machine can cause.
-	healthy = `Health: +healthy|Ceph says:\n.*\(BLUESTORE_SLOW_OP_ALERT\)(\n\n|$)`
+	// healthy lets pass two warnings that last for hours: of a slow write, which a busy machine can cause, and of the
+	// service keys that Ceph 18 made.
+	healthy = `Health: +healthy|Ceph says:(\n.*\((BLUESTORE_SLOW_OP_ALERT|AUTH_INSECURE_ROTATING_SERVICE_KEY_TYPE)\))+(\n\n|$)`
 )
 
 // A storageNode is an entry of lab.nodes.

@@ -128,17 +128,7 @@ func (k Kernel) Unmount(force bool) (bool, error) {
 		return false, k.At.detach(0)
 	}
 	if force {
-		mounted, err := k.At.isMounted()
-		if err != nil {
-			return false, err
-		}
-		if !mounted {
-			return false, k.abortThroughPods()
-		}
-		if err := k.shedDirtyPages(k.At.Path); err != nil {
-			return false, err
-		}
-		return false, k.At.abort()
+		return false, k.abort()
 	}
 	mounted, err := k.At.isMounted()
 	if err != nil {
@@ -152,64 +142,6 @@ func (k Kernel) Unmount(force bool) (bool, error) {
 		}
 	}
 	return flushed, k.At.awaitEnd(before, k.endsWithin, blockdev.ClosePatience)
-}
-
-// abortThroughPods reaches a client whose staging mount somebody has removed. The pods' mounts stay, and give errors.
-func (k Kernel) abortThroughPods() error {
-	mounts, err := filesystem.ReadMounts()
-	for _, target := range k.Targets {
-		if mounts.At(target) != k.At.Mounted {
-			continue
-		}
-		if err := k.shedDirtyPages(target); err != nil {
-			return err
-		}
-		// The kernel aborts the client first, and then finds the mount busy with this file.
-		// If any of that fails, the blocklist still holds the client.
-		if fd, err := unix.Open(target, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
-			_ = unix.Unmount(target, unix.MNT_FORCE)
-			_ = unix.Close(fd)
-		}
-	}
-	return err
-}
-
-// shedDirtyPages must come before a forced unmount. That frees only the pages of files that the client still has in a
-// session. It strands any others, and the last unmount then stops at a kernel BUG. Here the OSDs refuse them instead.
-func (k Kernel) shedDirtyPages(path string) error {
-	// The first is for a client that still has its session, where the forced unmount ends a write that waits for Ceph.
-	const patience, patienceWithoutSession = 3 * time.Second, 30 * time.Second
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		writeOut(path)
-		// A write that was waiting for a page's writeback dirties that page again.
-		time.Sleep(100 * time.Millisecond)
-		writeOut(path)
-	}()
-	select {
-	case <-done:
-		return nil
-	case <-time.After(patience):
-	}
-	if status, _ := k.status(); !status.sessionEnded() {
-		return nil
-	}
-	select {
-	case <-done:
-		return nil
-	case <-time.After(patienceWithoutSession):
-		return volume.ErrUnavailable.Errorf("its CephFS client has lost its session, and still waits for the OSDs " +
-			"to answer its writes: ending it now could crash the kernel")
-	}
-}
-
-// writeOut uses a reconfiguration that changes nothing. Unlike syncfs it needs no open, which the MDS refuses.
-func writeOut(path string) {
-	// After a failure the mount must end all the same.
-	if context, err := unix.Fspick(unix.AT_FDCWD, path, unix.FSPICK_CLOEXEC); err == nil {
-		_, _ = unix.FsconfigReconfigure(context), unix.Close(context)
-	}
 }
 
 func (k Kernel) endsWithin(timeout time.Duration) bool {
