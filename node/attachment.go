@@ -40,7 +40,7 @@ type attachment struct {
 	Promised bool `json:"promised,omitempty"`
 	// Replay is set for the writable mapping that replays a read-only volume's journal. No pod ever gets it.
 	Replay bool `json:"replay,omitempty"`
-	// Fenced is set in phaseLost if a fence ended the mapping.
+	// Fenced is set once the node has begun to end the mapping because of a fence.
 	Fenced bool `json:"fenced,omitempty"`
 	// Key is the one that the mapping logs in with.
 	Key keyFingerprint `json:"key,omitzero"`

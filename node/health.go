@@ -113,7 +113,7 @@ func brokenHealth(cause error) volume.Health {
 // localHealth is what the node sees of a volume without asking Ceph.
 func (s *Service) localHealth(a *attachment, mounts filesystem.Mounts) (health volume.Health) {
 	switch {
-	case a.Phase == phaseLost && a.Fenced:
+	case a.Fenced:
 		return brokenHealth(errRevoked)
 	case a.Phase == phaseLost:
 		return brokenHealth(errors.New("its mapping has ended"))

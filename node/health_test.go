@@ -23,8 +23,10 @@ func reasonOf(health volume.Health) (reason volume.Reason) {
 
 func TestHealthWithoutCeph(t *testing.T) {
 	for want, attachments := range map[volume.Reason][]*attachment{
-		volume.MappingGone:   {stagedAt("/staging"), {Handle: testHandle, Phase: phaseLost}},
-		volume.MappingFenced: {{Handle: testHandle, Phase: phaseLost, Fenced: true}},
+		volume.MappingGone: {stagedAt("/staging"), {Handle: testHandle, Phase: phaseLost}},
+		volume.MappingFenced: {
+			{Handle: testHandle, Phase: phaseLost, Fenced: true}, {Handle: testHandle, Phase: phaseUnstaging, Fenced: true},
+		},
 	} {
 		for _, a := range attachments {
 			request := &csi.NodeGetVolumeHealthRequest{VolumeId: testHandle}

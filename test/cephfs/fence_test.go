@@ -114,6 +114,9 @@ func TestANodeEndsItsFencedMountBeforeTheEntryCanBeLifted(t *testing.T) {
 			if locked {
 				harness.Must(t, lock.Flock(ctx, syscall.LOCK_EX))
 			}
+			// An OSD refuses this, and that alone must not pass for the end of the mount.
+			_, err = lock.WriteAt(ctx, []byte("dirty"), 0)
+			harness.Must(t, err)
 			harness.Must(t, v.Unpublish(nodeA))
 			awaitEnded(t, client)
 			env.Run(t, "ceph", "osd", "blocklist", "rm", client)

@@ -1,6 +1,7 @@
 package cephfs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,6 +44,13 @@ var liveSession = regexp.MustCompile(`(?m)^mds\.\d+ (open|hung|restarting|reconn
 func (s kernelStatus) sessionEnded() bool {
 	sessions, err := os.ReadFile(filepath.Join(s.folder, "mds_sessions"))
 	return err == nil && !liveSession.Match(sessions)
+}
+
+// rejected reports whether an MDS has refused the client a new session. The client then fails its requests itself.
+// Blocklisted does not say so, as an OSD's refusal sets that too.
+func (s kernelStatus) rejected() bool {
+	sessions, _ := os.ReadFile(filepath.Join(s.folder, "mds_sessions"))
+	return bytes.Contains(sessions, []byte(" rejected\n")) && !liveSession.Match(sessions)
 }
 
 // The file reads "instance: client.4305 (3)10.0.0.2:0/2217216011\nblocklisted: false\n".

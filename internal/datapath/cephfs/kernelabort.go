@@ -1,6 +1,8 @@
 package cephfs
 
 import (
+	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -8,6 +10,17 @@ import (
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
 	"github.com/palisade-csi/palisade/internal/volume"
 )
+
+const abortPatience = 3 * time.Second
+
+var errLocked = volume.ErrUnavailable.Errorf("a process holds a file lock on its CephFS mount, " +
+	"and no MDS has refused that client yet: ending it now could crash the kernel")
+
+// waiting has the calls into a mount that have not returned yet, each with a channel that is closed when it does.
+var waiting = struct {
+	sync.Mutex
+	ends map[string]chan struct{}
+}{ends: map[string]chan struct{}{}}
 
 // abort ends the client under its users.
 func (k Kernel) abort() error {
@@ -34,7 +47,10 @@ func (k Kernel) abortThroughPods() error {
 		if mounts.At(target) != k.At.Mounted {
 			continue
 		}
-		if force, err := k.prepareAbort(target); !force {
+		switch force, err := k.prepareAbort(target); {
+		case errors.Is(err, errLocked):
+			return nil // it may not be fenced until the staging that this makes room for
+		case !force:
 			return err
 		}
 		// The kernel aborts the client first, and then finds the mount busy with this file.
@@ -49,6 +65,10 @@ func (k Kernel) abortThroughPods() error {
 
 // prepareAbort reports whether the mount at path may be forced away. If not, and with no error, it needs no force.
 func (k Kernel) prepareAbort(path string) (force bool, _ error) {
+	// Until its session ends, the client can take a lock or dirty a page at any moment.
+	for deadline := time.Now().Add(abortPatience); !k.sessionEnded() && time.Now().Before(deadline); {
+		time.Sleep(abortPatience / 50)
+	}
 	if err := k.shedDirtyPages(path); err != nil {
 		return false, err
 	}
@@ -56,58 +76,67 @@ func (k Kernel) prepareAbort(path string) (force bool, _ error) {
 	if locked, err := k.At.Mounted.HasLocks(); !locked {
 		return err == nil, err
 	}
-	if k.learnsOfFence(path) {
-		return false, nil
+	if k.sessionEnded() {
+		k.await("session", abortPatience, func() { askMDS(path) })
 	}
-	return false, volume.ErrUnavailable.Errorf("a process holds a file lock on its CephFS mount, " +
-		"and no MDS has refused that client yet: ending it now could crash the kernel")
+	if status, _ := k.status(); !status.rejected() {
+		return false, errLocked
+	}
+	return false, nil
 }
 
-// learnsOfFence has the client ask the MDS for a new session. Once it has been refused, it fails every request itself.
-func (k Kernel) learnsOfFence(path string) bool {
-	if status, _ := k.status(); !status.blocklisted && status.sessionEnded() {
-		asked := make(chan struct{})
-		go func() {
-			defer close(asked)
-			_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &unix.Statx_t{})
-		}()
-		select {
-		case <-asked:
-		case <-time.After(3 * time.Second):
-		}
-	}
+func (k Kernel) sessionEnded() bool {
 	status, _ := k.status()
-	return status.blocklisted
+	return status.sessionEnded()
+}
+
+// await reports whether the work ends in time. It joins the same work of an earlier try, which holds a thread for as
+// long as Ceph is silent.
+func (k Kernel) await(name string, patience time.Duration, work func()) bool {
+	mine := make(chan struct{})
+	key := name + " " + string(k.Address)
+	waiting.Lock()
+	done, begun := waiting.ends[key]
+	if !begun {
+		done, waiting.ends[key] = mine, mine
+		go func() {
+			work()
+			waiting.Lock()
+			defer waiting.Unlock()
+			delete(waiting.ends, key)
+			close(mine)
+		}()
+	}
+	waiting.Unlock()
+	select {
+	case <-done:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
+
+// askMDS has a client with no session ask for a new one.
+func askMDS(path string) {
+	_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &unix.Statx_t{})
 }
 
 // shedDirtyPages must come before a forced unmount. That frees only the pages of files that the client still has in a
 // session. It strands any others, and the last unmount then stops at a kernel BUG. Here the OSDs refuse them instead.
 func (k Kernel) shedDirtyPages(path string) error {
-	// The first is for a client that still has its session, where the forced unmount ends a write that waits for Ceph.
-	const patience, patienceWithoutSession = 3 * time.Second, 30 * time.Second
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	const patienceWithoutSession = 30 * time.Second
+	shed := func() {
 		writeOut(path)
 		// A write that was waiting for a page's writeback dirties that page again.
 		time.Sleep(100 * time.Millisecond)
 		writeOut(path)
-	}()
-	select {
-	case <-done:
-		return nil
-	case <-time.After(patience):
 	}
-	if status, _ := k.status(); !status.sessionEnded() {
+	// While the client has its session, the forced unmount ends a write that waits for Ceph.
+	if k.await("pages", abortPatience, shed) || !k.sessionEnded() || k.await("pages", patienceWithoutSession, shed) {
 		return nil
 	}
-	select {
-	case <-done:
-		return nil
-	case <-time.After(patienceWithoutSession):
-		return volume.ErrUnavailable.Errorf("its CephFS client has lost its session, and still waits for the OSDs " +
-			"to answer its writes: ending it now could crash the kernel")
-	}
+	return volume.ErrUnavailable.Errorf("its CephFS client has lost its session, and still waits for the OSDs " +
+		"to answer its writes: ending it now could crash the kernel")
 }
 
 // writeOut uses a reconfiguration that changes nothing. Unlike syncfs it needs no open, which the MDS refuses.
