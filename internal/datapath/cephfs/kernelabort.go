@@ -2,9 +2,9 @@ package cephfs
 
 import (
 	"errors"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-csi/palisade/internal/host/filesystem"
@@ -16,11 +16,8 @@ const abortPatience = 3 * time.Second
 var errLocked = volume.ErrUnavailable.Errorf("a process holds a file lock on its CephFS mount, " +
 	"and no MDS has refused that client yet: ending it now could crash the kernel")
 
-// waiting has the calls into a mount that have not returned yet, each with a channel that is closed when it does.
-var waiting = struct {
-	sync.Mutex
-	ends map[string]chan struct{}
-}{ends: map[string]chan struct{}{}}
+// waiting has the calls into a mount that have not returned yet.
+var waiting singleflight.Group
 
 // abort ends the client under its users.
 func (k Kernel) abort() error {
@@ -93,21 +90,10 @@ func (k Kernel) sessionEnded() bool {
 // await reports whether the work ends in time. It joins the same work of an earlier try, which holds a thread for as
 // long as Ceph is silent.
 func (k Kernel) await(name string, patience time.Duration, work func()) bool {
-	mine := make(chan struct{})
-	key := name + " " + string(k.Address)
-	waiting.Lock()
-	done, begun := waiting.ends[key]
-	if !begun {
-		done, waiting.ends[key] = mine, mine
-		go func() {
-			work()
-			waiting.Lock()
-			defer waiting.Unlock()
-			delete(waiting.ends, key)
-			close(mine)
-		}()
-	}
-	waiting.Unlock()
+	done := waiting.DoChan(name+" "+string(k.Address), func() (any, error) {
+		work()
+		return struct{}{}, nil
+	})
 	select {
 	case <-done:
 		return true
