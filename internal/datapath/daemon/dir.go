@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -40,8 +41,16 @@ const (
 	killTimeout = 15 * time.Second
 )
 
+// contents keeps a mark from landing in a folder that is being removed, which would fail the removal.
+// CutOff can come at any time, as it does not wait for the volume's turn.
+var contents sync.Mutex
+
 // Mark leaves a mark.
-func (d Dir) Mark(name string) error { return os.WriteFile(d.File(name), nil, 0o600) }
+func (d Dir) Mark(name string) error {
+	contents.Lock()
+	defer contents.Unlock()
+	return os.WriteFile(d.File(name), nil, 0o600)
+}
 
 // Marked reports whether the folder has a mark.
 func (d Dir) Marked(name string) bool {
@@ -130,4 +139,8 @@ func (d Dir) Check() error {
 }
 
 // Remove removes the folder of a mapper that has ended, and reports whether that flushed and closed first.
-func (d Dir) Remove() (clean bool, _ error) { return d.Marked(CleanMark), os.RemoveAll(string(d)) }
+func (d Dir) Remove() (clean bool, _ error) {
+	contents.Lock()
+	defer contents.Unlock()
+	return d.Marked(CleanMark), os.RemoveAll(string(d))
+}
