@@ -72,6 +72,15 @@ func (l *Lab) ActiveMDS(ctx context.Context) (name string, _ error) {
 	return name, err
 }
 
+// ReviveMDS restarts a server that has exited. One that the monitors have replaced starts itself again, and can crash
+// then. The lab has nothing that would restart it, as systemd or a kubelet does.
+func (l *Lab) ReviveMDS(ctx context.Context, name string) error {
+	if l.daemon(name).Alive() {
+		return nil
+	}
+	return l.Fault(ctx, Restart, name)
+}
+
 // restartMDS returns once the monitors know the new process, as a standby or in any other state.
 func (l *Lab) restartMDS(ctx context.Context, name string) error {
 	if !l.quorumPossible() {

@@ -121,7 +121,7 @@ func (r *sharedRun) report(t *testing.T) {
 		if b.lostAfterFsync {
 			ways["fenced, and its fsync succeeded for lost data"]++
 		}
-		if !b.way.isForced() || b.syncedAt.IsZero() {
+		if !b.way.isForced() || b.confirmedAt.IsZero() || b.syncedAt.IsZero() {
 			continue
 		}
 		note := func(what string, from, until time.Time) {

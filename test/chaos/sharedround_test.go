@@ -161,6 +161,10 @@ func (r *sharedRun) failOver(kind string, injure func(context.Context, string) e
 				if active, err := r.activeServer(); err != nil || active != "" && active != server || ctx.Err() != nil {
 					return cmp.Or(err, r.Fault(ctx, cure, server))
 				}
+				standby := slices.DeleteFunc(r.MDSNames(), func(name string) bool { return name == server })[0]
+				if err := r.ReviveMDS(ctx, standby); err != nil {
+					return err
+				}
 			}
 		},
 	}
