@@ -6,6 +6,7 @@ import (
 	"path"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ceph/go-ceph/rados"
 )
@@ -22,21 +23,34 @@ func Traces(volumes ...*Volume) []string {
 // WantGone waits until no object, and no entry of RBD's or Palisade's tables, has any of the traces.
 func (e *Env) WantGone(t testing.TB, traces ...string) {
 	t.Helper()
-	conn := e.Admin(t)
+	conn, started := e.Admin(t), time.Now()
 	Eventually(t, "every trace to go", func() error {
 		contents, err := inventory(conn)
+		if time.Since(started) > Patience/4 {
+			err = errors.Join(err, e.sweepStrayClones(conn))
+		}
 		if e.Options.CephFS {
 			contents = append(contents, e.Subvolumes(t)...)
 		}
 		for _, item := range contents {
 			for _, trace := range traces {
 				if mentions(item, trace) {
-					return fmt.Errorf("there is still %q", item)
+					return errors.Join(fmt.Errorf("there is still %q", item), err)
 				}
 			}
 		}
 		return err
 	})
+}
+
+// sweepStrayClones has the OSDs do now what they otherwise do daily. A write that still names a deleted snapshot makes
+// a copy of the object for it, and the object is listed until that copy is swept, even after its image is gone.
+func (e *Env) sweepStrayClones(conn *rados.Conn) (err error) {
+	for osd := range e.OSDNames() {
+		_, _, sweepErr := conn.OsdCommand(osd, [][]byte{[]byte(`{"prefix":"scrub_purged_snaps"}`)})
+		err = errors.Join(err, sweepErr)
+	}
+	return err
 }
 
 // mentions does not take one image id for the start of a longer one.
