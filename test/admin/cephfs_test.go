@@ -222,9 +222,8 @@ func testSharedOutage(t *testing.T) {
 	pod := v.Attach(node1)
 	block.Attach(node2)
 	wantBlockAsBefore := func(args ...string) admin.Status {
-		status := report[admin.Status](t, append([]string{"status"}, args...)...)
-		i := slices.IndexFunc(status.Volumes, func(each admin.Volume) bool { return each.ID == block.ID() })
-		if got := status.Volumes[i]; len(got.Health) > 0 || got.Used == nil || got.Holders[0].Node != node2 {
+		status, got := measuredStatus(t, block, args...)
+		if len(got.Health) > 0 || got.Holders[0].Node != node2 {
 			t.Fatalf("the block volume is %+v", got)
 		}
 		return status

@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -24,14 +25,34 @@ func TestStatusShowsWhatVolumesUse(t *testing.T) {
 		for _, slot := range []int{0, 1, 1500} {
 			pod.Fill(slot)
 		}
-		status := report[admin.Status](t, "status")
-		i := slices.IndexFunc(status.Volumes, func(v admin.Volume) bool { return v.ID == shown.ID() })
-		if used := status.Volumes[i].Used; used == nil || *used < 3*64<<10 || *used > 8*harness.MiB {
-			t.Errorf("%s has two objects, and its status is %+v", shown.Image(), status.Volumes[i])
+		if _, got := measuredStatus(t, shown); *got.Used < 3*64<<10 || *got.Used > 8*harness.MiB {
+			t.Errorf("%s has two objects, and is said to use %d bytes", shown.Image(), *got.Used)
 		}
 		pod.Fill(2) // looking has not taken the writer's lock
-		palisade(t, "who", imageName(shown)).want(0, "Used:").wantNo("Used:    ?")
+		harness.Eventually(t, "who to measure the volume", func() error {
+			if strings.Contains(palisade(t, "who", imageName(shown)).want(0, "Used:").stdout, "Used:    ?") {
+				return errNotMeasured
+			}
+			return nil
+		})
 	}
+}
+
+var errNotMeasured = errors.New("its use is left out")
+
+// measuredStatus returns a status that says what the volume uses, and the volume in it. It may have to ask again,
+// as status leaves out what a busy machine cannot measure in time.
+func measuredStatus(t *testing.T, v *harness.Volume, args ...string) (status admin.Status, shown admin.Volume) {
+	t.Helper()
+	harness.Eventually(t, "status to measure "+v.Image(), func() error {
+		status = report[admin.Status](t, append([]string{"status"}, args...)...)
+		shown = status.Volumes[slices.IndexFunc(status.Volumes, func(each admin.Volume) bool { return each.ID == v.ID() })]
+		if shown.Used == nil {
+			return errNotMeasured
+		}
+		return nil
+	})
+	return status, shown
 }
 
 // Not in parallel: the doctor needs every record to be sound.
