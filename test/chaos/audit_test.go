@@ -62,7 +62,7 @@ func (r *run) audit() {
 		t.fail(t.name, t.fsck())
 		t.retire()
 	})
-	if r.insist(" audit", "look for leaks", r.findLeaks) {
+	if r.insist(" audit", "look for leaks", r.findDriversLeaks()) {
 		r.fail(" audit", r.checkBlocklist())
 	}
 }
@@ -151,6 +151,18 @@ func (t *tenant) retire() {
 func (t *tenant) deleteCall(ctx context.Context) error {
 	_, err := t.anyController(t.random).DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: t.id})
 	return err
+}
+
+// findDriversLeaks returns a findLeaks that, once it has failed for a while, also clears what Ceph itself leaves.
+func (r *run) findDriversLeaks() func(context.Context) error {
+	started := time.Now()
+	return func(ctx context.Context) error {
+		err := r.findLeaks(ctx)
+		if err != nil && time.Since(started) > stuckAfter/8 {
+			err = errors.Join(err, r.ClearCephsLeftovers(r.admin.conn))
+		}
+		return err
+	}
 }
 
 // findLeaks looks for images, records, table rows, mounts, devices, mappers and node state.

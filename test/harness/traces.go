@@ -27,7 +27,7 @@ func (e *Env) WantGone(t testing.TB, traces ...string) {
 	Eventually(t, "every trace to go", func() error {
 		contents, err := inventory(conn)
 		if time.Since(started) > Patience/4 {
-			err = errors.Join(err, e.sweepStrayClones(conn))
+			err = errors.Join(err, e.ClearCephsLeftovers(conn))
 		}
 		if e.Options.CephFS {
 			contents = append(contents, e.Subvolumes(t)...)
@@ -43,12 +43,17 @@ func (e *Env) WantGone(t testing.TB, traces ...string) {
 	})
 }
 
-// sweepStrayClones has the OSDs do now what they otherwise do daily. A write that still names a deleted snapshot makes
-// a copy of the object for it, and the object is listed until that copy is swept, even after its image is gone.
-func (e *Env) sweepStrayClones(conn *rados.Conn) (err error) {
+// ClearCephsLeftovers has the OSDs drop two things that Ceph itself leaves, and that look like leaks of the driver:
+//   - A write that still names a deleted snapshot makes a copy of the object for it. The object is listed until the
+//     daily sweep, even after its image is gone.
+//   - On Ceph 16, a client that dies as it opens an image can leave a watch with no timeout, which holds off the purge
+//     for as long as the OSD has the header in its cache. A live client's watch stays.
+func (e *Env) ClearCephsLeftovers(conn *rados.Conn) (err error) {
 	for osd := range e.OSDNames() {
-		_, _, sweepErr := conn.OsdCommand(osd, [][]byte{[]byte(`{"prefix":"scrub_purged_snaps"}`)})
-		err = errors.Join(err, sweepErr)
+		for _, command := range []string{`{"prefix":"scrub_purged_snaps"}`, `{"prefix":"cache drop"}`} {
+			_, _, commandErr := conn.OsdCommand(osd, [][]byte{[]byte(command)})
+			err = errors.Join(err, commandErr)
+		}
 	}
 	return err
 }
