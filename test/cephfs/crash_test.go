@@ -86,12 +86,14 @@ func TestAControllerDiesAtEachStep(t *testing.T) {
 	wantFenced(t, client, true)
 	pod.Detach()
 
-	for _, point := range []string{"delete.marked", "purge.marked", "purge.removed"} {
+	for _, point := range []string{"delete.marked", "purge.marked"} {
 		crashAt(t, lab.Controller, point, v.Delete)
 	}
 	reader := clone.Attach(nodeB)
 	reader.Want(0, data)
 	reader.Detach()
+	// This point needs a purge of its own: a controller that starts again ends the first one unasked.
+	crashAt(t, lab.Controller, "purge.removed", clone.Delete)
 	harness.Must(t, clone.Delete())
 	env.WantGone(t, append(harness.Traces(v, clone), claim.Name)...)
 }
